@@ -1,0 +1,105 @@
+// Descriptors joined with their addresses, in a form that a kernel can take by value.
+#pragma once
+
+#include <cstdint>
+
+#include "convoy/core/convert.hpp"
+#include "convoy/core/problem.hpp"
+
+namespace convoy::detail {
+
+struct Addressing {
+  std::int64_t outer, channel, row, column;  ///< Strides in elements.
+  int lane_bits;
+
+  [[nodiscard]] CONVOY_HOST_DEVICE std::int64_t channel_offset(std::int64_t c) const {
+    return (c >> lane_bits) * channel + (c & ((1 << lane_bits) - 1));
+  }
+
+  [[nodiscard]] CONVOY_HOST_DEVICE std::int64_t offset(const Coordinates& at) const {
+    return at.n * outer + channel_offset(at.c) + at.h * row + at.w * column;
+  }
+};
+
+/// The stride of an axis with one element is arbitrary. Here it is 0, so it spoils no test of size or alignment.
+inline Addressing addressing_of(const ArrayDesc& desc) {
+  const Shape2d extents = strided_extents(desc.shape, desc.lanes);
+  const auto stride = [&](int axis) { return extents[axis] > 1 ? desc.strides[axis] : 0; };
+  int lane_bits = 0;
+  while ((1 << lane_bits) < desc.lanes) ++lane_bits;
+  return {stride(0), stride(1), stride(2), stride(3), lane_bits};
+}
+
+/// Whether the row and column strides, in bytes, fit in an int.
+inline bool has_short_strides(const ArrayDesc& desc) {
+  const Addressing at = addressing_of(desc);
+  return (at.row | at.column) * size_of(desc.type) <= INT32_MAX;
+}
+
+/// `Void` is void or const void.
+template <class Void>
+struct TensorAccessor {
+  Void* data = nullptr;
+  Addressing addressing{};
+  Quantization quantization;
+  DataType type = DataType::fp32;
+
+  TensorAccessor() = default;
+  TensorAccessor(const TensorDesc& desc, Void* address)
+      : data(address), addressing(addressing_of(desc)), quantization(desc.quantization), type(desc.type) {}
+
+  [[nodiscard]] CONVOY_HOST_DEVICE float load(const Coordinates& at) const {
+    return load_real(data, addressing.offset(at), type, quantization);
+  }
+
+  CONVOY_HOST_DEVICE void store(const Coordinates& at, float value) const {
+    store_real(data, addressing.offset(at), type, quantization, value);
+  }
+};
+
+using InputAccessor = TensorAccessor<const void>;
+using OutputAccessor = TensorAccessor<void>;
+
+/// A true convolution's filter appears reversed here, so kernels know only cross-correlation.
+struct FilterAccessor {
+  const void* data;
+  Addressing addressing;
+  std::int64_t origin = 0;
+  const void* zero_points;
+  std::int32_t zero_point;
+  DataType type;
+
+  FilterAccessor(const Problem& problem, const Arguments& args)
+      : data(args.w),
+        addressing(addressing_of(problem.w)),
+        zero_points(args.filter_zero_points),
+        zero_point(problem.w.zero_point),
+        type(problem.w.type) {
+    if (!problem.conv.flips_filter()) return;
+    origin = addressing.offset({0, 0, problem.w.shape.r() - 1, problem.w.shape.s() - 1});
+    addressing.row = -addressing.row;
+    addressing.column = -addressing.column;
+  }
+
+  /// `at` is {k, c, r, s}.
+  [[nodiscard]] CONVOY_HOST_DEVICE std::int64_t offset(const Coordinates& at) const {
+    return origin + addressing.offset(at);
+  }
+
+  [[nodiscard]] CONVOY_HOST_DEVICE std::int32_t zero_point_of(std::int64_t k) const {
+    return zero_points != nullptr ? load_byte(zero_points, k, type) : zero_point;
+  }
+};
+
+/// One factor of a product: a float, or an 8-bit integer less its zero point.
+template <class T>
+CONVOY_HOST_DEVICE Accumulator<T> load_factor(const void* data, std::int64_t index, [[maybe_unused]] DataType type,
+                                              [[maybe_unused]] std::int32_t zero_point) {
+  if constexpr (std::is_integral_v<T>) {
+    return load_byte(data, index, type) - zero_point;
+  } else {
+    return to_float(load_element<T>(data, index));
+  }
+}
+
+}  // namespace convoy::detail

@@ -1,0 +1,113 @@
+// The face that every algorithm shows to dispatch. It is internal, and may change between releases.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <type_traits>
+#include <utility>
+
+#include "convoy/core/config.hpp"
+#include "convoy/core/device.hpp"
+#include "convoy/core/options.hpp"
+#include "convoy/core/problem.hpp"
+#include "convoy/core/resources.hpp"
+#include "convoy/core/status.hpp"
+#include "convoy/core/threads.hpp"
+
+namespace convoy::detail {
+
+/// What an algorithm is asked to do. It may depend on the problem's structure (dispatch/plan_key.hpp) but not on the
+/// values of its scalars: a cached kernel is launched with other alphas, scales and zero points.
+struct Request {
+  const Problem& problem;
+  const Device& device;
+  const Options& options;
+};
+
+struct MemoryNeeds {
+  std::size_t packed_filter = 0;  ///< 0 if the kernel reads the caller's filter as it lies.
+  std::size_t scratch = 0;
+
+  /// A run that gets a raw filter packs it at the start of its workspace, before the scratch memory.
+  [[nodiscard]] std::size_t scratch_offset(bool filter_is_prepared) const {
+    return filter_is_prepared ? 0 : round_up(packed_filter, std::size_t{256});
+  }
+
+  [[nodiscard]] std::size_t workspace(bool filter_is_prepared) const {
+    return scratch_offset(filter_is_prepared) + scratch;
+  }
+};
+
+struct Estimate {
+  double seconds = 0;
+  double executed_operations = 0;  ///< With the padding of tiles.
+  MemoryNeeds memory;
+};
+
+/// One run, with checked arguments. `args.w` is the packed filter if the kernel has one, and `args.workspace` is its
+/// scratch memory.
+struct Call {
+  const Problem& problem;
+  Arguments args;
+  Stream stream = nullptr;
+  const Threads* threads = nullptr;  ///< Set on the CPU.
+};
+
+/// An algorithm made ready for one problem on one device. Threads share it, and nothing here allocates or waits.
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+
+  [[nodiscard]] virtual MemoryNeeds memory() const { return {}; }
+
+  /// Repacks the caller's filter, `call.args.w`. Called only if memory().packed_filter is not 0.
+  virtual Status pack_filter(const Call& /*call*/, void* /*packed*/) const { return {}; }
+
+  virtual Status launch(const Call& call) const = 0;
+};
+
+enum class Role : std::uint8_t {
+  tuned,
+  fallback,  ///< Has no estimate: it is tried only where the general kernel would be next.
+  general,   ///< Takes every valid problem, with no workspace.
+};
+
+struct AlgorithmInfo {
+  const char* name;
+  Role role;
+  DataType operand;
+  const void* functor_id;  ///< Null without a user's activation.
+};
+
+template <class T, class Functor>
+AlgorithmInfo algorithm_info(const char* name, Role role) {
+  return {name, role, data_type_of<T>, std::is_same_v<Functor, NoFunctor> ? nullptr : &functor_id<Functor>};
+}
+
+class Algorithm {
+ public:
+  virtual ~Algorithm() = default;
+
+  [[nodiscard]] virtual AlgorithmInfo info() const = 0;
+
+  /// The cost, or the reason for declining. A pure function: it never touches the device.
+  virtual Result<Estimate> estimate(const Request& request) const = 0;
+
+  /// If this fails, selection moves on to the next candidate.
+  virtual Result<std::shared_ptr<const Kernel>> load(const Request& request, Resources& resources) const = 0;
+};
+
+template <class K, class... Args>
+std::shared_ptr<const Kernel> make_kernel(Args&&... args) {
+  return std::make_shared<const K>(std::forward<Args>(args)...);
+}
+
+/// The one object of a stateless class. It is never destroyed, so it can be used while the program exits.
+template <class T>
+CONVOY_LOCAL const T* instance() {
+  static const T* const object = new T;
+  return object;
+}
+
+}  // namespace convoy::detail

@@ -1,0 +1,43 @@
+// What dispatch needs from the machine under a list of algorithms. Behind this face, dispatch is plain C++.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+#include "convoy/core/algorithm.hpp"
+
+namespace convoy {
+
+/// Where the one-call form gets its scratch memory. Threads may call it at once.
+class Allocator {
+ public:
+  virtual ~Allocator() = default;
+
+  /// Memory that work on `stream` may use, aligned to 16 bytes, or null if there is none.
+  virtual void* allocate(std::size_t bytes, Stream stream) = 0;
+
+  /// Called as soon as the work is queued: the memory is free only once `stream` has reached this point.
+  virtual void deallocate(void* memory, std::size_t bytes, Stream stream) = 0;
+};
+
+namespace detail {
+
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  [[nodiscard]] virtual bool is_gpu() const = 0;
+  virtual Result<int> current_device() const = 0;
+  virtual Result<Device> describe(int ordinal) const = 0;
+  virtual Status check_reachable(const char* name, const void* data, int ordinal) const = 0;
+  virtual Status copy(void* to, const void* from, std::size_t bytes, Stream stream) const = 0;
+  virtual Result<std::shared_ptr<Allocator>> make_allocator(int ordinal) const = 0;
+
+  virtual Result<std::shared_ptr<const Kernel>> load(const Algorithm& algorithm, const Request& request,
+                                                     Resources& resources) const {
+    return algorithm.load(request, resources);
+  }
+};
+
+}  // namespace detail
+}  // namespace convoy

@@ -1,0 +1,28 @@
+// The version, and the few macros that let one header serve both nvcc and a plain C++ compiler.
+#pragma once
+
+#define CONVOY_VERSION_MAJOR 0
+#define CONVOY_VERSION_MINOR 1
+#define CONVOY_VERSION_PATCH 0
+
+#if defined(__CUDACC__)
+#define CONVOY_HOST_DEVICE __host__ __device__
+#else
+#define CONVOY_HOST_DEVICE
+#endif
+
+// Keeps a symbol inside its shared library, so that libraries built for different GPUs never share kernels or state.
+#if defined(__GNUC__) && !defined(_WIN32)
+#define CONVOY_LOCAL __attribute__((visibility("hidden")))
+#else
+#define CONVOY_LOCAL
+#endif
+
+struct CUstream_st;
+
+namespace convoy {
+
+/// The same type as cudaStream_t, spelled so that plain C++ needs no CUDA header.
+using Stream = CUstream_st*;
+
+}  // namespace convoy

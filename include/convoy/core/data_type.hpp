@@ -1,0 +1,96 @@
+// Element types, as C++ types and as values.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "convoy/core/config.hpp"
+
+struct __half;         // NOLINT(bugprone-reserved-identifier): CUDA's own name
+struct __nv_bfloat16;  // NOLINT(bugprone-reserved-identifier)
+
+namespace convoy {
+
+/// FP16 storage for programs without CUDA's headers. Interchangeable with __half.
+struct Half {
+  std::uint16_t bits;
+};
+
+/// BF16 storage for programs without CUDA's headers. Interchangeable with __nv_bfloat16.
+struct BFloat16 {
+  std::uint16_t bits;
+};
+
+enum class DataType : std::uint8_t { fp32, fp16, bf16, int8, uint8, int32 };
+
+CONVOY_HOST_DEVICE constexpr int size_of(DataType type) {
+  if (type == DataType::fp32 || type == DataType::int32) return 4;
+  return type == DataType::fp16 || type == DataType::bf16 ? 2 : 1;
+}
+
+CONVOY_HOST_DEVICE constexpr bool is_integer(DataType type) {
+  return type == DataType::int8 || type == DataType::uint8 || type == DataType::int32;
+}
+
+constexpr const char* to_string(DataType type) {
+  switch (type) {
+    case DataType::fp32: return "fp32";
+    case DataType::fp16: return "fp16";
+    case DataType::bf16: return "bf16";
+    case DataType::int8: return "int8";
+    case DataType::uint8: return "uint8";
+    case DataType::int32: return "int32";
+  }
+  return "an unknown type";
+}
+
+namespace detail {
+
+template <class T, class... Others>
+inline constexpr bool is_one_of = (std::is_same_v<T, Others> || ...);
+
+template <class T>
+constexpr DataType deduce_data_type() {
+  static_assert(is_one_of<T, float, Half, __half, BFloat16, __nv_bfloat16, std::int8_t, std::uint8_t, std::int32_t>,
+                "convoy: the element type must be float, __half, __nv_bfloat16, int8_t, uint8_t or int32_t");
+  if (is_one_of<T, Half, __half>) return DataType::fp16;
+  if (is_one_of<T, BFloat16, __nv_bfloat16>) return DataType::bf16;
+  if (is_one_of<T, std::int8_t>) return DataType::int8;
+  if (is_one_of<T, std::uint8_t>) return DataType::uint8;
+  return is_one_of<T, std::int32_t> ? DataType::int32 : DataType::fp32;
+}
+
+}  // namespace detail
+
+template <class T>
+inline constexpr DataType data_type_of = detail::deduce_data_type<std::remove_cv_t<T>>();
+
+namespace detail {
+
+/// Kernels are instantiated per operand type, and INT8 and UINT8 share theirs.
+constexpr DataType operand_type(DataType input) { return input == DataType::uint8 ? DataType::int8 : input; }
+
+template <DataType Type>
+using OperandFor = std::conditional_t<
+    is_integer(Type), std::int8_t,
+    std::conditional_t<Type == DataType::fp16, Half, std::conditional_t<Type == DataType::bf16, BFloat16, float>>>;
+
+/// The type that kernels are instantiated on for input elements of type T: float, Half, BFloat16 or int8_t.
+template <class T>
+using Operand = OperandFor<data_type_of<T>>;
+
+template <class T>
+using Accumulator = std::conditional_t<std::is_integral_v<T>, std::int32_t, float>;
+
+CONVOY_HOST_DEVICE constexpr std::int32_t lowest_of(DataType integer) {
+  if (integer == DataType::int32) return INT32_MIN;
+  return integer == DataType::int8 ? INT8_MIN : 0;
+}
+
+CONVOY_HOST_DEVICE constexpr std::int32_t highest_of(DataType integer) {
+  if (integer == DataType::int32) return INT32_MAX;
+  return integer == DataType::int8 ? INT8_MAX : UINT8_MAX;
+}
+
+}  // namespace detail
+}  // namespace convoy

@@ -1,0 +1,175 @@
+// What happens to each sum before it is stored:
+//
+//     y = convert(act(alpha * scale[k] * acc + bias[k] + z_before) + z_after + beta * y)
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <memory>
+#include <optional>
+#include <utility>
+
+#include "convoy/core/descriptor.hpp"
+#include "convoy/core/views.hpp"
+
+namespace convoy {
+
+/// The position of an output element, as a user's activation receives it.
+struct Coordinates {
+  std::int64_t n, c, h, w;
+};
+
+/// An array of FP32, FP16 or BF16 values, one for each output channel.
+struct ChannelValuesDesc {
+  DataType type = DataType::fp32;
+  std::int64_t count = 0;
+};
+
+/// The same with its address, written {pointer, count}.
+struct ChannelValues {
+  const void* data;
+  ChannelValuesDesc desc;
+
+  template <class T, class Int>
+  ChannelValues(const T* values, Int count) : data(values), desc{data_type_of<T>, static_cast<std::int64_t>(count)} {}
+  ChannelValues(const void* values, DataType type, std::int64_t count) : data(values), desc{type, count} {}
+};
+
+enum class Activation : std::uint8_t { identity, clamp, leaky_relu, silu, gelu, hard_swish, sigmoid, functor };
+
+namespace detail {
+
+struct NoFunctor {
+  CONVOY_HOST_DEVICE float operator()(float value, Coordinates /*at*/) const { return value; }
+};
+
+/// Its address identifies a functor's type without RTTI.
+template <class Functor>
+inline char functor_id = 0;
+
+}  // namespace detail
+
+/// An epilogue without the addresses of its arrays: what a plan is made from.
+struct EpilogueDesc {
+  float alpha = 1;
+  float beta = 0;
+  std::optional<ChannelValuesDesc> scale;
+  std::optional<ChannelValuesDesc> bias;
+  std::optional<TensorDesc> residual_before;
+  std::optional<TensorDesc> residual_after;
+
+  Activation activation = Activation::identity;
+  float negative_slope = 1;
+  float lower = -std::numeric_limits<float>::infinity();
+  float upper = std::numeric_limits<float>::infinity();
+  std::shared_ptr<const void> functor;
+  const void* functor_id = nullptr;
+};
+
+struct EpiloguePointers {
+  const void* scale = nullptr;
+  const void* bias = nullptr;
+  const void* residual_before = nullptr;
+  const void* residual_after = nullptr;
+};
+
+/// Built by chaining, as in Epilogue{}.bias({b, 32}).relu(). The order of the calls does not matter, and a later
+/// activation replaces an earlier one.
+template <class Functor>
+class BasicEpilogue {
+  using Plain = BasicEpilogue<detail::NoFunctor>;
+
+ public:
+  BasicEpilogue() = default;
+
+  [[nodiscard]] BasicEpilogue alpha(float value) const { return with(&EpilogueDesc::alpha, value); }
+
+  /// With beta 0 the old output is never read.
+  [[nodiscard]] BasicEpilogue beta(float value) const { return with(&EpilogueDesc::beta, value); }
+
+  [[nodiscard]] BasicEpilogue scale(ChannelValues values) const {
+    return with(&EpilogueDesc::scale, values.desc, &EpiloguePointers::scale, values.data);
+  }
+
+  /// In real units, for integer problems too.
+  [[nodiscard]] BasicEpilogue bias(ChannelValues values) const {
+    return with(&EpilogueDesc::bias, values.desc, &EpiloguePointers::bias, values.data);
+  }
+
+  /// Added before the activation, as in ResNet. It may be the output itself.
+  template <class T, Layout Order>
+  [[nodiscard]] BasicEpilogue residual_before(const Tensor<T, Order>& z) const {
+    return with(&EpilogueDesc::residual_before, z.desc(), &EpiloguePointers::residual_before, z.data());
+  }
+
+  /// Added after the activation, as in YOLOv3. It may be the output itself.
+  template <class T, Layout Order>
+  [[nodiscard]] BasicEpilogue residual_after(const Tensor<T, Order>& z) const {
+    return with(&EpilogueDesc::residual_after, z.desc(), &EpiloguePointers::residual_after, z.data());
+  }
+
+  [[nodiscard]] Plain relu() const { return clamp(0, std::numeric_limits<float>::infinity()); }
+
+  [[nodiscard]] Plain clamp(float lower, float upper) const {
+    return activated<>(Activation::clamp).with(&EpilogueDesc::lower, lower).with(&EpilogueDesc::upper, upper);
+  }
+
+  [[nodiscard]] Plain leaky_relu(float negative_slope) const {
+    if (negative_slope == 0) return relu();  // A product would turn -infinity into NaN.
+    return activated<>(Activation::leaky_relu).with(&EpilogueDesc::negative_slope, negative_slope);
+  }
+
+  [[nodiscard]] Plain silu() const { return activated<>(Activation::silu); }
+  /// The exact form, with erf.
+  [[nodiscard]] Plain gelu() const { return activated<>(Activation::gelu); }
+  [[nodiscard]] Plain hard_swish() const { return activated<>(Activation::hard_swish); }
+  [[nodiscard]] Plain sigmoid() const { return activated<>(Activation::sigmoid); }
+
+  /// Your own activation: a copyable object with `float operator()(float, Coordinates) const`, which is __device__
+  /// code for the GPU. Kernels are compiled again for each type of functor.
+  template <class Own>
+  [[nodiscard]] BasicEpilogue<Own> activation(Own functor) const {
+    BasicEpilogue<Own> result = activated<Own>(Activation::functor);
+    result.desc_.functor = std::make_shared<const Own>(std::move(functor));
+    result.desc_.functor_id = &detail::functor_id<Own>;
+    return result;
+  }
+
+  [[nodiscard]] const EpilogueDesc& desc() const { return desc_; }
+  [[nodiscard]] const EpiloguePointers& pointers() const { return pointers_; }
+
+ private:
+  template <class>
+  friend class BasicEpilogue;
+
+  template <class Field, class Value>
+  [[nodiscard]] BasicEpilogue with(Field EpilogueDesc::* field, const Value& value,
+                                   const void* EpiloguePointers::* pointer = nullptr,
+                                   const void* data = nullptr) const {
+    BasicEpilogue result = *this;
+    result.desc_.*field = value;
+    if (pointer != nullptr) result.pointers_.*pointer = data;
+    return result;
+  }
+
+  template <class Next = detail::NoFunctor>
+  [[nodiscard]] BasicEpilogue<Next> activated(Activation activation) const {
+    BasicEpilogue<Next> result;  // Starts afresh, so that no parameter of an earlier activation stays.
+    result.desc_.activation = activation;
+    result.desc_.alpha = desc_.alpha;
+    result.desc_.beta = desc_.beta;
+    result.desc_.scale = desc_.scale;
+    result.desc_.bias = desc_.bias;
+    result.desc_.residual_before = desc_.residual_before;
+    result.desc_.residual_after = desc_.residual_after;
+    result.pointers_ = pointers_;
+    return result;
+  }
+
+  EpilogueDesc desc_;
+  EpiloguePointers pointers_;
+};
+
+using Epilogue = BasicEpilogue<detail::NoFunctor>;
+
+}  // namespace convoy

@@ -1,0 +1,107 @@
+// Typed views of the caller's memory. They own nothing and are cheap to copy.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include "convoy/core/descriptor.hpp"
+
+namespace convoy {
+namespace detail {
+
+template <class T, class Desc>
+class View {
+ public:
+  [[nodiscard]] T* data() const { return data_; }
+  [[nodiscard]] const Desc& desc() const { return desc_; }
+  [[nodiscard]] const Shape2d& shape() const { return desc_.shape; }
+  [[nodiscard]] const Strides2d& strides() const { return desc_.strides; }
+  [[nodiscard]] std::size_t span() const { return desc_.span(); }
+
+ protected:
+  View(T* data, const Desc& desc) : data_(data), desc_(desc) { desc_.alignment = alignment_of(data); }
+
+  T* data_;
+  Desc desc_;
+};
+
+}  // namespace detail
+
+/// Activations. The extents are n, c, h, w in every layout. For planning, `data` may be null.
+template <class T, Layout Order>
+class Tensor : public detail::View<T, TensorDesc> {
+  using Base = detail::View<T, TensorDesc>;
+
+ public:
+  Tensor(T* data, const Shape2d& shape) : Base(data, {data_type_of<T>, Order, shape}) {}
+  Tensor(T* data, const Shape2d& shape, const Strides2d& strides)
+      : Base(data, {data_type_of<T>, Order, shape, strides}) {}
+
+  template <class Mutable, std::enable_if_t<std::is_same_v<const Mutable, T>, int> = 0>
+  Tensor(const Tensor<Mutable, Order>& other) : Base(other.data(), other.desc()) {}
+
+  /// The same integers, standing for scale * (integer - zero_point).
+  [[nodiscard]] Tensor quantized(float scale, std::int32_t zero_point = 0) const {
+    static_assert(std::is_integral_v<T>, "convoy: only an integer tensor has a scale and a zero point");
+    Tensor view = *this;
+    view.desc_.quantization = {scale, zero_point};
+    return view;
+  }
+
+  /// Channels [first, first + count). Writing to slices of one tensor concatenates without a copy.
+  [[nodiscard]] Tensor channels(std::int64_t first, std::int64_t count) const {
+    TensorDesc desc = this->desc_;
+    const std::int64_t total = desc.shape.c();
+    T* data = this->data_;
+    if (first < 0 || count < 0 || first > total || count > total - first) {
+      desc.defect = "a slice of channels that its tensor does not have; keep first + count within the tensor";
+    } else if (first % desc.lanes != 0 || (count % desc.lanes != 0 && first + count != total)) {
+      desc.defect = "a slice that splits a VECT_C group; start and end it at a multiple of the lanes";
+    } else {
+      desc.shape[1] = count;
+      if (data != nullptr) data += detail::saturating_mul(first / desc.lanes, desc.strides.c());
+    }
+    return Tensor(data, desc, nullptr);
+  }
+
+ private:
+  Tensor(T* data, const TensorDesc& desc, std::nullptr_t) : Base(data, desc) {}
+};
+
+/// Weights. The extents are k, c/groups, r, s in every layout. For planning, `data` may be null.
+template <class T, FilterLayout Order>
+class Filter : public detail::View<T, FilterDesc> {
+  using Base = detail::View<T, FilterDesc>;
+
+ public:
+  Filter(T* data, const Shape2d& shape) : Base(data, {data_type_of<T>, Order, shape}) {}
+  Filter(T* data, const Shape2d& shape, const Strides2d& strides)
+      : Base(data, {data_type_of<T>, Order, shape, strides}) {}
+
+  template <class Mutable, std::enable_if_t<std::is_same_v<const Mutable, T>, int> = 0>
+  Filter(const Filter<Mutable, Order>& other) : Base(other.data(), other.desc()), zero_points_(other.zero_points()) {}
+
+  [[nodiscard]] Filter with_zero_point(std::int32_t zero_point) const {
+    static_assert(std::is_integral_v<T>, "convoy: only an integer filter has a zero point");
+    Filter view = *this;
+    view.desc_.zero_point = zero_point;
+    return view;
+  }
+
+  /// One zero point for each output channel, in the same kind of memory as the filter.
+  [[nodiscard]] Filter with_zero_points(const T* zero_points, std::int64_t count) const {
+    static_assert(std::is_integral_v<T>, "convoy: only an integer filter has zero points");
+    Filter view = *this;
+    view.desc_.channel_zero_points = count;
+    view.zero_points_ = zero_points;
+    return view;
+  }
+
+  [[nodiscard]] const T* zero_points() const { return zero_points_; }
+
+ private:
+  const T* zero_points_ = nullptr;
+};
+
+}  // namespace convoy

@@ -1,0 +1,51 @@
+// The CPU as dispatch sees it.
+#pragma once
+
+#include <cstddef>
+#include <cstring>
+#include <memory>
+#include <new>
+
+#include "convoy/core/backend.hpp"
+
+namespace convoy::detail::cpu {
+
+class HeapAllocator final : public Allocator {
+ public:
+  void* allocate(std::size_t bytes, Stream /*stream*/) override {
+    return ::operator new(bytes, kCacheLine, std::nothrow);
+  }
+
+  void deallocate(void* memory, std::size_t /*bytes*/, Stream /*stream*/) override {
+    ::operator delete(memory, kCacheLine);
+  }
+
+ private:
+  static constexpr std::align_val_t kCacheLine{64};
+};
+
+class CpuBackend final : public Backend {
+ public:
+  [[nodiscard]] bool is_gpu() const override { return false; }
+
+  Result<int> current_device() const override { return -1; }
+
+  Result<Device> describe(int /*ordinal*/) const override {
+    Device device;
+    device.name = "CPU";
+    return device;
+  }
+
+  Status check_reachable(const char* /*name*/, const void* /*data*/, int /*ordinal*/) const override { return {}; }
+
+  Status copy(void* to, const void* from, std::size_t bytes, Stream /*stream*/) const override {
+    std::memcpy(to, from, bytes);
+    return {};
+  }
+
+  Result<std::shared_ptr<Allocator>> make_allocator(int /*ordinal*/) const override {
+    return std::shared_ptr<Allocator>(std::make_shared<HeapAllocator>());
+  }
+};
+
+}  // namespace convoy::detail::cpu

@@ -1,0 +1,72 @@
+// The state behind the one-call form: a plan cache, scratch memory and what algorithms keep for each device.
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <utility>
+
+#include "convoy/core/backend.hpp"
+#include "convoy/core/resources.hpp"
+#include "convoy/dispatch/plan_cache.hpp"
+
+namespace convoy {
+namespace detail {
+
+struct ContextState {
+  ContextState(std::shared_ptr<Allocator> own_allocator, std::size_t max_plans)
+      : plans(max_plans), allocator_(std::move(own_allocator)) {}
+
+  Resources& resources(int ordinal) {
+    const std::scoped_lock lock(mutex_);
+    return resources_[ordinal];
+  }
+
+  Result<std::shared_ptr<Allocator>> allocator(const Backend& backend, int ordinal) {
+    if (allocator_) return allocator_;
+    return resources(ordinal).get<Allocator>([&] { return backend.make_allocator(ordinal); });
+  }
+
+  PlanCache plans;
+
+ private:
+  std::shared_ptr<Allocator> allocator_;
+  std::mutex mutex_;
+  std::map<int, Resources> resources_;
+};
+
+}  // namespace detail
+
+/// Threads may share one, and it serves every device. Plans made with it may outlive it.
+class Context {
+ public:
+  static constexpr std::size_t kDefaultMaxPlans = 1024;
+
+  /// Without an allocator, scratch memory comes from a pool of the context's own.
+  explicit Context(std::shared_ptr<Allocator> allocator = nullptr, std::size_t max_plans = kDefaultMaxPlans)
+      : state_(std::move(allocator), max_plans) {}
+
+  [[nodiscard]] std::size_t cached_plans() const { return state_.plans.size(); }
+
+  /// For convoy's own use.
+  detail::ContextState& state() { return state_; }
+
+ private:
+  detail::ContextState state_;
+};
+
+namespace detail {
+
+/// Each shared library has its own. It is never destroyed, because the CUDA runtime may be gone by then.
+CONVOY_LOCAL inline Context& default_context() {
+  static auto* const context = new Context;
+  return *context;
+}
+
+CONVOY_LOCAL inline Context& context_of(const Options& options) {
+  return options.context != nullptr ? *options.context : default_context();
+}
+
+}  // namespace detail
+}  // namespace convoy

@@ -1,0 +1,58 @@
+// The CPU's candidate list and its typed calls.
+#pragma once
+
+#include <utility>
+
+#include "convoy/cpu/backend.hpp"
+#include "convoy/cpu/direct.hpp"
+#include "convoy/dispatch/kernels.hpp"
+#include "convoy/dispatch/one_call.hpp"
+#include "convoy/dispatch/plan.hpp"
+#include "convoy/dispatch/typed_call.hpp"
+
+namespace convoy {
+namespace detail {
+
+template <class Functor, class... Operands>
+const Kernels& cpu_candidates() {
+  static const Kernels* const kernels = [] {
+    Kernels::Algorithms list;
+    (add_algorithms<cpu::Direct<Operands, Functor>>(list), ...);
+    return new Kernels(instance<cpu::CpuBackend>(), std::move(list));
+  }();
+  return *kernels;
+}
+
+}  // namespace detail
+
+/// The CPU's kernels for inputs of these element types, for make_plan() and run_once().
+template <class... Inputs>
+const Kernels& cpu_kernels() {
+  return detail::cpu_candidates<detail::NoFunctor, detail::Operand<Inputs>...>();
+}
+
+/// y = epilogue(conv(x, w)), on the CPU.
+template <class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout YOrder, class Functor>
+Status conv2d(const Tensor<X, XOrder>& x, const Filter<W, WOrder>& w, const Tensor<Y, YOrder>& y, const Conv2d& conv,
+              const BasicEpilogue<Functor>& epilogue, CpuContext& cpu, const Options& options = {}) {
+  return run_once(detail::forward_problem(x, w, y, conv, epilogue), detail::forward_arguments(x, w, y, epilogue),
+                  detail::cpu_candidates<Functor, detail::Operand<X>>(), cpu, options);
+}
+
+template <class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout YOrder>
+Status conv2d(const Tensor<X, XOrder>& x, const Filter<W, WOrder>& w, const Tensor<Y, YOrder>& y, const Conv2d& conv,
+              CpuContext& cpu, const Options& options = {}) {
+  return conv2d(x, w, y, conv, Epilogue{}, cpu, options);
+}
+
+/// Plans for the CPU. Of the views' addresses only the alignment counts, and null stands for 16 bytes.
+template <class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout YOrder, class Functor>
+Result<Plan> plan_conv2d(const Tensor<X, XOrder>& x, const Filter<W, WOrder>& w, const Tensor<Y, YOrder>& y,
+                         const Conv2d& conv, const BasicEpilogue<Functor>& epilogue, CpuContext& cpu,
+                         Options options = {}) {
+  options.context = &cpu;
+  return make_plan(detail::forward_problem(x, w, y, conv, epilogue),
+                   detail::cpu_candidates<Functor, detail::Operand<X>>(), options);
+}
+
+}  // namespace convoy

@@ -1,0 +1,53 @@
+// A choice in words, for Plan::explain() and for the CONVOY_LOG switch.
+#pragma once
+
+#include <cstdio>
+#include <string>
+#include <string_view>
+
+#include "convoy/core/counts.hpp"
+#include "convoy/dispatch/choice.hpp"
+
+namespace convoy::detail {
+
+inline std::string summary_of(const Problem& problem) {
+  const Geometry g = geometry_of(problem);
+  const auto array = [](const auto& desc) { return text(desc.type, " ", desc.layout, " ", desc.shape); };
+  return text("x ", array(problem.x), ", w ", array(problem.w), ", y ", array(problem.y), ", stride ", g.rows.stride,
+              "x", g.columns.stride, ", dilation ", g.rows.dilation, "x", g.columns.dilation, ", padding ",
+              g.rows.pad_before, "+", g.rows.pad_after, " x ", g.columns.pad_before, "+", g.columns.pad_after,
+              ", groups ", g.groups);
+}
+
+inline std::string verdict_on(const Candidate& candidate, const Candidate& chosen) {
+  if (!candidate.refusal.ok()) return text("declined: ", candidate.refusal.message());
+  if (candidate.role() == Role::fallback) {
+    return &candidate == &chosen ? "chosen: no tuned kernel is left" : "not needed: a tuned kernel takes the problem";
+  }
+  if (chosen.role() == Role::fallback) return "not needed: the fallback takes the problem";
+  return text(&candidate == &chosen ? "chosen" : "slower", ": estimated ", candidate.estimate.seconds * 1e6, " us");
+}
+
+inline std::string explain(const Problem& problem, const Choice& choice) {
+  const Candidate& chosen = choice.chosen();
+  std::string out = text(chosen.name(), " on ", choice.device.name, "\n  ", summary_of(problem), "\n");
+  for (const Candidate& candidate : choice.ranking) {
+    out += text("  ", candidate.name(), " ", verdict_on(candidate, chosen), "\n");
+  }
+  out += text("  operations: ", nominal_operations(problem), " nominal, ", chosen.estimate.executed_operations,
+              " executed\n  bytes: ", nominal_bytes(problem), ", and ", choice.memory.workspace(false),
+              " of workspace\n  roofline: ", roofline_seconds(problem, choice.device, choice.math) * 1e6, " us\n");
+  if (!choice.device.build_advice.empty()) out += text("  note: ", choice.device.build_advice, "\n");
+  return out;
+}
+
+/// CONVOY_LOG=1 prints a line for each choice, and CONVOY_LOG=2 its whole explanation.
+inline void log_choice(const Problem& problem, const Choice& choice) {
+  const std::string_view level = environment("CONVOY_LOG");
+  if (level.empty() || level == "0") return;
+  const std::string entry =
+      level == "2" ? explain(problem, choice) : text(choice.chosen().name(), " for ", summary_of(problem), "\n");
+  std::fprintf(stderr, "convoy: %s", entry.c_str());
+}
+
+}  // namespace convoy::detail

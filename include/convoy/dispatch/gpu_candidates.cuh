@@ -1,0 +1,74 @@
+// The GPU's candidate lists. Adding an algorithm means adding a line here.
+#pragma once
+
+#include <utility>
+
+#include "convoy/dispatch/kernels.hpp"
+#include "convoy/gpu/direct/direct.cuh"
+#include "convoy/gpu/few_channel/few_channel.cuh"
+#include "convoy/gpu/runtime/backend.cuh"
+
+#if defined(CONVOY_USE_CUDNN)
+#include "convoy/cudnn/fallback.cuh"
+#define CONVOY_BUILD CONVOY_JOIN(with_cudnn_, CONVOY_GPU)
+#else
+#define CONVOY_BUILD CONVOY_JOIN(with_, CONVOY_GPU)
+#endif
+
+namespace convoy {
+// Files compiled for different GPUs, or with and without cuDNN, get different symbols for all of this.
+inline namespace CONVOY_BUILD {
+
+/// The kernel families that a call compiles, as in conv2d<Families<family::FewChannel>>(...). The general kernel is
+/// always added, so every problem still runs.
+template <class... Family>
+struct Families {
+  template <class T, class Functor>
+  static void add_to([[maybe_unused]] Kernels::Algorithms& list) {
+    (Family::template add_to<T, Functor>(list), ...);
+  }
+};
+
+namespace family {
+
+struct FewChannel {
+  template <class T, class Functor>
+  static void add_to(Kernels::Algorithms& list) {
+    namespace few = detail::gpu::few_channel;
+    detail::add_algorithms<few::FewChannel<few::TensorCoreProducts<T>, Functor>,
+                           few::FewChannel<few::ScalarProducts<T>, Functor>>(list);
+  }
+};
+
+/// Empty unless CONVOY_USE_CUDNN is defined.
+struct Cudnn {
+  template <class T, class Functor>
+  static void add_to([[maybe_unused]] Kernels::Algorithms& list) {
+#if defined(CONVOY_USE_CUDNN)
+    detail::add_algorithms<detail::gpu::CudnnFallback<T, Functor>>(list);
+#endif
+  }
+};
+
+/// All of convoy's own kernels.
+using Own = Families<FewChannel>;
+using All = Families<Own, Cudnn>;
+
+}  // namespace family
+}  // namespace CONVOY_BUILD
+
+namespace detail::CONVOY_GPU {
+
+template <class Chosen, class Functor, class... Operands>
+CONVOY_LOCAL const Kernels& candidates() {
+  static const Kernels* const kernels = [] {
+    Kernels::Algorithms list;
+    (Chosen::template add_to<Operands, Functor>(list), ...);
+    add_algorithms<Direct<Operands, Functor>...>(list);
+    return new Kernels(instance<CudaBackend>(), std::move(list));
+  }();
+  return *kernels;
+}
+
+}  // namespace detail::CONVOY_GPU
+}  // namespace convoy

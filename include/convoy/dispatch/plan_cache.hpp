@@ -1,0 +1,54 @@
+// The one-call form's memory of its choices. Bounded: the least recently used one goes first.
+#pragma once
+
+#include <cstddef>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <utility>
+
+#include "convoy/dispatch/choice.hpp"
+
+namespace convoy::detail {
+
+class PlanCache {
+ public:
+  explicit PlanCache(std::size_t capacity) : capacity_(capacity) {}
+
+  std::shared_ptr<const Choice> find(const std::string& key) {
+    const std::scoped_lock lock(mutex_);
+    const auto found = index_.find(key);
+    if (found == index_.end()) return nullptr;
+    newest_first_.splice(newest_first_.begin(), newest_first_, found->second);
+    return found->second->second;
+  }
+
+  void insert(const std::string& key, std::shared_ptr<const Choice> choice) {
+    const std::scoped_lock lock(mutex_);
+    if (index_.count(key) != 0) return;  // Another thread made the same choice meanwhile.
+    newest_first_.emplace_front(key, std::move(choice));
+    index_.emplace(newest_first_.front().first, newest_first_.begin());
+    if (index_.size() > capacity_) {
+      index_.erase(newest_first_.back().first);
+      newest_first_.pop_back();
+    }
+  }
+
+  [[nodiscard]] std::size_t size() const {
+    const std::scoped_lock lock(mutex_);
+    return index_.size();
+  }
+
+ private:
+  using Entries = std::list<std::pair<std::string, std::shared_ptr<const Choice>>>;
+
+  std::size_t capacity_;
+  mutable std::mutex mutex_;
+  Entries newest_first_;
+  std::unordered_map<std::string_view, Entries::iterator> index_;
+};
+
+}  // namespace convoy::detail

@@ -1,0 +1,58 @@
+// Ranks the candidates for a problem. A pure function of the problem, the options and the device's description.
+#pragma once
+
+#include <algorithm>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "convoy/core/algorithm.hpp"
+#include "convoy/dispatch/kernels.hpp"
+
+namespace convoy::detail {
+
+struct Candidate {
+  const Algorithm* algorithm;
+  Estimate estimate;
+  Status refusal;  ///< Why it is out of the running; ok if it is not.
+
+  [[nodiscard]] const char* name() const { return algorithm->info().name; }
+  [[nodiscard]] Role role() const { return algorithm->info().role; }
+};
+
+inline Status check_workspace_limit(const MemoryNeeds& memory, const Options& options) {
+  const std::size_t needed = memory.workspace(options.filter_is_prepared);
+  if (needed <= options.workspace_limit) return {};
+  return unsupported("it needs ", needed, " bytes of workspace and the limit is ", options.workspace_limit);
+}
+
+inline Candidate assess(const Algorithm* algorithm, const Request& request) {
+  const std::string& wanted = request.options.algorithm;
+  const AlgorithmInfo info = algorithm->info();
+  if (!wanted.empty() && wanted != info.name) return {algorithm, {}, unsupported(wanted, " was asked for by name")};
+  // An empty output is never launched, so only the general algorithm has to cope with its extents.
+  if (request.problem.y.empty() && info.role != Role::general) return {algorithm, {}, unsupported("y is empty")};
+  const Result<Estimate> estimate = algorithm->estimate(request);
+  if (!estimate.ok()) return {algorithm, {}, estimate.status()};
+  return {algorithm, *estimate, check_workspace_limit(estimate->memory, request.options)};
+}
+
+/// In the order in which to try them: fastest first, a fallback just ahead of the general kernel, refusals last.
+inline std::vector<Candidate> rank_candidates(const Kernels::Algorithms& algorithms, const Request& request) {
+  std::vector<Candidate> ranking;
+  ranking.reserve(algorithms.size());
+  double general_seconds = 0;
+  for (const Algorithm* algorithm : algorithms) {
+    ranking.push_back(assess(algorithm, request));
+    if (ranking.back().role() == Role::general) general_seconds = ranking.back().estimate.seconds;
+  }
+  const auto place = [&](const Candidate& c) {
+    return std::make_tuple(!c.refusal.ok(), c.role() == Role::fallback ? general_seconds : c.estimate.seconds,
+                           c.role());
+  };
+  std::stable_sort(ranking.begin(), ranking.end(),
+                   [&](const Candidate& a, const Candidate& b) { return place(a) < place(b); });
+  return ranking;
+}
+
+}  // namespace convoy::detail

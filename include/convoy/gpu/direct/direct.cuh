@@ -1,0 +1,62 @@
+// The general GPU kernel: one thread for each output, with 64-bit indices and run-time strides. It takes every valid
+// problem and needs no workspace. Threads follow the order in which y lies, so that at least the stores coalesce.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+
+#include "convoy/core/algorithm.hpp"
+#include "convoy/core/bound_epilogue.hpp"
+#include "convoy/core/counts.hpp"
+#include "convoy/core/direct_sum.hpp"
+#include "convoy/gpu/primitives/launch.cuh"
+
+namespace convoy::detail::CONVOY_GPU {
+
+template <class T, class Functor>
+__global__ void direct_kernel(const DirectSum<T> sum, const OutputOrder outputs, const BoundEpilogue epilogue,
+                              const Functor functor) {
+  for (std::int64_t i = first_item(); i < outputs.count; i += item_step()) {
+    const Coordinates at = outputs[i];
+    epilogue.finish(sum(at), at, functor);
+  }
+}
+
+template <class T, class Functor>
+class CONVOY_LOCAL Direct final : public Algorithm {
+ public:
+  [[nodiscard]] AlgorithmInfo info() const override { return algorithm_info<T, Functor>("direct", Role::general); }
+
+  Result<Estimate> estimate(const Request& request) const override {
+    // Instructions for each multiply-add, tap and output. Nearly all of them compute addresses.
+    constexpr double kPerProduct = 25;
+    constexpr double kPerTap = 40;
+    constexpr double kPerOutput = 250;
+    constexpr double kClocksPerDependentInstruction = 4;
+    const Shape2d& w = request.problem.w.shape;
+    const double taps = static_cast<double>(w.r()) * static_cast<double>(w.s());
+    const double per_thread = kPerOutput + taps * (kPerTap + kPerProduct * static_cast<double>(w.c()));
+    const double total = per_thread * static_cast<double>(request.problem.y.shape.elements());
+    const double seconds = std::max(total / (request.device.fp32_rate / 2),
+                                    per_thread * kClocksPerDependentInstruction / request.device.clock_hz);
+    return Estimate{kLaunchSeconds + seconds, nominal_operations(request.problem), {}};
+  }
+
+  Result<std::shared_ptr<const Kernel>> load(const Request& request, Resources& /*resources*/) const override {
+    CONVOY_TRY(load_kernel(direct_kernel<T, Functor>, request.device));
+    return make_kernel<Loaded>();
+  }
+
+ private:
+  struct Loaded final : Kernel {
+    Status launch(const Call& call) const override {
+      const OutputOrder outputs(call.problem.y);
+      return launch_kernel(direct_kernel<T, Functor>, grid_stride_shape(outputs.count), call.stream,
+                           {call.problem, call.args}, outputs, {call.problem, call.args},
+                           functor_of<Functor>(call.problem));
+    }
+  };
+};
+
+}  // namespace convoy::detail::CONVOY_GPU

@@ -1,0 +1,129 @@
+// Floats converted to each output type and packed into words, with the hardware's paired conversions.
+#pragma once
+
+#include <cstdint>
+
+#include "convoy/core/bound_epilogue.hpp"
+#include "convoy/gpu/primitives/vector.cuh"
+
+namespace convoy::detail::CONVOY_GPU {
+
+CONVOY_DEVICE float clamp_in_registers(float value, float lower, float upper) {
+#if CONVOY_ARCH >= 800
+  asm("max.NaN.f32 %0, %0, %1;\n\tmin.NaN.f32 %0, %0, %2;" : "+f"(value) : "f"(lower), "f"(upper));
+  return value;
+#else
+  return clamp_keeping_nan(value, lower, upper);
+#endif
+}
+
+/// Tensor cores would truncate.
+CONVOY_DEVICE std::uint32_t round_to_tf32(std::uint32_t bits) {
+#if CONVOY_ARCH >= 800
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
+#endif
+  return bits;
+}
+
+CONVOY_DEVICE std::uint32_t pack_saturated_int8(int a, int b, int c, int d) {
+#if CONVOY_ARCH >= 720
+  std::uint32_t word = 0;
+  asm("cvt.pack.sat.s8.s32.b32 %0, %4, %3, 0;\n\tcvt.pack.sat.s8.s32.b32 %0, %2, %1, %0;"
+      : "=&r"(word)
+      : "r"(a), "r"(b), "r"(c), "r"(d));
+  return word;
+#else
+  const auto byte = [](int value) { return static_cast<std::uint32_t>(min(max(value, -128), 127)) & 0xffU; };
+  return byte(a) | byte(b) << 8 | byte(c) << 16 | byte(d) << 24;
+#endif
+}
+
+// A packer turns the next 4 / kBytes floats into one word.
+
+struct PackFp32 {
+  static constexpr int kBytes = 4;
+  CONVOY_DEVICE std::uint32_t operator()(const float* v) const { return __float_as_uint(v[0]); }
+};
+
+struct PackFp16 {
+  static constexpr int kBytes = 2;
+  CONVOY_DEVICE std::uint32_t operator()(const float* v) const {
+    const __half2 pair = __floats2half2_rn(v[0], v[1]);
+    return reinterpret_cast<const std::uint32_t&>(pair);
+  }
+};
+
+struct PackBf16 {
+  static constexpr int kBytes = 2;
+  CONVOY_DEVICE std::uint32_t operator()(const float* v) const {
+    const __nv_bfloat162 pair = __floats2bfloat162_rn(v[0], v[1]);
+    return reinterpret_cast<const std::uint32_t&>(pair);
+  }
+};
+
+/// INT8 without a zero point, which the hardware rounds, saturates and packs in one step. NaN converts to 0.
+struct PackInt8 {
+  static constexpr int kBytes = 1;
+  CONVOY_DEVICE std::uint32_t operator()(const float* v) const {
+    return pack_saturated_int8(__float2int_rn(v[0]), __float2int_rn(v[1]), __float2int_rn(v[2]), __float2int_rn(v[3]));
+  }
+};
+
+/// INT8 or UINT8 with any zero point. UINT8 is INT8 with 128 less and the top bit flipped.
+struct PackShiftedInt8 {
+  static constexpr int kBytes = 1;
+  int shift;
+  std::uint32_t flip;
+
+  CONVOY_DEVICE PackShiftedInt8(DataType type, int zero_point)
+      : shift(type == DataType::uint8 ? zero_point - 128 : zero_point),
+        flip(type == DataType::uint8 ? 0x80808080U : 0) {}
+
+  CONVOY_DEVICE std::uint32_t operator()(const float* v) const {
+    return pack_saturated_int8(shifted(v[0]), shifted(v[1]), shifted(v[2]), shifted(v[3])) ^ flip;
+  }
+
+ private:
+  /// Saturates to 16 bits first, so that the addition cannot overflow.
+  [[nodiscard]] CONVOY_DEVICE int shifted(float value) const {
+    std::int16_t rounded = 0;
+    asm("cvt.rni.sat.s16.f32 %0, %1;" : "=h"(rounded) : "f"(value));
+    return rounded + shift;
+  }
+};
+
+template <class Packer, int Count>
+CONVOY_DEVICE Words<Count * Packer::kBytes / 4> pack(const Packer& packer, const float (&values)[Count]) {
+  Words<Count * Packer::kBytes / 4> words;
+#pragma unroll
+  for (int i = 0; i < Count * Packer::kBytes / 4; ++i) words[i] = packer(values + i * 4 / Packer::kBytes);
+  return words;
+}
+
+/// Calls use(packer) with the packer for `type`. INT32 values must be their bits already.
+template <class Use>
+CONVOY_DEVICE void with_packer(DataType type, int zero_point, Use use) {
+  if (type == DataType::fp16) {
+    use(PackFp16{});
+  } else if (type == DataType::bf16) {
+    use(PackBf16{});
+  } else if (size_of(type) == 4) {
+    use(PackFp32{});
+  } else if (type == DataType::int8 && zero_point == 0) {
+    use(PackInt8{});
+  } else {
+    use(PackShiftedInt8(type, zero_point));
+  }
+}
+
+/// value / scale. The product with the reciprocal alone would put some ties on the wrong side, so its error is
+/// corrected. Both the scale and its reciprocal must be normal numbers.
+CONVOY_DEVICE float divide_by_scale(float value, float scale, float reciprocal) {
+  const float estimate = value * reciprocal;
+  const float corrected = fmaf(fmaf(-estimate, scale, value), reciprocal, estimate);
+  return fabsf(estimate) < 1e9F ? corrected : estimate;
+}
+
+inline bool has_normal_reciprocal(float scale) { return scale > 1e-30F && scale < 1e30F; }
+
+}  // namespace convoy::detail::CONVOY_GPU

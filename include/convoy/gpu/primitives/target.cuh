@@ -1,0 +1,38 @@
+// The namespace of all GPU code. It is named after the architectures being compiled, so the linker never merges the
+// host code of two files that carry different kernels. The rest of convoy knows it as detail::gpu.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include "convoy/core/config.hpp"
+
+#define CONVOY_JOIN_16(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, ...) \
+  a##b##c##d##e##f##g##h##i##j##k##l##m##n##o##p
+#define CONVOY_JOIN(...) CONVOY_JOIN_16(__VA_ARGS__, , , , , , , , , , , , , , , , )
+
+#if defined(__CUDA_ARCH_LIST__)
+#define CONVOY_GPU CONVOY_JOIN(gpu_, __CUDA_ARCH_LIST__)
+#else
+#define CONVOY_GPU gpu_any
+#endif
+
+#define CONVOY_DEVICE __device__ __forceinline__
+
+// A kernel that a target cannot run is compiled empty there. Selection never picks it: see describe_device().
+#if defined(__CUDA_ARCH__)
+#define CONVOY_ARCH __CUDA_ARCH__
+#else
+#define CONVOY_ARCH 0
+#endif
+
+namespace convoy::detail {
+namespace CONVOY_GPU {
+
+inline constexpr int kWarpSize = 32;
+inline constexpr unsigned kAllLanes = 0xffffffffU;
+
+}  // namespace CONVOY_GPU
+
+namespace gpu = CONVOY_GPU;
+
+}  // namespace convoy::detail

@@ -1,0 +1,76 @@
+// A CUDA GPU as dispatch sees it.
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "convoy/core/backend.hpp"
+#include "convoy/gpu/primitives/cuda_call.cuh"
+#include "convoy/gpu/runtime/describe_device.cuh"
+#include "convoy/gpu/runtime/pool_allocator.cuh"
+
+namespace convoy::detail::CONVOY_GPU {
+
+class CONVOY_LOCAL CudaBackend final : public Backend {
+ public:
+  [[nodiscard]] bool is_gpu() const override { return true; }
+
+  Result<int> current_device() const override {
+    int ordinal = 0;
+    CONVOY_TRY(cuda_call("cudaGetDevice", [&] { return cudaGetDevice(&ordinal); }));
+    return ordinal;
+  }
+
+  Result<Device> describe(int ordinal) const override {
+    const std::scoped_lock lock(mutex_);
+    if (const auto known = devices_.find(ordinal); known != devices_.end()) return known->second;
+    const RelaxedCapture relaxed;
+    Result<Device> device = describe_device(ordinal);
+    if (device.ok()) devices_.emplace(ordinal, *device);
+    return device;
+  }
+
+  Status check_reachable(const char* name, const void* data, int ordinal) const override {
+    cudaPointerAttributes pointer{};
+    const auto ask = [&] { return cudaPointerGetAttributes(&pointer, data); };
+    CONVOY_TRY(cuda_call("asking where a pointer lies", ask));
+    if (pointer.devicePointer == data) return {};
+    // A thread that has made no other CUDA call yet has no context, in which nothing counts as mapped.
+    CONVOY_TRY(cuda_call("asking where a pointer lies", [&] {
+      const cudaError_t error = cudaSetDevice(ordinal);
+      return error == cudaSuccess ? ask() : error;
+    }));
+    if (pointer.devicePointer == data) return {};
+    if (pointer.type == cudaMemoryTypeDevice) {
+      return invalid(name, " at ", data, " is on device ", pointer.device, ", which device ", ordinal,
+                     " cannot reach; copy it there, or enable peer access");
+    }
+    int reads_host_memory = 0;
+    CONVOY_TRY(cuda_call("describing the GPU", [&] {
+      return cudaDeviceGetAttribute(&reads_host_memory, cudaDevAttrPageableMemoryAccess, ordinal);
+    }));
+    if (reads_host_memory != 0) return {};
+    return invalid(name, " at ", data, " is host memory, which device ", ordinal,
+                   " cannot reach; use device, managed or mapped memory, or pass a CpuContext in place of the stream");
+  }
+
+  Status copy(void* to, const void* from, std::size_t bytes, Stream stream) const override {
+    return cuda_call("copying", [&] { return cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream); });
+  }
+
+  Result<std::shared_ptr<Allocator>> make_allocator(int ordinal) const override { return PoolAllocator::make(ordinal); }
+
+  Result<std::shared_ptr<const Kernel>> load(const Algorithm& algorithm, const Request& request,
+                                             Resources& resources) const override {
+    const RelaxedCapture relaxed;
+    return algorithm.load(request, resources);
+  }
+
+ private:
+  mutable std::mutex mutex_;
+  mutable std::map<int, Device> devices_;  ///< Asking the driver takes milliseconds.
+};
+
+}  // namespace convoy::detail::CONVOY_GPU
