@@ -1,0 +1,133 @@
+// The input that one block needs, as it lies in shared memory.
+//
+// A block computes a tile of output rows and columns, cut into runs of consecutive pixels. Its patch holds the input
+// under that tile, padding included. Each input row is dealt out into one line for each phase of the horizontal stride,
+// so that consecutive outputs read consecutive slots whatever the stride, and a tap is just a constant offset.
+//
+//     slot = ((plane * rows + row) * phases + column % stride) * pitch + column / stride
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <numeric>
+
+#include "convoy/core/problem.hpp"
+#include "convoy/gpu/primitives/divisor.cuh"
+#include "convoy/gpu/primitives/vector.cuh"
+
+namespace convoy::detail::CONVOY_GPU::few_channel {
+
+inline constexpr int kMaxChannels = 4;
+inline constexpr int kWarps = 4;
+inline constexpr int kThreads = kWarps * kWarpSize;
+inline constexpr int kWarpChannels = 32;   ///< Output channels that a warp computes at a time.
+inline constexpr int kRunsAcrossWarp = 4;  ///< A warp is 8 groups of channels by this many runs.
+inline constexpr int kRowsPerLoad = 8;     ///< Rows of one column that a thread has in flight.
+
+/// The four channels of one input pixel, packed. INT8 is always signed here.
+template <class T>
+using Pixel = Words<sizeof(T)>;
+
+struct Tile {
+  int rows;
+  int runs;  ///< In each row.
+};
+
+/// The filter's taps in the order in which kernels visit them: by plane, by row, and within a row line by line.
+struct Taps {
+  int planes, r, s;
+  int stride, row_dilation, column_dilation;
+  int period;  ///< Taps this many apart in a filter row read the same line.
+
+  Taps(const Geometry& g, int patch_planes)
+      : planes(patch_planes),
+        r(static_cast<int>(g.r)),
+        s(static_cast<int>(g.s)),
+        stride(static_cast<int>(g.columns.stride)),
+        row_dilation(static_cast<int>(g.rows.dilation)),
+        column_dilation(static_cast<int>(g.columns.dilation)),
+        period(std::min(s, stride / std::gcd(stride, column_dilation))) {}
+
+  [[nodiscard]] CONVOY_HOST_DEVICE int count() const { return planes * r * s; }
+
+  /// How many slots beyond its own an output reads in a line.
+  [[nodiscard]] CONVOY_HOST_DEVICE int reach() const { return (s - 1) * column_dilation / stride; }
+
+  struct Tap {
+    int plane, r, s;
+  };
+
+  [[nodiscard]] CONVOY_HOST_DEVICE Tap operator[](int index) const {
+    // The first s % period lines have one tap more than the others.
+    const int few = s / period;
+    const int in_long_lines = s % period * (few + 1);
+    const int rank = index % s;
+    const int column = rank < in_long_lines
+                           ? rank / (few + 1) + rank % (few + 1) * period
+                           : s % period + (rank - in_long_lines) / few + (rank - in_long_lines) % few * period;
+    return {index / s / r, index / s % r, column};
+  }
+};
+
+struct Patch {
+  int planes;
+  int rows, columns;  ///< Of input pixels. Columns that a wide stride skips are left out.
+  int phases;
+  int pitch;
+
+  [[nodiscard]] CONVOY_HOST_DEVICE int row_slots() const { return phases * pitch; }
+  [[nodiscard]] CONVOY_HOST_DEVICE int plane_slots() const { return rows * row_slots(); }
+  [[nodiscard]] CONVOY_HOST_DEVICE int slots() const { return planes * plane_slots(); }
+
+  [[nodiscard]] CONVOY_HOST_DEVICE int slot_of(const Taps& taps, const Taps::Tap& tap) const {
+    const int column = tap.s * taps.column_dilation;
+    return tap.plane * plane_slots() + tap.r * taps.row_dilation * row_slots() + column % taps.stride * pitch +
+           column / taps.stride;
+  }
+};
+
+/// Fills a patch. A thread takes one column of a few rows at a time, so neighbouring threads read neighbouring pixels
+/// in every layout and the column's arithmetic is done once.
+class PatchLoader {
+ public:
+  PatchLoader(const Patch& patch, int stride)
+      : columns_(patch.columns),
+        phases_(patch.phases),
+        stride_(stride),
+        rows_per_load_(ceil_div(patch.rows, ceil_div(patch.rows, kRowsPerLoad))),
+        loads_(loads_of(patch)) {}
+
+  static int loads_of(const Patch& patch) { return ceil_div(patch.rows, kRowsPerLoad) * patch.columns; }
+
+  /// `top` and `left` are the patch's corner in the image, negative within the padding. `store(slot, pixel)` writes.
+  template <class Pixel, class Image, class Store>
+  CONVOY_DEVICE void fill(const Patch& patch, const Image& image, int top, int left, Store store) const {
+    for (int load = static_cast<int>(threadIdx.x); load < loads_; load += kThreads) {
+      const auto [group, column] = columns_.divide(load);
+      const auto [index, phase] = phases_.divide(column);
+      const int row = group * rows_per_load_;
+      const int count = min(rows_per_load_, patch.rows - row);
+      Pixel pixels[kRowsPerLoad];
+      image.load_column(pixels, top + row, count, left + index * stride_ + phase);
+      const int slot = row * patch.row_slots() + phase * patch.pitch + index;
+#pragma unroll
+      for (int i = 0; i < kRowsPerLoad; ++i) {
+        if (i < count) store(slot + i * patch.row_slots(), pixels[i]);
+      }
+    }
+  }
+
+ private:
+  Divisor columns_, phases_;
+  int stride_, rows_per_load_, loads_;
+};
+
+/// Bit i is set if i < count and row top + i is in [0, height).
+CONVOY_DEVICE std::uint32_t rows_inside(int top, int count, int height) {
+  const int first = min(max(-top, 0), kRowsPerLoad);
+  const int end = max(min(count, height - top), first);
+  return (1U << end) - (1U << first);
+}
+
+}  // namespace convoy::detail::CONVOY_GPU::few_channel

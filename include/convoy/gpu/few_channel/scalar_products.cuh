@@ -1,0 +1,164 @@
+// The products on the ordinary cores: true FP32, and every type on a GPU without tensor cores for it.
+//
+// The patch has a plane of widened values for each channel. A thread holds 4 channels by 4 runs of 4 pixels. It loads
+// a segment of a line for each run, 8 values in two vectors, and slides up to four taps over it in registers, so a load
+// feeds up to 32 multiply-adds. The weights stream through L1 in the order in which they are used.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "convoy/core/algorithm.hpp"
+#include "convoy/core/direct_sum.hpp"
+#include "convoy/gpu/few_channel/patch.cuh"
+#include "convoy/gpu/primitives/block_epilogue.cuh"
+
+namespace convoy::detail::CONVOY_GPU::few_channel {
+
+struct ScalarTuning {
+  static constexpr int kRunsPerThread = 4;
+  static constexpr int kBlocksPerMultiprocessor = 4;
+};
+
+template <class T, class Tuning = ScalarTuning>
+class ScalarProducts : public Tuning {
+ public:
+  using Element = T;
+  using Sum = Accumulator<T>;
+  using Tuning::kRunsPerThread;
+  static constexpr int kRun = 4;
+  using Sums = Block<Sum, kRun>[kRunsPerThread];
+
+  static constexpr const char* kName = "few_channel_fma";
+  static constexpr int kChannelLaneStride = 1;  ///< Neighbouring lanes share pixels, which halves a wide load's cost.
+  static constexpr int kSlotBytes = 4;
+  static constexpr int kZeroSlots = 0;
+  static constexpr int planes_for(int channels) { return channels; }
+
+  static Status check(const Request& /*request*/) { return {}; }
+
+  /// Whole vectors, with room for the last segment's second one.
+  static int pitch_for(const Taps& taps, int outputs) { return outputs + round_up(taps.reach(), kSegmentTaps); }
+
+  ScalarProducts(const Taps& taps, const Patch& patch, int channels)
+      : taps_(taps),
+        patch_(patch),
+        segments_per_line_(taps.reach() / kSegmentTaps + 1),
+        segments_(taps.planes * taps.r * taps.period * segments_per_line_),
+        chunks_(ceil_div(channels, kWarpChannels)),
+        weights_start_(round_up(segments_ + 1, kWarpChannels)) {}
+
+  [[nodiscard]] double products_per_output() const { return taps_.count(); }
+
+  /// A multiprocessor's clocks for one warp's sums.
+  [[nodiscard]] double clocks(const Device& device) const {
+    constexpr double kPerTap = kRunsPerThread * kRun * kBlockChannels + 6;
+    constexpr double kPerSegment = 3 * kRunsPerThread + 10;
+    const double warps_per_clock = device.fp32_rate / 2 / kWarpSize / device.multiprocessors / device.clock_hz;
+    return (taps_.count() * kPerTap + segments_ * kPerSegment) / warps_per_clock;
+  }
+
+  // The packed filter, in words. One spare entry ends each part, because each step prefetches the next.
+  //   [segment]             its byte offset in the patch, with a bit for each of its taps below that
+  //   [chunk][tap][channel] widened weights
+  [[nodiscard]] CONVOY_HOST_DEVICE std::int64_t packed_words() const {
+    return weights_start_ + (std::int64_t{chunks_} * taps_.count() + 1) * kWarpChannels;
+  }
+
+  [[nodiscard]] CONVOY_DEVICE std::uint32_t packed_word(std::int64_t index, const FilterAccessor& w, int inputs,
+                                                        int outputs) const {
+    if (index < weights_start_) return index < segments_ ? segment(static_cast<int>(index)) : 0;
+    const std::int64_t position = (index - weights_start_) / kWarpChannels;
+    const std::int64_t k = position / taps_.count() * kWarpChannels + index % kWarpChannels;
+    const auto [c, r, s] = taps_[static_cast<int>(position % taps_.count())];
+    if (k >= outputs || c >= inputs) return 0;
+    return bit_cast<std::uint32_t>(load_factor<T>(w.data, w.offset({k, c, r, s}), w.type, 0));
+  }
+
+  CONVOY_DEVICE void store_pixel(char* patch, int slot, const Pixel<T>& pixel, [[maybe_unused]] int zero_point) const {
+#pragma unroll
+    for (int c = 0; c < kMaxChannels; ++c) {
+      if (c >= patch_.planes) break;
+      Sum& value = reinterpret_cast<Sum*>(patch)[c * patch_.plane_slots() + slot];
+      if constexpr (std::is_integral_v<T>) {
+        value = element_of<T>(pixel, c) - zero_point;
+      } else {
+        value = to_float(element_of<T>(pixel, c));
+      }
+    }
+  }
+
+  static CONVOY_DEVICE int channel_group(int lane) { return lane % 8; }
+  static CONVOY_DEVICE int run_across_warp(int lane) { return lane / 8; }
+
+  /// `slot_of(i)` is where the warp's i-th run starts in the patch.
+  template <class SlotOf>
+  CONVOY_DEVICE void accumulate(Sums& sums, const char* patch, const std::uint32_t* packed, int chunk,
+                                int /*zero_point*/, SlotOf slot_of) const {
+    const auto lane = static_cast<int>(threadIdx.x % kWarpSize);
+    const char* runs[kRunsPerThread];
+#pragma unroll
+    for (int b = 0; b < kRunsPerThread; ++b) {
+      runs[b] = patch + slot_of(b * kRunsAcrossWarp + run_across_warp(lane)) * kSlotBytes;
+      sums[b] = {};
+    }
+    const std::uint32_t* weights = packed + weights_start_ + std::int64_t{chunk} * taps_.count() * kWarpChannels +
+                                   channel_group(lane) * kBlockChannels;
+    Words<kBlockChannels> next_weights = load_constant_words<kBlockChannels>(weights);
+    std::uint32_t next_segment = __ldg(packed);
+
+    __builtin_assume(segments_ > 0);
+#pragma unroll 1
+    for (int i = 1; i <= segments_; ++i) {
+      const std::uint32_t offset = next_segment & ~kTapBits;
+      const std::uint32_t taps = next_segment & kTapBits;
+      next_segment = __ldg(packed + i);
+      Words<kRun> line[kRunsPerThread][2];
+#pragma unroll
+      for (int b = 0; b < kRunsPerThread; ++b) line[b][0] = load_words<kRun>(runs[b] + offset);
+#pragma unroll
+      for (int b = 0; b < kRunsPerThread; ++b) {
+        if (taps > 1) line[b][1] = load_words<kRun>(runs[b] + offset + sizeof(Words<kRun>));
+      }
+#pragma unroll
+      for (int tap = 0; tap < kSegmentTaps; ++tap) {
+        if ((taps >> tap & 1) == 0) continue;
+        const Words<kBlockChannels> w = next_weights;
+        next_weights = load_constant_words<kBlockChannels>(weights += kWarpChannels);
+#pragma unroll
+        for (int j = 0; j < kRunsPerThread * kRun * kBlockChannels; ++j) {
+          const int c = j / (kRunsPerThread * kRun);
+          const int b = j / kRun % kRunsPerThread;
+          const int at = j % kRun + tap;
+          Sum& sum = sums[b].channel[c].pixel[j % kRun];
+          sum = multiply_add(bit_cast<Sum>(line[b][at / kRun][at % kRun]), bit_cast<Sum>(w[c]), sum);
+        }
+      }
+    }
+  }
+
+ private:
+  static constexpr int kSegmentTaps = 4;
+  static constexpr std::uint32_t kTapBits = (1U << kSegmentTaps) - 1;
+
+  [[nodiscard]] CONVOY_DEVICE std::uint32_t segment(int index) const {
+    const int line = index / segments_per_line_;
+    const int filter_row = line / taps_.period;
+    const int start = index % segments_per_line_ * kSegmentTaps;
+    std::uint32_t entry = 0;
+    for (int s = line % taps_.period; s < taps_.s; s += taps_.period) {
+      const int tap = s * taps_.column_dilation / taps_.stride - start;
+      if (tap < 0 || tap >= kSegmentTaps) continue;
+      const int slot = patch_.slot_of(taps_, {filter_row / taps_.r, filter_row % taps_.r, s}) - tap;
+      entry |= static_cast<std::uint32_t>(slot * kSlotBytes | 1 << tap);
+    }
+    return entry;
+  }
+
+  Taps taps_;
+  Patch patch_;
+  int segments_per_line_, segments_, chunks_;
+  int weights_start_;
+};
+
+}  // namespace convoy::detail::CONVOY_GPU::few_channel
