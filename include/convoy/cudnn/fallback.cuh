@@ -1,0 +1,163 @@
+// cuDNN as one more candidate. It computes the bare convolution. A filter in another order is repacked before it, and
+// an epilogue, or an output that cuDNN cannot write, is left to a second kernel that reads the sums from the workspace.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "convoy/core/algorithm.hpp"
+#include "convoy/core/bound_epilogue.hpp"
+#include "convoy/core/counts.hpp"
+#include "convoy/core/direct_sum.hpp"
+#include "convoy/cudnn/graph.hpp"
+#include "convoy/gpu/primitives/launch.cuh"
+
+namespace convoy::detail::CONVOY_GPU {
+
+template <class T>
+__global__ void reorder_filter_kernel(const FilterAccessor w, const OutputOrder order, T* const packed) {
+  for (std::int64_t i = first_item(); i < order.count; i += item_step()) {
+    packed[i] = load_element<T>(w.data, w.offset(order[i]));
+  }
+}
+
+template <class T, class Functor>
+__global__ void finish_sums_kernel(const InputAccessor sums, const OutputOrder outputs, const BoundEpilogue epilogue,
+                                   const Functor functor) {
+  for (std::int64_t i = first_item(); i < outputs.count; i += item_step()) {
+    const Coordinates at = outputs[i];
+    epilogue.finish(static_cast<Accumulator<T>>(at.c < epilogue.channels ? sums.load(at) : 0), at, functor);
+  }
+}
+
+template <class T, class Functor>
+class CONVOY_LOCAL CudnnFallback final : public Algorithm {
+ public:
+  [[nodiscard]] AlgorithmInfo info() const override { return algorithm_info<T, Functor>("cudnn", Role::fallback); }
+
+  Result<Estimate> estimate(const Request& request) const override {
+    const Problem& p = request.problem;
+    if (p.x.lanes > 1 || p.x.empty() || !is_dense(p.x)) return unsupported("x is not packed, aligned NCHW or NHWC");
+    if (p.x.type == DataType::uint8 || p.w.type == DataType::uint8 || p.x.quantization.zero_point != 0 ||
+        p.w.has_zero_point()) {
+      return unsupported("cuDNN has no uint8 and no zero points");
+    }
+    if (is_integer(p.x.type) && p.x.layout != NHWC) return unsupported("cuDNN takes INT8 in NCHW but sums it wrongly");
+    if (std::max({p.x.shape.elements(), p.w.shape.elements(), p.y.shape.elements()}) > INT32_MAX) {
+      return unsupported("a tensor has over 2^31 elements");
+    }
+    if (request.options.math == Math::strict && p.conv.group_count() > 1) {
+      return unsupported("cuDNN may multiply by zeros between groups, which would spread a NaN");
+    }
+    if (p.y.type == DataType::int32 && p.w.shape.elements() / p.w.shape.k() > 1024) {
+      return unsupported("the sums pass through FP32, which is exact only for up to 1024 products");
+    }
+    return Estimate{0, nominal_operations(p), {}};
+  }
+
+  Result<std::shared_ptr<const Kernel>> load(const Request& request, Resources& resources) const override {
+    const auto handle = resources.get<cudnn::Handle>(cudnn::Handle::make);
+    CONVOY_TRY(handle.status());
+    CONVOY_TRY(load_kernel(reorder_filter_kernel<T>, request.device));
+    CONVOY_TRY(load_kernel(finish_sums_kernel<T, Functor>, request.device));
+    return (*handle)->with(nullptr, [&](cudnnHandle_t raw) -> Result<std::shared_ptr<const Kernel>> {
+      for (const Route& route : routes_for(request)) {
+        for (const cudnn::EngineConfig& engine :
+             cudnn::list_engines(raw, cudnn::operation(route.bare), {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK})) {
+          if (!is_allowed(engine, request)) continue;
+          const Result<cudnn::ExecutionPlan> plan = cudnn::ExecutionPlan::make(raw, engine);
+          if (!plan.ok()) continue;
+          const auto kernel = make_kernel<Loaded>(*handle, route, *plan);
+          if (kernel->memory().workspace(request.options.filter_is_prepared) <= request.options.workspace_limit)
+            return kernel;
+        }
+      }
+      return unsupported(
+          "cuDNN has no engine for it that repeats bit for bit within the math mode and the workspace limit");
+    });
+  }
+
+ private:
+  /// One way to use cuDNN: the problem that it is given, and which of the two extra kernels that takes.
+  struct Route {
+    Problem bare;
+    bool reorders_filter;
+    bool finishes_sums;
+  };
+
+  template <class Desc>
+  static bool is_dense(const Desc& desc) {
+    return desc.alignment >= kFullAlignment && desc.strides == packed_strides(desc.shape, traits_of(desc.layout));
+  }
+
+  /// Winograd and FFT are out in every mode, since cuDNN gives no bound on their error.
+  static bool is_allowed(const cudnn::EngineConfig& engine, const Request& request) {
+    for (const auto note :
+         {CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC, CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS,
+          CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION, CUDNN_NUMERICAL_NOTE_FFT, CUDNN_NUMERICAL_NOTE_WINOGRAD}) {
+      if (engine.has(note)) return false;
+    }
+    const bool is_tf32 = request.problem.x.type == DataType::fp32 && engine.has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
+    return !is_tf32 || allows(request.options.math, Math::tf32);
+  }
+
+  /// Best first.
+  static std::vector<Route> routes_for(const Request& request) {
+    const Problem& p = request.problem;
+    const FilterDesc w(p.w.type, p.x.layout == NHWC ? KRSC : KCRS, p.w.shape);
+    const bool reorders = p.w.layout != w.layout || !is_dense(p.w) || p.conv.flips_filter();
+    std::vector<Route> routes;
+    const auto add = [&](DataType sums, bool finishes) {
+      routes.push_back({Problem::forward({p.x.type, p.x.layout, p.x.shape}, w, {sums, p.x.layout, p.y.shape},
+                                         p.conv.flip_filter(false)),
+                        reorders, finishes});
+    };
+    if (has_no_epilogue(p) && p.y.layout == p.x.layout && is_dense(p.y)) add(p.y.type, false);
+    add(DataType::fp32, true);
+    if (is_integer(p.x.type)) add(DataType::int32, true);
+    return routes;
+  }
+
+  class Loaded final : public Kernel {
+   public:
+    Loaded(std::shared_ptr<cudnn::Handle> handle, Route route, cudnn::ExecutionPlan plan)
+        : handle_(std::move(handle)), route_(std::move(route)), plan_(std::move(plan)) {}
+
+    [[nodiscard]] MemoryNeeds memory() const override {
+      return {route_.reorders_filter ? route_.bare.w.span_bytes() : 0, sums_bytes() + plan_.workspace_bytes()};
+    }
+
+    Status pack_filter(const Call& call, void* packed) const override {
+      const OutputOrder order(TensorDesc(route_.bare.w.type, route_.bare.x.layout, route_.bare.w.shape));
+      return launch_kernel(reorder_filter_kernel<T>, grid_stride_shape(order.count), call.stream,
+                           {call.problem, call.args}, order, static_cast<T*>(packed));
+    }
+
+    Status launch(const Call& call) const override {
+      const Arguments& args = call.args;
+      void* const sums = route_.finishes_sums ? args.workspace : args.y;
+      void* const scratch = plan_.workspace_bytes() > 0 ? static_cast<char*>(args.workspace) + sums_bytes() : nullptr;
+      CONVOY_TRY(
+          handle_->with(call.stream, [&](cudnnHandle_t raw) { return plan_.run(raw, args.x, args.w, sums, scratch); }));
+      if (!route_.finishes_sums) return {};
+      const OutputOrder outputs(call.problem.y);
+      return launch_kernel(finish_sums_kernel<T, Functor>, grid_stride_shape(outputs.count), call.stream,
+                           {route_.bare.y, sums}, outputs, {call.problem, args}, functor_of<Functor>(call.problem));
+    }
+
+   private:
+    [[nodiscard]] std::size_t sums_bytes() const {
+      return route_.finishes_sums ? round_up(route_.bare.y.span_bytes(), std::size_t{256}) : 0;
+    }
+
+    std::shared_ptr<cudnn::Handle> handle_;
+    Route route_;
+    cudnn::ExecutionPlan plan_;
+  };
+};
+
+}  // namespace convoy::detail::CONVOY_GPU
