@@ -1,0 +1,34 @@
+# Sourced by the other scripts here: finds or installs the tools that they need.
+tools="${XDG_CACHE_HOME:-$HOME/.cache}/convoy"
+clang_tools="$tools/clang-tools-22/bin" # Older ones cannot parse CUDA 13.
+
+install_packages() {
+  dpkg -s "$@" >/dev/null 2>&1 && return
+  local sudo=()
+  [[ $EUID == 0 ]] || sudo=(sudo)
+  "${sudo[@]}" apt-get update -qq
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "$@"
+}
+
+# conda_environment NAME PACKAGE...: makes $tools/NAME from conda-forge, once.
+conda_environment() {
+  local prefix="$tools/$1" installer
+  [[ -e $prefix/.complete ]] && return
+  installer=$(command -v micromamba || command -v mamba || command -v conda) ||
+    { echo "install micromamba, which provides $1" >&2; return 1; }
+  [[ -d $prefix/conda-meta ]] && local verb=install || local verb=create
+  "$installer" "$verb" -y -q -p "$prefix" -c conda-forge "${@:2}"
+  touch "$prefix/.complete"
+}
+
+install_clang_tools() { conda_environment clang-tools-22 clang-tools=22 clang-22; }
+
+# Without the toolkit the tests would pass with no GPU code compiled.
+install_cuda() {
+  [[ -d /usr/local/cuda/bin ]] && PATH="$PATH:/usr/local/cuda/bin"
+  command -v nvcc >/dev/null && return
+  conda_environment cuda-13 cuda-version=13.0 cuda-nvcc-impl cuda-cudart-static libcurand-dev
+  PATH="$tools/cuda-13/bin:$PATH"
+}
+
+sources() { git ls-files --cached --others --exclude-standard "$@"; }

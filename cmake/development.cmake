@@ -1,0 +1,74 @@
+# What convoy's own tests, examples and benchmarks are built with. Projects that depend on convoy never see this.
+option(CONVOY_WITH_CUDA "Build the GPU programs if the CUDA toolkit is there" ON)
+option(CONVOY_WARNINGS_AS_ERRORS "Fail the build on a warning" OFF)
+
+enable_language(CXX)
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CUDA_STANDARD 17)
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+
+# The GPUs of this machine, with Hopper's own instructions where they apply; Hopper if there is none.
+function(convoy_detect_architectures result)
+  execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader OUTPUT_VARIABLE found ERROR_QUIET
+                  RESULT_VARIABLE failed)
+  string(REGEX MATCHALL "[0-9]+\\.[0-9]" found "${found}")
+  if(failed OR NOT found)
+    set(found 9.0)
+  endif()
+  list(REMOVE_DUPLICATES found)
+  list(TRANSFORM found REPLACE "\\." "")
+  list(TRANSFORM found REPLACE "^90$" 90a)
+  list(TRANSFORM found APPEND -real)
+  set(${result} ${found} PARENT_SCOPE)
+endfunction()
+
+set(CONVOY_HAS_CUDA OFF)
+if(CONVOY_WITH_CUDA)
+  if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
+    find_program(CMAKE_CUDA_COMPILER nvcc PATHS ENV CUDA_PATH /usr/local/cuda PATH_SUFFIXES bin)
+  endif()
+  if(CMAKE_CUDA_COMPILER OR DEFINED ENV{CUDACXX})
+    set(CONVOY_HAS_CUDA ON)
+  endif()
+endif()
+
+if(CONVOY_HAS_CUDA)
+  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+    convoy_detect_architectures(CMAKE_CUDA_ARCHITECTURES)
+  endif()
+  enable_language(CUDA)
+  message(STATUS "convoy: compiling for ${CMAKE_CUDA_ARCHITECTURES}")
+
+  # The runtime for plain C++ files. FindCUDAToolkit would also demand libraries that convoy does not use.
+  find_package(Threads REQUIRED)
+  find_library(CONVOY_CUDART cudart_static HINTS ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES} REQUIRED)
+  add_library(convoy_cudart INTERFACE)
+  target_include_directories(convoy_cudart SYSTEM INTERFACE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+  target_link_libraries(convoy_cudart INTERFACE ${CONVOY_CUDART} Threads::Threads ${CMAKE_DL_LIBS} rt)
+else()
+  message(STATUS "convoy: no CUDA toolkit, so only the CPU back end is built")
+endif()
+
+add_library(convoy_warnings INTERFACE)
+target_compile_options(convoy_warnings INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra>
+                                                 $<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra>)
+if(CONVOY_WARNINGS_AS_ERRORS)
+  target_compile_options(convoy_warnings INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-Werror>
+                                                   $<$<COMPILE_LANGUAGE:CUDA>:-Werror=all-warnings>)
+endif()
+
+# Takes a package from the system, or fetches it. The remaining arguments are options to switch off in it.
+macro(convoy_find_or_fetch name repository tag)
+  find_package(${name} QUIET)
+  if(NOT ${name}_FOUND)
+    include(FetchContent)
+    foreach(option ${ARGN})
+      set(${option} OFF CACHE BOOL "")
+    endforeach()
+    FetchContent_Declare(${name} GIT_REPOSITORY ${repository} GIT_TAG ${tag} GIT_SHALLOW TRUE SYSTEM)
+    FetchContent_MakeAvailable(${name})
+  endif()
+endmacro()

@@ -1,0 +1,27 @@
+convoy_find_or_fetch(GTest https://github.com/google/googletest.git v1.14.0 INSTALL_GTEST BUILD_GMOCK)
+include(GoogleTest)
+
+add_library(convoy_test_support STATIC)
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
+target_sources(convoy_test_support PRIVATE ${support_sources})
+target_compile_definitions(convoy_test_support PUBLIC CONVOY_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_link_libraries(convoy_test_support PUBLIC convoy_dev GTest::gtest)
+
+# A file whose name starts with gpu_ needs the CUDA toolkit to compile.
+file(GLOB test_sources CONFIGURE_DEPENDS */*_test.cpp */*_test.cu)
+if(NOT CONVOY_HAS_CUDA)
+  list(FILTER test_sources EXCLUDE REGEX "/gpu_[^/]*$")
+endif()
+add_executable(convoy_tests ${test_sources})
+target_link_libraries(convoy_tests PRIVATE convoy_test_support GTest::gtest_main)
+gtest_discover_tests(convoy_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
+
+if(CONVOY_HAS_CUDA)
+  # Built for one old GPU and without PTX, so that any other GPU has no image to run.
+  add_executable(convoy_missing_gpu_tests dispatch/missing_gpu.cu)
+  set_target_properties(convoy_missing_gpu_tests PROPERTIES CUDA_ARCHITECTURES 75-real)
+  target_link_libraries(convoy_missing_gpu_tests PRIVATE convoy::convoy convoy_warnings GTest::gtest_main)
+  gtest_discover_tests(convoy_missing_gpu_tests DISCOVERY_MODE PRE_TEST)
+endif()
+
+add_subdirectory(package)

@@ -1,0 +1,185 @@
+// Plans, the one-call form and its context. The machine is a stand-in with two devices and a kernel that needs
+// workspace, which reaches paths that the CPU and a single GPU cannot.
+#include <cstdlib>
+#include <cstring>
+
+#include "convoy/cpu/backend.hpp"
+#include "convoy/cpu/direct.hpp"
+#include "tests/support/instance.hpp"
+
+namespace convoy::test {
+namespace {
+
+using CpuDirect = detail::cpu::Direct<float, detail::NoFunctor>;
+constexpr std::size_t kScratchBytes = 64;
+
+struct TwoDevices final : detail::Backend {
+  int current = 0;
+
+  [[nodiscard]] bool is_gpu() const override { return false; }
+  Result<int> current_device() const override { return current; }
+  Status check_reachable(const char* /*name*/, const void* /*data*/, int /*ordinal*/) const override { return {}; }
+
+  Result<Device> describe(int ordinal) const override {
+    Device device;
+    device.name = "stand-in";
+    device.ordinal = ordinal;
+    return device;
+  }
+
+  Status copy(void* to, const void* from, std::size_t bytes, Stream stream) const override {
+    return detail::cpu::CpuBackend{}.copy(to, from, bytes, stream);
+  }
+
+  Result<std::shared_ptr<Allocator>> make_allocator(int ordinal) const override {
+    return detail::cpu::CpuBackend{}.make_allocator(ordinal);
+  }
+};
+
+/// The general kernel under another name, said to be faster and to need scratch memory, which it overwrites.
+struct Hungry final : detail::Algorithm {
+  struct Loaded final : detail::Kernel {
+    std::shared_ptr<const detail::Kernel> direct;
+
+    [[nodiscard]] detail::MemoryNeeds memory() const override { return {0, kScratchBytes}; }
+
+    Status launch(const detail::Call& call) const override {
+      std::memset(call.args.workspace, 0, kScratchBytes);
+      return direct->launch(call);
+    }
+  };
+
+  [[nodiscard]] detail::AlgorithmInfo info() const override {
+    return {"hungry", detail::Role::tuned, DataType::fp32, nullptr};
+  }
+
+  Result<detail::Estimate> estimate(const detail::Request& /*request*/) const override {
+    return detail::Estimate{0, 1, {0, kScratchBytes}};
+  }
+
+  Result<std::shared_ptr<const detail::Kernel>> load(const detail::Request& request,
+                                                     detail::Resources& resources) const override {
+    Loaded loaded;
+    loaded.direct = *CpuDirect{}.load(request, resources);
+    return detail::make_kernel<Loaded>(loaded);
+  }
+};
+
+struct CountingAllocator final : Allocator {
+  bool has_memory = true;
+  int requests = 0;
+  int outstanding = 0;
+  alignas(16) std::array<char, kScratchBytes> memory{};
+
+  void* allocate(std::size_t bytes, Stream /*stream*/) override {
+    EXPECT_EQ(bytes, kScratchBytes);
+    ++requests;
+    outstanding += has_memory ? 1 : 0;
+    return has_memory ? memory.data() : nullptr;
+  }
+
+  void deallocate(void* /*memory*/, std::size_t /*bytes*/, Stream /*stream*/) override { --outstanding; }
+};
+
+class Dispatch : public ::testing::Test {
+ protected:
+  Status call(const Instance& i) { return run_once(i.problem(), i.arguments(), kernels, context, options); }
+  static Instance of_width(std::int64_t width) { return {cpu(), Case({1, 2, 4, width}, {2, 2, 3, 3}), Data::random}; }
+
+  TwoDevices backend;
+  Kernels kernels{&backend, {detail::instance<Hungry>(), detail::instance<CpuDirect>()}};
+  std::shared_ptr<CountingAllocator> allocator = std::make_shared<CountingAllocator>();
+  CpuContext context{allocator, 3};
+  Options options;
+  Instance instance = of_width(4);
+};
+
+TEST_F(Dispatch, TheOneCallFormBorrowsScratchFromTheUsersAllocator) {
+  ASSERT_TRUE(is_ok(call(instance)));
+  EXPECT_TRUE(instance.output_is_right());
+  EXPECT_EQ(allocator->requests, 1);
+  EXPECT_EQ(allocator->outstanding, 0);
+}
+
+TEST_F(Dispatch, WithoutScratchMemoryItReplansWithNoWorkspace) {
+  allocator->has_memory = false;
+  ASSERT_TRUE(is_ok(call(instance)));
+  EXPECT_TRUE(instance.output_is_right());
+  EXPECT_EQ(allocator->requests, 1);
+  options.algorithm = "hungry";
+  EXPECT_TRUE(is_refusal(call(instance), {"64 bytes of scratch memory", "hungry"}, StatusCode::out_of_memory));
+}
+
+TEST_F(Dispatch, TheCacheIsBoundedAndKeyedByStructureAndDevice) {
+  ASSERT_TRUE(is_ok(call(instance)));
+  ASSERT_TRUE(is_ok(call(of_width(4))));
+  EXPECT_EQ(context.cached_plans(), 1U);
+  backend.current = 1;
+  ASSERT_TRUE(is_ok(call(instance)));
+  EXPECT_EQ(context.cached_plans(), 2U);
+  for (int width = 5; width < 10; ++width) ASSERT_TRUE(is_ok(call(of_width(width))));
+  EXPECT_EQ(context.cached_plans(), 3U);
+}
+
+TEST_F(Dispatch, ACachedChoiceRunsWithEachCallsOwnScalarsAndFilter) {
+  for (const float alpha : {2.0F, 3.0F}) {
+    Case c({1, 2, 4, 4}, {2, 2, 3, 3});
+    c.epilogue.alpha = alpha;
+    c.seed = static_cast<std::uint64_t>(alpha);
+    const Instance scaled(cpu(), c, Data::random);
+    ASSERT_TRUE(is_ok(call(scaled)));
+    EXPECT_TRUE(scaled.output_is_right());
+  }
+  EXPECT_EQ(context.cached_plans(), 1U);
+}
+
+TEST_F(Dispatch, APlanRefusesABadWorkspaceAndAnotherDevice) {
+  const Result<Plan> plan = make_plan(instance.problem(), kernels, options);
+  Arguments args = instance.arguments();
+  args.workspace = allocator->memory.data();
+  args.workspace_bytes = kScratchBytes - 1;
+  EXPECT_TRUE(is_refusal(plan->run(args, context), {"workspace_bytes is 63", "give the 64"}));
+  args.workspace_bytes = kScratchBytes;
+  backend.current = 1;
+  EXPECT_TRUE(is_refusal(plan->run(args, context), {"current device is 1", "cudaSetDevice(0)"}));
+  backend.current = 0;
+  EXPECT_TRUE(is_ok(plan->run(args, context)));
+  args.workspace = args.y;
+  EXPECT_TRUE(is_refusal(plan->run(args, context), {"workspace at", "overlaps y"}));
+  args.workspace = &allocator->memory[4];
+  EXPECT_TRUE(is_refusal(plan->run(args, context), {"workspace is at", "aligned"}));
+  EXPECT_EQ(allocator->requests, 0);
+}
+
+TEST_F(Dispatch, ExplainNamesTheWinnerTheLosersAndTheCounts) {
+  options.workspace_limit = 10;
+  const std::string text = make_plan(instance.problem(), kernels, options)->explain();
+  for (const char* words : {"cpu_direct on stand-in", "cpu_direct chosen", "288 nominal, 288 executed", "bytes: 304",
+                            "roofline", "hungry declined: it needs 64 bytes of workspace and the limit is 10"}) {
+    EXPECT_NE(text.find(words), std::string::npos) << words << " is not in\n" << text;
+  }
+}
+
+TEST_F(Dispatch, KernelsOfAnotherTypeAreNeverUsed) {
+  const Instance half(cpu(), Case({1, 2, 4, 4}, {2, 2, 3, 3}).as(DataType::fp16, NCHW), Data::random);
+  EXPECT_TRUE(is_refusal(call(half), {"x is fp16", "not compiled"}, StatusCode::unsupported));
+}
+
+TEST_F(Dispatch, LogsEachChoiceOnceAndOnlyWhenAsked) {
+  const auto log_of = [&](const Instance& i) {
+    ::testing::internal::CaptureStderr();
+    EXPECT_TRUE(is_ok(call(i)));
+    return ::testing::internal::GetCapturedStderr();
+  };
+  unsetenv("CONVOY_LOG");
+  EXPECT_EQ(log_of(of_width(5)), "");
+  setenv("CONVOY_LOG", "1", 1);
+  EXPECT_EQ(log_of(instance).rfind("convoy: hungry for x fp32 nchw {1, 2, 4, 4}", 0), 0U);
+  EXPECT_EQ(log_of(instance), "");
+  setenv("CONVOY_LOG", "2", 1);
+  EXPECT_NE(log_of(of_width(6)).find("cpu_direct slower"), std::string::npos);
+  unsetenv("CONVOY_LOG");
+}
+
+}  // namespace
+}  // namespace convoy::test

@@ -1,0 +1,97 @@
+// Selection for GPUs that are only described, so this runs without one.
+#include "convoy/dispatch/selection.hpp"
+#include "dev/kernels.hpp"
+#include "dev/shape_table.hpp"
+#include "tests/support/case.hpp"
+
+namespace convoy::test {
+namespace {
+
+Device volta() {
+  Device device;
+  device.multiprocessors = 80;
+  device.clock_hz = 1.53e9;
+  device.bytes_per_second = 0.9e12;
+  device.shared_memory_per_block = device.shared_memory_per_multiprocessor = 96 << 10;
+  device.fp32_rate = 15.7e12;
+  return device;
+}
+
+Device hopper() {
+  Device device;
+  device.multiprocessors = 132;
+  device.clock_hz = 1.98e9;
+  device.bytes_per_second = 3.35e12;
+  device.shared_memory_per_block = 227 << 10;
+  device.shared_memory_per_multiprocessor = 228 << 10;
+  device.fp32_rate = 67e12;
+  device.tensor_fp16_rate = device.tensor_bf16_rate = 1070e12;
+  device.tensor_tf32_rate = 535e12;
+  device.tensor_int8_rate = 2140e12;
+  device.has_warpgroup_mma = true;
+  return device;
+}
+
+Problem problem_of(const dev::Layer& l, DataType type) {
+  return Problem::forward({type, NHWC, l.x}, {type, KRSC, l.w}, {type, NHWC, l.y()}, l.conv);
+}
+
+std::vector<detail::Candidate> ranking(const Problem& problem, const Device& device, const Options& options = {}) {
+  return detail::rank_candidates(dev::all_gpu_kernels(problem.x.type, dev::Fallback::off).candidates(problem),
+                                 {problem, device, options});
+}
+
+std::string choice(const Problem& problem, const Device& device, const Options& options = {}) {
+  return ranking(problem, device, options).front().name();
+}
+
+std::vector<dev::Layer> stems() { return *dev::read_shape_table(CONVOY_SOURCE_DIR "/bench/shapes/stems.csv"); }
+
+TEST(Selection, FirstLayersUseTensorCoresWhereTheDeviceHasThem) {
+  for (const dev::Layer& layer : stems()) {
+    for (const DataType type : {DataType::fp16, DataType::bf16, DataType::int8}) {
+      EXPECT_EQ(choice(problem_of(layer, type), hopper()), "few_channel_mma") << layer.name;
+      EXPECT_EQ(choice(problem_of(layer, type), volta()), "few_channel_fma") << layer.name;
+    }
+  }
+}
+
+TEST(Selection, Tf32IsUsedOnlyWhenPermitted) {
+  const Problem problem = problem_of(stems().at(2), DataType::fp32);
+  Options options;
+  EXPECT_EQ(choice(problem, hopper(), options), "few_channel_fma");
+  options.math = Math::fp16_accumulate;
+  EXPECT_EQ(choice(problem, hopper(), options), "few_channel_fma");
+  options.math = Math::fp16_accumulate | Math::tf32;
+  EXPECT_EQ(choice(problem, hopper(), options), "few_channel_mma");
+}
+
+TEST(Selection, APreparedFilterKeepsTheTunedKernelWithoutWorkspace) {
+  const Problem problem = problem_of(stems().at(0), DataType::fp16);
+  Options options;
+  options.workspace_limit = 0;
+  EXPECT_EQ(choice(problem, hopper(), options), "direct");
+  options.filter_is_prepared = true;
+  EXPECT_EQ(choice(problem, hopper(), options), "few_channel_mma");
+}
+
+TEST(Selection, EveryRefusalHasAReasonAndTheGeneralKernelNeverRefuses) {
+  constexpr std::int64_t kHuge = (std::int64_t{1} << 32) + 15;
+  for (const dev::Layer& layer :
+       std::vector<dev::Layer>{{"wide", {1, 1, 1, kHuge}, {1, 1, 1, 3}, {}},
+                               {"deep", {1, kHuge, 1, 1}, {1, kHuge, 1, 1}, {}},
+                               {"many outputs", {1, 1, 1, 1}, {kHuge, 1, 1, 1}, {}},
+                               {"large filter", {1, 3, 512, 512}, {1, 3, 512, 512}, {}},
+                               {"long stride", {1, 3, 8, 8}, {1, 3, 1, 1}, Conv2d{}.stride(kHuge)}}) {
+    for (const DataType type : kOperandTypes) {
+      for (const detail::Candidate& candidate : ranking(problem_of(layer, type), hopper())) {
+        const bool is_general = candidate.role() == detail::Role::general;
+        EXPECT_EQ(candidate.refusal.ok(), is_general) << layer.name << ' ' << candidate.name();
+        EXPECT_EQ(candidate.refusal.message().empty(), is_general);
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace convoy::test

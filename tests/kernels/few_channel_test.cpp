@@ -1,0 +1,72 @@
+#include "tests/support/harness.hpp"
+
+namespace convoy::test {
+namespace {
+
+class FewChannel : public OnGpu {
+ protected:
+  void check(const Case& c) {
+    if (HasFailure()) return;
+    check_case(gpu(), c, takers_, "few_channel");
+    ++cases_;
+  }
+
+  void check_random_cases(DataType type) {
+    CaseLimits limits;
+    limits.most_inputs = 4;
+    limits.most_outputs = 100;
+    limits.groups = 1;
+    limits.rows = 20;
+    limits.columns = 70;
+    limits.taps = 8;
+    limits.stride = 5;
+    limits.odd_filter_types = false;
+    for (int seed = 0; seed < scaled_count(100); ++seed) {
+      Case c = random_case(seed, type, limits);
+      if (seed % 2 == 0) c.math = Math::tf32;
+      check(c);
+    }
+  }
+
+  void TearDown() override {
+    if (IsSkipped() || HasFailure()) return;
+    EXPECT_EQ(takers_["few_channel_fma"], cases_);
+    EXPECT_GT(takers_["few_channel_mma"], 0);
+  }
+
+ private:
+  Takers takers_;
+  int cases_ = 0;
+};
+
+TEST_F(FewChannel, RandomFp32) { check_random_cases(DataType::fp32); }
+TEST_F(FewChannel, RandomFp16) { check_random_cases(DataType::fp16); }
+TEST_F(FewChannel, RandomInt8) { check_random_cases(DataType::int8); }
+
+TEST_F(FewChannel, RandomBf16) {
+  check_random_cases(DataType::bf16);
+  check(Case({1, 3, 8, 8}, {8, 3, 3, 3}).as(DataType::fp16, NHWC));  // A build for Turing has no BF16 tensor cores.
+}
+
+TEST_F(FewChannel, TheBenchmarksLayersOnSmallerImages) {
+  const auto layers = dev::read_shape_table(CONVOY_SOURCE_DIR "/bench/shapes/stems.csv");
+  for (dev::Layer layer : *layers) {
+    layer.x = {2, layer.x.c(), 37, std::min<std::int64_t>(layer.x.w(), 256)};
+    for (const DataType type : {DataType::fp32, DataType::fp16, DataType::int8}) {
+      for (const Layout layout : {NCHW, NHWC, NCHW_VECT_C4}) check(Case(layer).as(type, layout));
+    }
+  }
+}
+
+TEST_F(FewChannel, UnusualGeometry) {
+  Case dilated({1, 2, 70, 90}, {5, 2, 3, 3}, 2, 24);
+  dilated.movement.dilation = {24, 21};
+  for (const Case& c :
+       {Case({1, 3, 64, 64}, {40, 3, 32, 32}, 32), Case({1, 1, 40, 44}, {3, 1, 31, 31}, 1, 15),
+        Case({2, 4, 300, 700}, {8, 4, 1, 2}, 299), Case({1, 1, 1, 9000}, {33, 1, 1, 251}, 5), dilated}) {
+    for (const DataType type : {DataType::fp32, DataType::fp16, DataType::int8}) check(c.as(type, NCHW));
+  }
+}
+
+}  // namespace
+}  // namespace convoy::test

@@ -1,0 +1,215 @@
+#include "tests/support/instance.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace convoy::test {
+namespace {
+
+Array real_values(Array stored, const Quantization& quantization) {
+  for (double& value : stored.values) value = quantization.scale * (value - quantization.zero_point);
+  return stored;
+}
+
+double root_mean_square(const Array& array) {
+  double sum = 0;
+  for (const double value : array.values) sum += std::isfinite(value) ? value * value : 0;
+  return array.values.empty() ? 0 : std::sqrt(sum / static_cast<double>(array.values.size()));
+}
+
+double activate(const EpilogueCase& e, double v) {
+  if (std::isnan(v)) return v;
+  switch (e.activation) {
+    case Activation::clamp: return std::clamp<double>(v, e.lower, e.upper);
+    case Activation::leaky_relu: return v >= 0 ? v : e.slope * v;
+    case Activation::silu: return v / (1 + std::exp(-v));
+    case Activation::gelu: return v * std::erfc(-v / std::sqrt(2.0)) / 2;
+    case Activation::hard_swish: return v * std::clamp(v + 3, 0.0, 6.0) / 6;
+    case Activation::sigmoid: return (1 + std::tanh(v / 2)) / 2;
+    default: return v;
+  }
+}
+
+bool is_piecewise_linear(Activation a) {
+  return a == Activation::identity || a == Activation::clamp || a == Activation::leaky_relu;
+}
+
+std::string text_of(const Index& at) { return to_string(Shape2d{at[0], at[1], at[2], at[3]}); }
+
+}  // namespace
+
+Instance::Instance(Machine& machine, const Case& c, Data data, const Given& given)
+    : machine_(&machine),
+      case_(c),
+      data_(data),
+      random_(c.seed),
+      x_(machine, Buffer::Kind::tensor, c.x, c.x_extents),
+      w_(machine, Buffer::Kind::filter, c.w, c.w_extents),
+      y_(machine, Buffer::Kind::tensor, c.y, c.y_extents()) {
+  const Array x = real_values(x_.write(given.x ? *given.x : draw(c.x, c.x_extents)), c.x.quantization);
+  Array w = real_values(w_.write(given.w ? *given.w : draw(c.w, c.w_extents)), c.w.quantization);
+  if (c.channel_zero_points) {
+    zero_points_ = make_channel_values(c.w.type, given.filter_zero_points, false);
+    for_each_index(w.extents, [&](const Index& at) { w[at] -= zero_points_.real[{0, at[0], 0, 0}]; });
+  }
+  const double products = static_cast<double>(c.w_extents[1] * c.w_extents[2] * c.w_extents[3]);
+  double typical_sum = std::sqrt(products) * root_mean_square(x) * root_mean_square(w);
+
+  // Random bytes would saturate an 8-bit output, or overflow FP16, and so hide every mistake.
+  EpilogueCase& e = case_.epilogue;
+  if (data == Data::random && is_integer(c.x.type) && size_of(c.y.type) < 4 && !given.x && typical_sum > 0) {
+    e.alpha *= static_cast<float>(20 / typical_sum);
+  }
+  typical_sum *= std::fabs(e.alpha);
+
+  scale_ = make_channel_values(e.scale, given.scale, true);
+  bias_ = make_channel_values(e.bias, given.bias, false);
+  if (e.beta != 0 || e.in_place != InPlace::no) old_output_ = draw(c.y, c.y_extents());
+  residual_before_ = make_residual(e.residual_before, e.in_place == InPlace::residual_before);
+  residual_after_ = make_residual(e.residual_after, e.in_place == InPlace::residual_after);
+
+  expected_ = convolve(x, w, c.movement);
+  EXPECT_EQ(expected_.extents, c.y_extents());
+  for_each_index(expected_.extents, [&](const Index& at) { expected_[at] = finish(expected_[at], at); });
+  magnitude_ = typical_sum * (e.scale ? root_mean_square(scale_.real) : 1) + root_mean_square(bias_.real) +
+               root_mean_square(residual_before_.real) + root_mean_square(residual_after_.real);
+  if (old_output_) magnitude_ += std::fabs(e.beta) * root_mean_square(real_values(*old_output_, c.y.quantization));
+  if (!is_piecewise_linear(e.activation)) magnitude_ += 1;
+  magnitude_ /= c.y.quantization.scale;
+  describe();
+  reset_output();
+}
+
+Array Instance::draw(const Storage& storage, const Index& extents) {
+  Array array(extents);
+  const std::int64_t centre =
+      storage.type == DataType::uint8 && storage.quantization.zero_point == 0 ? 3 : storage.quantization.zero_point;
+  for (double& value : array.values) {
+    if (data_ == Data::small_integers) {
+      value = static_cast<double>(centre + uniform(random_, -3, 3));
+    } else if (is_integer(storage.type)) {
+      value = static_cast<double>(uniform(random_, 0, 255) - (storage.type == DataType::uint8 ? 0 : 128));
+    } else {
+      value = std::uniform_real_distribution<double>(-1, 1)(random_);
+    }
+    value = round_to(storage.type, value);
+  }
+  return array;
+}
+
+Instance::Operand Instance::make_channel_values(std::optional<DataType> type, const std::optional<Array>& given,
+                                                bool is_scale) {
+  if (!type) return {};
+  Storage storage;
+  storage.type = *type;
+  storage.offset = case_.w.offset;
+  const Index extents{1, case_.w_extents[0], 1, 1};
+  Operand operand{Buffer(*machine_, Buffer::Kind::tensor, storage, extents), given ? *given : draw(storage, extents)};
+  if (is_scale && !given && data_ == Data::small_integers) {
+    for (double& value : operand.real.values) value = pick(random_, {0.5, 1.0, 2.0, -1.0});
+  }
+  operand.buffer->write(operand.real);
+  return operand;
+}
+
+Instance::Operand Instance::make_residual(const std::optional<Storage>& storage, bool in_place) {
+  if (in_place) return {y_, real_values(old_output_.value_or(Array{}), case_.y.quantization)};
+  if (!storage) return {};
+  Buffer buffer(*machine_, Buffer::Kind::tensor, *storage, case_.y_extents());
+  const Array stored = buffer.write(draw(*storage, case_.y_extents()));
+  return {buffer, real_values(stored, storage->quantization)};
+}
+
+double Instance::finish(double sum, const Index& at) const {
+  const EpilogueCase& e = case_.epilogue;
+  const auto [scale, zero_point] = case_.y.quantization;
+  const Index channel{0, at[1], 0, 0};
+  double value = e.alpha * sum;
+  if (scale_.buffer) value *= scale_.real[channel];
+  if (bias_.buffer) value += bias_.real[channel];
+  if (residual_before_.buffer) value += residual_before_.real[at];
+  value = activate(e, value);
+  if (residual_after_.buffer) value += residual_after_.real[at];
+  if (old_output_) value += e.beta * scale * ((*old_output_)[at] - zero_point);
+  if (is_integer(case_.y.type)) value = (std::isnan(value) ? 0 : std::nearbyint(value / scale)) + zero_point;
+  return round_to(case_.y.type, value);
+}
+
+void Instance::describe() {
+  const EpilogueCase& e = case_.epilogue;
+  const std::int64_t k = case_.w_extents[0];
+  Epilogue built = Epilogue{}.alpha(e.alpha).beta(e.beta);
+  if (e.scale) built = built.scale({scale_.data(), *e.scale, k});
+  if (e.bias) built = built.bias({bias_.data(), *e.bias, k});
+  const std::array activated{built,
+                             built.clamp(e.lower, e.upper),
+                             built.leaky_relu(e.slope),
+                             built.silu(),
+                             built.gelu(),
+                             built.hard_swish(),
+                             built.sigmoid()};
+  built = activated.at(static_cast<std::size_t>(e.activation));
+
+  problem_ = Problem::forward(x_.tensor(), w_.filter(), y_.tensor(), case_.conv(), built.desc());
+  if (zero_points_.buffer) problem_.w.channel_zero_points = k;
+  if (residual_before_.buffer) problem_.epilogue.residual_before = residual_before_.buffer->tensor();
+  if (residual_after_.buffer) problem_.epilogue.residual_after = residual_after_.buffer->tensor();
+  arguments_ = Arguments(built.pointers());
+  arguments_.x = x_.data();
+  arguments_.w = w_.data();
+  arguments_.y = y_.data();
+  arguments_.filter_zero_points = zero_points_.data();
+  arguments_.residual_before = residual_before_.data();
+  arguments_.residual_after = residual_after_.data();
+}
+
+Options Instance::options(const std::string& algorithm) const {
+  Options options;
+  options.math = case_.math;
+  options.algorithm = algorithm;
+  return options;
+}
+
+void Instance::reset_output() {
+  if (old_output_) {
+    y_.write(*old_output_);
+  } else {
+    y_.poison();
+  }
+}
+
+::testing::AssertionResult Instance::output_is_right() const {
+  const Array actual = y_.read_output();
+  const DataType type = case_.y.type;
+  const EpilogueCase& e = case_.epilogue;
+  const bool exact_sum = type == DataType::int32 && detail::has_no_epilogue(problem_);
+  const bool exact = exact_sum || (data_ == Data::small_integers && is_piecewise_linear(e.activation));
+
+  // The arithmetic's error, in root mean square. An FP32 sum's grows with the root of its length.
+  const double products = static_cast<double>(case_.w_extents[1] * case_.w_extents[2] * case_.w_extents[3]);
+  double relative = epsilon_of(DataType::fp32) * (4 + std::sqrt(products));
+  if (case_.x.type == DataType::fp32 && allows(case_.math, Math::tf32)) relative = epsilon_of(DataType::fp16);
+  const double arithmetic = exact ? 0 : relative * magnitude_;
+  // Both sides are rounded, so an error however small can become one whole step, but only for a few outputs.
+  const double step = exact ? 0 : (is_integer(type) ? 1 : epsilon_of(type) * magnitude_);
+
+  double squares = 0;
+  ::testing::AssertionResult result = ::testing::AssertionSuccess();
+  for_each_index(actual.extents, [&](const Index& at) {
+    const double want = expected_[at];
+    const double got = actual[at];
+    if (!result || got == want || (std::isnan(got) && std::isnan(want))) return;
+    const double error = std::fabs(got - want);
+    squares += error * error;
+    if (std::isfinite(error) && !exact && error <= 20 * arithmetic + step + epsilon_of(type) * std::fabs(want)) return;
+    result = ::testing::AssertionFailure() << "y" << text_of(at) << " is " << got << ", not " << want;
+  });
+  const auto count = static_cast<double>(actual.values.size());
+  const double allowed = (arithmetic + step / 2) * (std::sqrt(count) + 8);
+  if (result && std::sqrt(squares) > allowed) {
+    return ::testing::AssertionFailure() << "the error's norm is " << std::sqrt(squares) << ", over " << allowed;
+  }
+  return result;
+}
+
+}  // namespace convoy::test
