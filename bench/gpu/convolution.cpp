@@ -1,0 +1,102 @@
+// The contest for one convolution.
+#include <cmath>
+#include <utility>
+
+#include "bench/gpu/contest.hpp"
+#include "bench/gpu/floor.hpp"
+#include "bench/gpu/operands.hpp"
+#include "convoy/dispatch/plan.hpp"
+#include "dev/kernels.hpp"
+#include "dev/shape_table.hpp"
+
+#if defined(CONVOY_USE_CUDNN)
+#include "bench/gpu/cudnn_search.hpp"
+#endif
+
+namespace convoy::bench {
+namespace {
+
+Problem problem_of(const dev::Layer& layer, const Run& run) {
+  const TensorDesc y(run.type(), run.tensor_layout(), layer.y());
+  Epilogue epilogue;
+  if (run.epilogue != "none") {
+    epilogue = epilogue.bias({nullptr, DataType::fp32, layer.w.k()});
+    epilogue = run.epilogue == "bias_silu" ? epilogue.silu() : epilogue.relu();
+  }
+  // Both sides scale an INT8 result. Otherwise all of it would saturate, and the check would see only signs.
+  if (is_integer(run.type())) {
+    const auto products = static_cast<float>(layer.w.c() * layer.w.r() * layer.w.s());
+    epilogue = epilogue.alpha(1 / (200 * std::sqrt(products)));
+  }
+  Problem problem = Problem::forward({run.type(), run.tensor_layout(), layer.x},
+                                     {run.type(), run.filter_layout(), layer.w}, y, layer.conv, epilogue.desc());
+  if (run.epilogue == "residual") problem.epilogue.residual_before = y;
+  return problem;
+}
+
+/// For Expected::worst_error(): the output's rounding, or several standard deviations of the sum's error.
+double tolerance_of(const std::string& dtype) {
+  if (dtype == "fp16") return 1e-3;
+  if (dtype == "bf16") return 8e-3;
+  if (dtype == "tf32") return 4e-3;
+  return dtype == "fp32" ? 2e-5 : 0;
+}
+
+Contestant convoy_side(const std::shared_ptr<const Operands>& operands, const Run& run) {
+  const Problem& problem = operands->problem();
+  Options options;
+  options.math = run.dtype == "tf32" ? Math::tf32 : Math::standard;
+  options.algorithm = run.algorithm;
+  options.filter_is_prepared = true;
+  const Result<Plan> plan = make_plan(problem, dev::all_gpu_kernels(run.type(), dev::Fallback::off), options);
+  check(plan.status());
+
+  const std::size_t pitch = detail::round_up(plan->prepared_filter_bytes(), std::size_t{256});
+  const auto filters = allocate(pitch * static_cast<std::size_t>(operands->sets()));
+  const auto workspace = allocate(plan->workspace_bytes());
+  std::vector<Arguments> sets;
+  for (int set = 0; set < operands->sets(); ++set) {
+    Arguments& args = sets.emplace_back(operands->arguments(set));
+    args.workspace = workspace.get();
+    args.workspace_bytes = plan->workspace_bytes();
+    const auto prepared =
+        plan->prepare_filter(args.w, filters.get() + static_cast<std::size_t>(set) * pitch, pitch, stream());
+    check(prepared.status());
+    args.prepared_filter = *prepared;
+  }
+  const Replay replay(operands->sets(),
+                      [&](int set) { check(plan->run(sets[static_cast<std::size_t>(set)], stream())); });
+  if (const double error = operands->error_of(replay); error > tolerance_of(run.dtype)) {
+    throw std::runtime_error(detail::text(plan->algorithm(), " is WRONG: its error is ", error));
+  }
+  using Kept = std::vector<std::shared_ptr<const void>>;
+  return {plan->algorithm(), plan->workspace_bytes(), replay,
+          std::make_shared<Kept>(Kept{operands, filters, workspace})};
+}
+
+Contest contest_of(const dev::Layer& layer, const Run& run) {
+  const Problem problem = problem_of(layer, run);
+  const double floor = floor_seconds(nominal_bytes(problem), nominal_operations(problem), run.dtype);
+  const auto operands = std::make_shared<const Operands>(problem);
+  Contest contest{convoy_side(operands, run), {}, floor};
+#if defined(CONVOY_USE_CUDNN)
+  if (run.cudnn == "on" && run.epilogue == "none") contest.cudnn = cudnn_at_its_best(*operands, run);
+#endif
+  return contest;
+}
+
+}  // namespace
+
+Result<std::vector<Entry>> convolution_entries(const Run& run) {
+  Result<std::vector<dev::Layer>> layers = dev::read_shape_table(run.shapes);
+  CONVOY_TRY(layers.status());
+  std::vector<Entry> entries;
+  for (dev::Layer& layer : *layers) {
+    layer.x[0] = run.batch.value_or(layer.x.n());
+    if (layer.x.n() == 0) continue;  // There is nothing to time.
+    entries.push_back({layer.name, layer.count, layer.x.n(), [layer, run] { return contest_of(layer, run); }});
+  }
+  return entries;
+}
+
+}  // namespace convoy::bench

@@ -1,0 +1,90 @@
+// The calls that cuDNN 9 deprecates. They are sometimes its fastest.
+#include <memory>
+
+#include "bench/gpu/cudnn_engines.hpp"
+#include "bench/gpu/replay.hpp"
+#include "convoy/cudnn/graph.hpp"
+
+namespace convoy::bench {
+namespace {
+
+struct Descriptors {
+  cudnnTensorDescriptor_t x = nullptr, y = nullptr;
+  cudnnFilterDescriptor_t w = nullptr;
+  cudnnConvolutionDescriptor_t conv = nullptr;
+  float alpha = 1;
+  float beta = 0;
+
+  Descriptors() {
+    cudnnCreateTensorDescriptor(&x);
+    cudnnCreateTensorDescriptor(&y);
+    cudnnCreateFilterDescriptor(&w);
+    cudnnCreateConvolutionDescriptor(&conv);
+  }
+
+  Descriptors(const Descriptors&) = delete;
+  Descriptors& operator=(const Descriptors&) = delete;
+
+  ~Descriptors() {
+    cudnnDestroyTensorDescriptor(x);
+    cudnnDestroyTensorDescriptor(y);
+    cudnnDestroyFilterDescriptor(w);
+    cudnnDestroyConvolutionDescriptor(conv);
+  }
+
+  /// False if the legacy calls cannot express the problem.
+  bool describe(const Problem& problem, bool true_fp32) {
+    const detail::Geometry g = detail::geometry_of(problem);
+    if (g.rows.pad_before != g.rows.pad_after || g.columns.pad_before != g.columns.pad_after) return false;
+    const auto i = [](std::int64_t value) { return static_cast<int>(value); };
+    cudnnTensorFormat_t format = problem.x.layout == NHWC ? CUDNN_TENSOR_NHWC : CUDNN_TENSOR_NCHW;
+    cudnnDataType_t type = detail::cudnn::data_type(problem.x.type);
+    if (problem.x.lanes > 1) {
+      if (!is_integer(problem.x.type)) return false;
+      format = CUDNN_TENSOR_NCHW_VECT_C;
+      type = problem.x.lanes == 4 ? CUDNN_DATA_INT8x4 : CUDNN_DATA_INT8x32;
+    }
+    alpha = problem.epilogue.alpha;
+    const std::array statuses{
+        cudnnSetTensor4dDescriptor(x, format, type, i(g.n), i(g.c), i(g.h), i(g.w)),
+        cudnnSetTensor4dDescriptor(y, format, type, i(g.n), i(g.k), i(g.p), i(g.q)),
+        cudnnSetFilter4dDescriptor(w, type, format, i(g.k), i(g.c / g.groups), i(g.r), i(g.s)),
+        cudnnSetConvolution2dDescriptor(conv, i(g.rows.pad_before), i(g.columns.pad_before), i(g.rows.stride),
+                                        i(g.columns.stride), i(g.rows.dilation), i(g.columns.dilation),
+                                        CUDNN_CROSS_CORRELATION,
+                                        is_integer(problem.x.type) ? CUDNN_DATA_INT32 : CUDNN_DATA_FLOAT),
+        cudnnSetConvolutionGroupCount(conv, i(g.groups)),
+        cudnnSetConvolutionMathType(conv, true_fp32 ? CUDNN_FMA_MATH : CUDNN_TENSOR_OP_MATH)};
+    return std::all_of(statuses.begin(), statuses.end(),
+                       [](cudnnStatus_t status) { return status == CUDNN_STATUS_SUCCESS; });
+  }
+};
+
+BuiltEngine build_forward(cudnnHandle_t builder, const std::shared_ptr<Descriptors>& d, int number) {
+  const auto algorithm = static_cast<cudnnConvolutionFwdAlgo_t>(number);
+  std::size_t bytes = 0;
+  if (cudnnGetConvolutionForwardWorkspaceSize(builder, d->x, d->w, d->conv, d->y, algorithm, &bytes) !=
+      CUDNN_STATUS_SUCCESS) {
+    return {};
+  }
+  return {bytes, [=](cudnnHandle_t handle, const Arguments& a) {
+            check(detail::cudnn::check(cudnnConvolutionForward(handle, &d->alpha, d->x, a.x, d->w, a.w, d->conv,
+                                                               algorithm, a.workspace, bytes, &d->beta, d->y, a.y),
+                                       "a legacy call"));
+          }};
+}
+
+}  // namespace
+
+std::vector<Engine> legacy_engines(const Problem& problem, bool true_fp32) {
+  std::vector<Engine> engines;
+  for (int number = 0; number < CUDNN_CONVOLUTION_FWD_ALGO_COUNT; ++number) {
+    const auto descriptors = std::make_shared<Descriptors>();
+    if (!descriptors->describe(problem, true_fp32)) break;
+    engines.push_back({detail::text("a", number),
+                       [=](cudnnHandle_t builder) { return build_forward(builder, descriptors, number); }});
+  }
+  return engines;
+}
+
+}  // namespace convoy::bench

@@ -1,0 +1,101 @@
+// convoy_bench: times convoy beside cuDNN at its best. docs/benchmarks.md gives the method.
+#include <cstdio>
+#include <exception>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <benchmark/benchmark.h>
+
+#include "bench/gpu/contest.hpp"
+#include "bench/gpu/results.hpp"
+#include "bench/gpu/settings.hpp"
+
+namespace convoy::bench {
+namespace {
+
+constexpr int kReplays = 15;
+
+/// Results prints a table that suits two contestants. Google Benchmark's own report is there with --benchmark_out.
+struct SilentReporter final : benchmark::BenchmarkReporter {
+  bool ReportContext(const Context& /*context*/) override { return true; }
+  void ReportRuns(const std::vector<Run>& /*runs*/) override {}
+};
+
+class Suite {
+ public:
+  Status add(const Run& run) {
+    const Result<std::vector<Entry>> entries = convolution_entries(run);
+    CONVOY_TRY(entries.status());
+    for (const Entry& entry : *entries) {
+      const std::string name =
+          detail::text(run.table(), "/", entry.name, "/", run.pass, "/", run.dtype, "/", run.layout);
+      // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): Google Benchmark owns it
+      benchmark::RegisterBenchmark(name.c_str(),
+                                   [this, &run, entry](benchmark::State& state) { measure(state, run, entry); })
+          ->UseManualTime()
+          ->Iterations(kReplays)
+          ->Unit(benchmark::kMicrosecond);
+    }
+    return {};
+  }
+
+  Status run_all() {
+    SilentReporter reporter;
+    const std::size_t count = benchmark::RunSpecifiedBenchmarks(&reporter);
+    results_.end_run();
+    if (count == 0) return detail::invalid("there is no layer to measure");
+    return failures_ == 0 ? Status{} : detail::invalid(failures_, " layer(s) failed");
+  }
+
+ private:
+  void measure(benchmark::State& state, const Run& run, const Entry& entry) {
+    if (std::exchange(current_, &run) != &run) results_.end_run();
+    try {
+      const Contest contest = entry.prepare();
+      Timings timings;
+      for ([[maybe_unused]] auto replay : state) {
+        state.SetIterationTime(timings.convoy.emplace_back(contest.convoy.replay.seconds()));
+        if (contest.cudnn) timings.cudnn.push_back(contest.cudnn->replay.seconds());
+      }
+      state.SetLabel(contest.convoy.algorithm);
+      results_.add(run, entry, contest, timings);
+    } catch (const std::exception& error) {
+      std::printf("%-26s failed: %s\n", entry.name.c_str(), error.what());
+      state.SkipWithError(error.what());
+      ++failures_;
+    }
+  }
+
+  Results results_;
+  const Run* current_ = nullptr;
+  int failures_ = 0;
+};
+
+Status run_benchmarks(const std::vector<Run>& runs) {
+  Suite suite;
+  for (const Run& run : runs) CONVOY_TRY(suite.add(run));
+  if (const cudaError_t error = cudaSetDevice(0); error != cudaSuccess) {
+    return {StatusCode::no_device, detail::text("it needs a GPU: ", cudaGetErrorString(error))};
+  }
+  for (const Run& run : runs) {
+    if (!run.csv.empty()) CONVOY_TRY(open_csv(run.csv));
+  }
+  std::printf("%s, cuDNN %s\n", gpu_name().c_str(), cudnn_version().empty() ? "absent" : cudnn_version().c_str());
+  return suite.run_all();
+}
+
+}  // namespace
+}  // namespace convoy::bench
+
+int main(int argc, char** argv) try {
+  benchmark::Initialize(&argc, argv, [] { std::fputs(convoy::bench::kUsage, stdout); });
+  const auto runs = convoy::bench::parse_runs({argv + 1, argv + argc});
+  const convoy::Status status = runs.ok() ? convoy::bench::run_benchmarks(*runs) : runs.status();
+  if (status.ok()) return 0;
+  std::fprintf(stderr, "convoy_bench: %s\n%s", status.message().c_str(), runs.ok() ? "" : convoy::bench::kUsage);
+  return 1;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "convoy_bench: %s\n", error.what());
+  return 1;
+}

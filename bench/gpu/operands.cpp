@@ -1,0 +1,43 @@
+#include "bench/gpu/operands.hpp"
+
+#include <utility>
+
+#include "bench/gpu/reference.hpp"
+
+namespace convoy::bench {
+
+Operands::Operands(Problem problem)
+    : problem_(std::move(problem)),
+      sets_(sets_for(problem_.x.span_bytes() + problem_.w.span_bytes() + problem_.y.span_bytes())),
+      x_(make(problem_.x, 1)),
+      w_(make(problem_.w, 2)),
+      y_(make(problem_.y, 3)),
+      bias_(problem_.epilogue.bias ? make(TensorDesc(DataType::fp32, NCHW, {1, problem_.y.shape.c(), 1, 1}), 4)
+                                   : Rotated{}),
+      residual_(problem_.epilogue.residual_before ? make(problem_.y, 5) : Rotated{}),
+      expected_(reference_of(problem_, arguments(0))) {}
+
+Operands::Rotated Operands::make(const ArrayDesc& desc, std::uint32_t seed) const {
+  const std::size_t pitch = detail::round_up(desc.span_bytes(), std::size_t{256});
+  Rotated copies{allocate(pitch * static_cast<std::size_t>(sets_)), pitch};
+  for (int set = 0; set < sets_; ++set) fill_random(copies[set], desc.type, desc.span(), seed);
+  return copies;
+}
+
+Arguments Operands::arguments(int set) const {
+  Arguments args;
+  args.x = x_[set];
+  args.w = w_[set];
+  args.y = y_[set];
+  args.bias = bias_[set];
+  args.residual_before = residual_[set];
+  return args;
+}
+
+double Operands::error_of(const Replay& replay) const {
+  check(cudaMemsetAsync(y_[0], 0xff, y_.pitch * static_cast<std::size_t>(sets_), stream()));
+  static_cast<void>(replay.seconds());
+  return expected_.worst_error(problem_.y, y_[0], sets_, y_.pitch);
+}
+
+}  // namespace convoy::bench

@@ -1,0 +1,48 @@
+// Timing on the GPU: launches are captured in a graph, and its replays are timed by events.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <stdexcept>
+#include <vector>
+
+#include <cuda_runtime_api.h>
+
+#include "convoy/core/status.hpp"
+
+namespace convoy::bench {
+
+/// The benchmark reports a failure by throwing std::runtime_error, which ends the layer that it was measuring.
+void check(cudaError_t error);
+void check(const Status& status);
+
+/// Everything runs on this one stream.
+cudaStream_t stream();
+
+std::shared_ptr<char> allocate(std::size_t bytes);
+
+/// How many copies of buffers of this size it takes for none to be found in the cache.
+int sets_for(std::size_t bytes);
+
+/// Queues one launch on the given set of buffers.
+using Launch = std::function<void(int set)>;
+
+/// Seconds for whatever `work` queues.
+double time_once(const std::function<void()>& work);
+
+class Replay {
+ public:
+  /// Captures launches that go round the sets, and replays them once to warm up.
+  Replay(int sets, const Launch& launch);
+
+  /// For one launch, averaged over one replay.
+  [[nodiscard]] double seconds() const;
+  [[nodiscard]] double median_seconds(int replays) const;
+
+ private:
+  int launches_;
+  std::shared_ptr<CUgraphExec_st> graph_;
+};
+
+}  // namespace convoy::bench

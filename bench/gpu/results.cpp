@@ -1,0 +1,110 @@
+#include "bench/gpu/results.hpp"
+
+#include <cmath>
+#include <cstdio>
+#include <fstream>
+#include <iomanip>
+
+#if defined(CONVOY_USE_CUDNN)
+#include <cudnn.h>
+#endif
+
+#include "bench/statistics.hpp"
+
+namespace convoy::bench {
+namespace {
+
+constexpr const char* kHeader =
+    "table,name,count,pass,dtype,layout,n,algorithm,convoy_us,cudnn_us,floor_us,gpu,cudnn_version,cudnn_engine,"
+    "convoy_workspace,cudnn_workspace,convoy_spread,cudnn_spread,epilogue";
+
+std::string cell(const std::string& text) {
+  if (text.find_first_of(",\"\n") == std::string::npos) return text;
+  std::string quoted = "\"";
+  for (const char c : text) quoted.append(c == '"' ? 2 : 1, c);
+  return quoted + '"';
+}
+
+}  // namespace
+
+std::string gpu_name() {
+  static const std::string name = [] {
+    cudaDeviceProp properties{};
+    check(cudaGetDeviceProperties(&properties, 0));
+    return std::string(properties.name);
+  }();
+  return name;
+}
+
+std::string cudnn_version() {
+#if defined(CONVOY_USE_CUDNN)
+  return std::to_string(cudnnGetVersion());
+#else
+  return "";
+#endif
+}
+
+Status open_csv(const std::string& path) {
+  std::ifstream existing(path);
+  std::string first_line;
+  if (std::getline(existing, first_line)) {
+    if (first_line.substr(0, first_line.find('\r')) != kHeader) {
+      return detail::invalid(path, " does not start with convoy_bench's header; name another file for --csv");
+    }
+    existing.clear();
+    const bool ends_its_line = existing.seekg(-1, std::ios::end).get() == '\n';
+    if (std::ofstream(path, std::ios::app) << (ends_its_line ? "" : "\n")) return {};
+  } else if (std::ofstream(path, std::ios::app) << kHeader << '\n') {
+    return {};
+  }
+  return detail::invalid("cannot write ", path);
+}
+
+void Results::Mean::add(double ratio, double count) {
+  logs += count * std::log(ratio);
+  weight += count;
+}
+
+double Results::Mean::value() const { return std::exp(logs / weight); }
+
+void Results::add(const Run& run, const Entry& entry, const Contest& contest, const Timings& timings) {
+  const double convoy_us = median(timings.convoy) * 1e6;
+  const double cudnn_us = contest.cudnn ? median(timings.cudnn) * 1e6 : -1;
+  const double floor_us = contest.floor_seconds * 1e6;
+
+  if (share_of_floor_.weight == 0) {
+    std::printf("\n%s %s %s %s\n%-26s %5s %-22s %9s %9s %8s %9s %8s\n", run.table().c_str(), run.pass.c_str(),
+                run.dtype.c_str(), run.layout.c_str(), "layer", "n", "algorithm", "convoy us", "floor us", "of floor",
+                "cuDNN us", "speed-up");
+  }
+  std::printf("%-26s %5s %-22s %9.1f %9.1f %7.0f%%", entry.name.c_str(), std::to_string(entry.batch).c_str(),
+              contest.convoy.algorithm.c_str(), convoy_us, floor_us, 100 * floor_us / convoy_us);
+  share_of_floor_.add(floor_us / convoy_us, static_cast<double>(entry.count));
+  if (contest.cudnn) {
+    std::printf(" %9.1f %7.2fx", cudnn_us, cudnn_us / convoy_us);
+    speed_up_.add(cudnn_us / convoy_us, static_cast<double>(entry.count));
+  }
+  std::printf("\n");
+  std::fflush(stdout);
+
+  if (run.csv.empty()) return;
+  std::ofstream file(run.csv, std::ios::app);
+  file << std::fixed << std::setprecision(3) << cell(run.table()) << ',' << cell(entry.name) << ',' << entry.count
+       << ',' << run.pass << ',' << run.dtype << ',' << run.layout << ',' << entry.batch << ','
+       << contest.convoy.algorithm << ',' << convoy_us << ',' << cudnn_us << ',' << floor_us << ',' << cell(gpu_name())
+       << ',' << cudnn_version() << ',' << (contest.cudnn ? contest.cudnn->algorithm : "") << ','
+       << contest.convoy.workspace_bytes << ',' << (contest.cudnn ? contest.cudnn->workspace_bytes : 0) << ','
+       << spread(timings.convoy) << ',' << (contest.cudnn ? spread(timings.cudnn) : 0) << ',' << run.epilogue
+       << std::endl;
+  if (!file) throw std::runtime_error("cannot write " + run.csv);
+}
+
+void Results::end_run() {
+  if (share_of_floor_.weight == 0) return;
+  std::printf("%-75s %7.0f%%", "geometric mean, weighted by count", 100 * share_of_floor_.value());
+  if (speed_up_.weight > 0) std::printf(" %17.2fx", speed_up_.value());
+  std::printf("\n");
+  *this = {};
+}
+
+}  // namespace convoy::bench
