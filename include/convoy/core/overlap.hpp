@@ -62,7 +62,8 @@ class AddressEquation {
     const std::int64_t first = std::max(term.least, -floor_div(rest_most - target, term.stride));
     const std::int64_t last = std::min(term.most, floor_div(target - rest_least, term.stride));
     for (std::int64_t index = first; index <= last; ++index) {
-      if (--steps_left < 0 || search(level + 1, target - index * term.stride, steps_left)) return true;
+      --steps_left;
+      if (steps_left < 0 || search(level + 1, target - index * term.stride, steps_left)) return true;
     }
     return false;
   }
