@@ -14,6 +14,7 @@
 #include "convoy/core/counts.hpp"
 #include "convoy/core/direct_sum.hpp"
 #include "convoy/cudnn/graph.hpp"
+#include "convoy/cudnn/vetting.cuh"
 #include "convoy/gpu/primitives/launch.cuh"
 
 namespace convoy::detail::CONVOY_GPU {
@@ -64,21 +65,26 @@ class CONVOY_LOCAL CudnnFallback final : public Algorithm {
     CONVOY_TRY(handle.status());
     CONVOY_TRY(load_kernel(reorder_filter_kernel<T>, request.device));
     CONVOY_TRY(load_kernel(finish_sums_kernel<T, Functor>, request.device));
-    return (*handle)->with(nullptr, [&](cudnnHandle_t raw) -> Result<std::shared_ptr<const Kernel>> {
-      for (const Route& route : routes_for(request)) {
-        for (const cudnn::EngineConfig& engine :
-             cudnn::list_engines(raw, cudnn::operation(route.bare), {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK})) {
-          if (!is_allowed(engine, request)) continue;
-          const Result<cudnn::ExecutionPlan> plan = cudnn::ExecutionPlan::make(raw, engine);
-          if (!plan.ok()) continue;
-          const auto kernel = make_kernel<Loaded>(*handle, route, *plan);
-          if (kernel->memory().workspace(request.options.filter_is_prepared) <= request.options.workspace_limit)
-            return kernel;
-        }
+    cudnn::Handle& cudnn_handle = **handle;
+    for (const Route& route : routes_for(request)) {
+      const auto engines =
+          cudnn_handle.with(nullptr, [&](cudnnHandle_t raw) -> Result<std::vector<cudnn::EngineConfig>> {
+            return cudnn::list_engines(raw, cudnn::operation(route.bare),
+                                       {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK});
+          });
+      for (const cudnn::EngineConfig& engine : *engines) {
+        if (!is_allowed(engine, request)) continue;
+        const auto plan =
+            cudnn_handle.with(nullptr, [&](cudnnHandle_t raw) { return cudnn::ExecutionPlan::make(raw, engine); });
+        if (!plan.ok()) continue;
+        const auto kernel = make_kernel<Loaded>(*handle, route, *plan);
+        const bool fits =
+            kernel->memory().workspace(request.options.filter_is_prepared) <= request.options.workspace_limit;
+        if (fits && check_keeps_infinity(cudnn_handle, route.bare, *plan).ok()) return kernel;
       }
-      return unsupported(
-          "cuDNN has no engine for it that repeats bit for bit within the math mode and the workspace limit");
-    });
+    }
+    return unsupported(
+        "cuDNN has no engine for it that repeats bit for bit within the math mode and the workspace limit");
   }
 
  private:
