@@ -56,14 +56,17 @@ TEST(Selection, FirstLayersUseTensorCoresWhereTheDeviceHasThem) {
   }
 }
 
-TEST(Selection, Tf32IsUsedOnlyWhenPermitted) {
+TEST(Selection, Fp32UsesWhatItsMathModePermits) {
   const Problem problem = problem_of(stems().at(2), DataType::fp32);
-  Options options;
-  EXPECT_EQ(choice(problem, hopper(), options), "few_channel_fma");
-  options.math = Math::fp16_accumulate;
-  EXPECT_EQ(choice(problem, hopper(), options), "few_channel_fma");
-  options.math = Math::fp16_accumulate | Math::tf32;
-  EXPECT_EQ(choice(problem, hopper(), options), "few_channel_mma");
+  const auto choice_in = [&](Math math) {
+    Options options;
+    options.math = math;
+    return choice(problem, hopper(), options);
+  };
+  EXPECT_EQ(choice_in(Math::strict), "few_channel_fma");
+  EXPECT_EQ(choice_in(Math::standard), "few_channel_3xtf32");
+  EXPECT_EQ(choice_in(Math::fp16_accumulate), "few_channel_3xtf32");
+  EXPECT_EQ(choice_in(Math::fp16_accumulate | Math::tf32), "few_channel_mma");
 }
 
 TEST(Selection, APreparedFilterKeepsTheTunedKernelWithoutWorkspace) {

@@ -1,6 +1,7 @@
 // The GPU's candidate lists. Adding an algorithm means adding a line here.
 #pragma once
 
+#include <type_traits>
 #include <utility>
 
 #include "convoy/dispatch/kernels.hpp"
@@ -37,6 +38,9 @@ struct FewChannel {
     namespace few = detail::gpu::few_channel;
     detail::add_algorithms<few::FewChannel<few::TensorCoreProducts<T>, Functor>,
                            few::FewChannel<few::ScalarProducts<T>, Functor>>(list);
+    if constexpr (std::is_same_v<T, float>) {
+      detail::add_algorithms<few::FewChannel<few::TensorCoreProducts<T, true>, Functor>>(list);
+    }
   }
 };
 

@@ -7,9 +7,9 @@
 #include <memory>
 
 #include "convoy/core/algorithm.hpp"
+#include "convoy/gpu/few_channel/cut_model.cuh"
 #include "convoy/gpu/few_channel/kernel.cuh"
 #include "convoy/gpu/few_channel/scalar_products.cuh"
-#include "convoy/gpu/few_channel/schedule.cuh"
 #include "convoy/gpu/few_channel/tensor_core_products.cuh"
 #include "convoy/gpu/few_channel/tensor_source.cuh"
 
@@ -37,7 +37,7 @@ inline Status check_fits_family(const Problem& problem) {
 template <class Products, class Source, class Functor>
 class CONVOY_LOCAL LoadedKernel final : public Kernel {
  public:
-  LoadedKernel(const Geometry& g, const RatedCut& rated) : schedule_(g, rated.cut, rated.patch) {}
+  LoadedKernel(const Geometry& g, const FittedCut& cut) : schedule_(g, cut) {}
 
   static Status load(const Device& device) {
     CONVOY_TRY(load_kernel(pack_kernel<Products>, device));
@@ -45,14 +45,14 @@ class CONVOY_LOCAL LoadedKernel final : public Kernel {
   }
 
   [[nodiscard]] MemoryNeeds memory() const override {
-    return {static_cast<std::size_t>(schedule_.products.packed_words()) * sizeof(std::uint32_t)};
+    return {static_cast<std::size_t>(schedule_.packed_words()) * sizeof(std::uint32_t)};
   }
 
   Status pack_filter(const Call& call, void* packed) const override {
     const Shape2d& w = call.problem.w.shape;
-    return launch_kernel(pack_kernel<Products>, grid_stride_shape(schedule_.products.packed_words()), call.stream,
+    return launch_kernel(pack_kernel<Products>, grid_stride_shape(schedule_.packed_words()), call.stream,
                          schedule_.products, {call.problem, call.args}, static_cast<int>(w.c()),
-                         static_cast<int>(w.k()), static_cast<std::uint32_t*>(packed));
+                         static_cast<int>(w.k()), static_cast<std::uint32_t*>(packed), schedule_.packed_words());
   }
 
   Status launch(const Call& call) const override {
@@ -78,14 +78,15 @@ class CONVOY_LOCAL FewChannel final : public Algorithm {
   Result<Estimate> estimate(const Request& request) const override {
     const Result<RatedCut> rated = best_cut(request);
     CONVOY_TRY(rated.status());
-    return Estimate{rated->seconds, rated->executed_operations, Loaded(geometry_of(request.problem), *rated).memory()};
+    return Estimate{rated->seconds, rated->executed_operations,
+                    Loaded(geometry_of(request.problem), rated->cut).memory()};
   }
 
   Result<std::shared_ptr<const Kernel>> load(const Request& request, Resources& /*resources*/) const override {
     const Result<RatedCut> rated = best_cut(request);
     CONVOY_TRY(rated.status());
     CONVOY_TRY(Loaded::load(request.device));
-    return make_kernel<Loaded>(geometry_of(request.problem), *rated);
+    return make_kernel<Loaded>(geometry_of(request.problem), rated->cut);
   }
 
  private:

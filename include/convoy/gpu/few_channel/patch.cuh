@@ -1,6 +1,6 @@
-// The input that one block needs, as it lies in shared memory.
+// The input that one team of warps needs, as it lies in shared memory.
 //
-// A block computes a tile of output rows and columns, cut into runs of consecutive pixels. Its patch holds the input
+// A team computes a tile of output rows and columns, cut into runs of consecutive pixels. Its patch holds the input
 // under that tile, padding included. Each input row is dealt out into one line for each phase of the horizontal stride,
 // so that consecutive outputs read consecutive slots whatever the stride, and a tap is just a constant offset.
 //
@@ -12,15 +12,15 @@
 #include <cstdint>
 #include <numeric>
 
-#include "convoy/core/problem.hpp"
+#include "convoy/core/accessors.hpp"
 #include "convoy/gpu/primitives/divisor.cuh"
 #include "convoy/gpu/primitives/vector.cuh"
 
 namespace convoy::detail::CONVOY_GPU::few_channel {
 
 inline constexpr int kMaxChannels = 4;
-inline constexpr int kWarps = 4;
-inline constexpr int kThreads = kWarps * kWarpSize;
+inline constexpr int kTeamWarps = 4;
+inline constexpr int kTeamThreads = kTeamWarps * kWarpSize;
 inline constexpr int kWarpChannels = 32;   ///< Output channels that a warp computes at a time.
 inline constexpr int kRunsAcrossWarp = 4;  ///< A warp is 8 groups of channels by this many runs.
 inline constexpr int kRowsPerLoad = 8;     ///< Rows of one column that a thread has in flight.
@@ -70,6 +70,23 @@ struct Taps {
   }
 };
 
+/// The caller's weights for one chunk of output channels.
+template <class T>
+struct ChunkWeights {
+  const FilterAccessor& w;
+  int first_output, outputs, inputs;
+
+  /// Zero for a channel that does not exist.
+  [[nodiscard]] CONVOY_DEVICE std::uint32_t bits(int k, int c, int r, int s) const {
+    if (first_output + k >= outputs || c >= inputs) return 0;
+    return load_constant_bits<sizeof(T)>(static_cast<const T*>(w.data) + w.offset({first_output + k, c, r, s}));
+  }
+
+  [[nodiscard]] CONVOY_DEVICE T value(int k, int c, int r, int s) const {
+    return element_of<T>(Words<1>{{bits(k, c, r, s)}}, 0);
+  }
+};
+
 struct Patch {
   int planes;
   int rows, columns;  ///< Of input pixels. Columns that a wide stride skips are left out.
@@ -102,8 +119,8 @@ class PatchLoader {
 
   /// `top` and `left` are the patch's corner in the image, negative within the padding. `store(slot, pixel)` writes.
   template <class Pixel, class Image, class Store>
-  CONVOY_DEVICE void fill(const Patch& patch, const Image& image, int top, int left, Store store) const {
-    for (int load = static_cast<int>(threadIdx.x); load < loads_; load += kThreads) {
+  CONVOY_DEVICE void fill(const Patch& patch, const Image& image, int top, int left, int member, Store store) const {
+    for (int load = member; load < loads_; load += kTeamThreads) {
       const auto [group, column] = columns_.divide(load);
       const auto [index, phase] = phases_.divide(column);
       const int row = group * rows_per_load_;

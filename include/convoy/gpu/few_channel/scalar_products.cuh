@@ -2,7 +2,7 @@
 //
 // The patch has a plane of widened values for each channel. A thread holds 4 channels by 4 runs of 4 pixels. It loads
 // a segment of a line for each run, 8 values in two vectors, and slides up to four taps over it in registers, so a load
-// feeds up to 32 multiply-adds. The weights stream through L1 in the order in which they are used.
+// feeds up to 32 multiply-adds. The weights are packed in the order in which they are used.
 #pragma once
 
 #include <cstdint>
@@ -17,7 +17,7 @@ namespace convoy::detail::CONVOY_GPU::few_channel {
 
 struct ScalarTuning {
   static constexpr int kRunsPerThread = 4;
-  static constexpr int kBlocksPerMultiprocessor = 4;
+  static constexpr int kMostTeams = 4;
 };
 
 template <class T, class Tuning = ScalarTuning>
@@ -40,13 +40,11 @@ class ScalarProducts : public Tuning {
   /// Whole vectors, with room for the last segment's second one.
   static int pitch_for(const Taps& taps, int outputs) { return outputs + round_up(taps.reach(), kSegmentTaps); }
 
-  ScalarProducts(const Taps& taps, const Patch& patch, int channels)
+  ScalarProducts(const Taps& taps, const Patch& patch)
       : taps_(taps),
         patch_(patch),
         segments_per_line_(taps.reach() / kSegmentTaps + 1),
-        segments_(taps.planes * taps.r * taps.period * segments_per_line_),
-        chunks_(ceil_div(channels, kWarpChannels)),
-        weights_start_(round_up(segments_ + 1, kWarpChannels)) {}
+        segments_(taps.planes * taps.r * taps.period * segments_per_line_) {}
 
   [[nodiscard]] double products_per_output() const { return taps_.count(); }
 
@@ -58,33 +56,27 @@ class ScalarProducts : public Tuning {
     return (taps_.count() * kPerTap + segments_ * kPerSegment) / warps_per_clock;
   }
 
-  // The packed filter, in words. One spare entry ends each part, because each step prefetches the next.
-  //   [segment]             its byte offset in the patch, with a bit for each of its taps below that
-  //   [chunk][tap][channel] widened weights
-  [[nodiscard]] CONVOY_HOST_DEVICE std::int64_t packed_words() const {
-    return weights_start_ + (std::int64_t{chunks_} * taps_.count() + 1) * kWarpChannels;
+  /// [segment]: its byte offset in the patch, with a bit for each of its taps below that. Each fetches the next one's.
+  [[nodiscard]] CONVOY_HOST_DEVICE int table_words() const { return (segments_ + 4) & ~3; }
+
+  [[nodiscard]] CONVOY_DEVICE std::uint32_t table_word(int index) const {
+    return index < segments_ ? segment(index) : 0;
   }
 
-  [[nodiscard]] CONVOY_DEVICE std::uint32_t packed_word(std::int64_t index, const FilterAccessor& w, int inputs,
-                                                        int outputs) const {
-    if (index < weights_start_) return index < segments_ ? segment(static_cast<int>(index)) : 0;
-    const std::int64_t position = (index - weights_start_) / kWarpChannels;
-    const std::int64_t k = position / taps_.count() * kWarpChannels + index % kWarpChannels;
-    const auto [c, r, s] = taps_[static_cast<int>(position % taps_.count())];
-    if (k >= outputs || c >= inputs) return 0;
-    return bit_cast<std::uint32_t>(load_factor<T>(w.data, w.offset({k, c, r, s}), w.type, 0));
+  /// [tap][channel]: widened weights. Each tap fetches the next one's.
+  [[nodiscard]] CONVOY_HOST_DEVICE int chunk_words() const { return (taps_.count() + 1) * kWarpChannels; }
+
+  [[nodiscard]] CONVOY_DEVICE std::uint32_t chunk_word(int index, const ChunkWeights<T>& weights) const {
+    if (index / kWarpChannels >= taps_.count()) return 0;
+    const auto [c, r, s] = taps_[index / kWarpChannels];
+    return bit_cast<std::uint32_t>(widen(weights.value(index % kWarpChannels, c, r, s), 0));
   }
 
-  CONVOY_DEVICE void store_pixel(char* patch, int slot, const Pixel<T>& pixel, [[maybe_unused]] int zero_point) const {
+  CONVOY_DEVICE void store_pixel(char* patch, int slot, const Pixel<T>& pixel, int zero_point) const {
 #pragma unroll
     for (int c = 0; c < kMaxChannels; ++c) {
       if (c >= patch_.planes) break;
-      Sum& value = reinterpret_cast<Sum*>(patch)[c * patch_.plane_slots() + slot];
-      if constexpr (std::is_integral_v<T>) {
-        value = element_of<T>(pixel, c) - zero_point;
-      } else {
-        value = to_float(element_of<T>(pixel, c));
-      }
+      reinterpret_cast<Sum*>(patch)[c * patch_.plane_slots() + slot] = widen(element_of<T>(pixel, c), zero_point);
     }
   }
 
@@ -93,7 +85,7 @@ class ScalarProducts : public Tuning {
 
   /// `slot_of(i)` is where the warp's i-th run starts in the patch.
   template <class SlotOf>
-  CONVOY_DEVICE void accumulate(Sums& sums, const char* patch, const std::uint32_t* packed, int chunk,
+  CONVOY_DEVICE void accumulate(Sums& sums, const char* patch, const std::uint32_t* table, const std::uint32_t* chunk,
                                 int /*zero_point*/, SlotOf slot_of) const {
     const auto lane = static_cast<int>(threadIdx.x % kWarpSize);
     const char* runs[kRunsPerThread];
@@ -102,17 +94,16 @@ class ScalarProducts : public Tuning {
       runs[b] = patch + slot_of(b * kRunsAcrossWarp + run_across_warp(lane)) * kSlotBytes;
       sums[b] = {};
     }
-    const std::uint32_t* weights = packed + weights_start_ + std::int64_t{chunk} * taps_.count() * kWarpChannels +
-                                   channel_group(lane) * kBlockChannels;
-    Words<kBlockChannels> next_weights = load_constant_words<kBlockChannels>(weights);
-    std::uint32_t next_segment = __ldg(packed);
+    const std::uint32_t* weights = chunk + channel_group(lane) * kBlockChannels;
+    Words<kBlockChannels> next_weights = load_words<kBlockChannels>(weights);
+    std::uint32_t next_segment = table[0];
 
     __builtin_assume(segments_ > 0);
 #pragma unroll 1
     for (int i = 1; i <= segments_; ++i) {
       const std::uint32_t offset = next_segment & ~kTapBits;
       const std::uint32_t taps = next_segment & kTapBits;
-      next_segment = __ldg(packed + i);
+      next_segment = table[i];
       Words<kRun> line[kRunsPerThread][2];
 #pragma unroll
       for (int b = 0; b < kRunsPerThread; ++b) line[b][0] = load_words<kRun>(runs[b] + offset);
@@ -124,13 +115,15 @@ class ScalarProducts : public Tuning {
       for (int tap = 0; tap < kSegmentTaps; ++tap) {
         if ((taps >> tap & 1) == 0) continue;
         const Words<kBlockChannels> w = next_weights;
-        next_weights = load_constant_words<kBlockChannels>(weights += kWarpChannels);
+        next_weights = load_words<kBlockChannels>(weights += kWarpChannels);
 #pragma unroll
         for (int j = 0; j < kRunsPerThread * kRun * kBlockChannels; ++j) {
-          const int c = j / (kRunsPerThread * kRun);
-          const int b = j / kRun % kRunsPerThread;
-          const int at = j % kRun + tap;
-          Sum& sum = sums[b].channel[c].pixel[j % kRun];
+          // A pixel stays in the operand cache while the channels snake past it, which avoids register bank conflicts.
+          const int pixel = j / kBlockChannels;
+          const int c = pixel % 2 == 0 ? j % kBlockChannels : kBlockChannels - 1 - j % kBlockChannels;
+          const int b = pixel / kRun;
+          const int at = pixel % kRun + tap;
+          Sum& sum = sums[b].channel[c].pixel[pixel % kRun];
           sum = multiply_add(bit_cast<Sum>(line[b][at / kRun][at % kRun]), bit_cast<Sum>(w[c]), sum);
         }
       }
@@ -140,6 +133,14 @@ class ScalarProducts : public Tuning {
  private:
   static constexpr int kSegmentTaps = 4;
   static constexpr std::uint32_t kTapBits = (1U << kSegmentTaps) - 1;
+
+  static CONVOY_DEVICE Sum widen(T value, [[maybe_unused]] int zero_point) {
+    if constexpr (std::is_integral_v<T>) {
+      return value - zero_point;
+    } else {
+      return to_float(value);
+    }
+  }
 
   [[nodiscard]] CONVOY_DEVICE std::uint32_t segment(int index) const {
     const int line = index / segments_per_line_;
@@ -157,8 +158,7 @@ class ScalarProducts : public Tuning {
 
   Taps taps_;
   Patch patch_;
-  int segments_per_line_, segments_, chunks_;
-  int weights_start_;
+  int segments_per_line_, segments_;
 };
 
 }  // namespace convoy::detail::CONVOY_GPU::few_channel

@@ -9,6 +9,7 @@
 #include "convoy/core/device.hpp"
 #include "convoy/core/integer_math.hpp"
 #include "convoy/gpu/primitives/cuda_call.cuh"
+#include "convoy/gpu/primitives/driver.cuh"
 
 namespace convoy::detail::CONVOY_GPU {
 
@@ -19,6 +20,7 @@ struct LaunchShape {
   dim3 grid;
   int threads = 0;
   std::size_t shared_bytes = 0;
+  int cluster = 1;  ///< Blocks along x that can read each other's shared memory.
 };
 
 /// For a kernel that steps through `count` items with first_item() and item_step().
@@ -39,17 +41,25 @@ Status load_kernel(void (*kernel)(Params...), const Device& device) {
   CONVOY_TRY(cuda_call("loading a kernel", [&] { return cudaFuncGetAttributes(&attributes, function); }));
   const auto most = static_cast<int>(device.shared_memory_per_block - attributes.sharedSizeBytes);
   if (attributes.maxDynamicSharedSizeBytes >= most) return {};
-  return cuda_call("raising a kernel's shared memory",
-                   [&] { return cudaFuncSetAttribute(function, cudaFuncAttributeMaxDynamicSharedMemorySize, most); });
+  // Through the driver, because cudaFuncSetAttribute clears an error that the caller has not seen yet.
+  static const DriverFunction<decltype(cuFuncSetAttribute)> set_attribute("cuFuncSetAttribute");
+  cudaFunction_t handle = nullptr;
+  CONVOY_TRY(cuda_call("loading a kernel", [&] { return cudaGetFuncBySymbol(&handle, function); }));
+  return set_attribute(handle, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, most);
 }
 
 template <class... Params>
 Status launch_kernel(void (*kernel)(Params...), const LaunchShape& shape, Stream stream,
                      const std::remove_cv_t<Params>&... params) {
   std::array<void*, sizeof...(Params)> addresses{const_cast<void*>(static_cast<const void*>(&params))...};
+  cudaLaunchAttribute cluster{};
+  cluster.id = cudaLaunchAttributeClusterDimension;
+  cluster.val.clusterDim = {static_cast<unsigned>(shape.cluster), 1, 1};
+  const cudaLaunchConfig_t config{shape.grid,         dim3(static_cast<unsigned>(shape.threads)),
+                                  shape.shared_bytes, stream,
+                                  &cluster,           shape.cluster > 1 ? 1U : 0U};
   return cuda_call("launching a kernel", [&] {
-    return cudaLaunchKernel(reinterpret_cast<const void*>(kernel), shape.grid,
-                            dim3(static_cast<unsigned>(shape.threads)), addresses.data(), shape.shared_bytes, stream);
+    return cudaLaunchKernelExC(&config, reinterpret_cast<const void*>(kernel), addresses.data());
   });
 }
 

@@ -1,0 +1,55 @@
+// FP32 products on TF32 tensor cores (Ootomo and Yokota, arXiv 2203.03341). Each operand is split into a high and a low
+// part, and three products stand in for the four. A tensor core truncates its sums, so each short sum starts from zero
+// there and joins the long one in an ordinary addition, which rounds.
+#pragma once
+
+#include <cstdint>
+
+#include "convoy/core/algorithm.hpp"
+#include "convoy/gpu/primitives/mma.cuh"
+
+namespace convoy::detail::CONVOY_GPU {
+
+inline Status check_compensated_products(const Request& request) {
+  if (!allows(request.options.math, Math::standard)) return unsupported("the math mode allows direct sums only");
+  // A very short direct sum has next to no error, and the bound is a multiple of that.
+  constexpr std::int64_t kFewestProducts = 24;
+  const Shape2d& w = request.problem.w.shape;
+  if (w.elements() / w.k() >= kFewestProducts) return {};
+  return unsupported("a sum of under ", kFewestProducts, " products would miss the error bound");
+}
+
+template <int Count>
+struct SplitWords {
+  Words<Count> high, low;
+};
+
+/// The tensor core ignores an operand's last 13 bits. The high part is cut there, not rounded, so it cannot overflow.
+template <int Count>
+CONVOY_DEVICE SplitWords<Count> split_for_tf32(const Words<Count>& words) {
+  constexpr std::uint32_t kIgnoredBits = 0x1fff;
+  SplitWords<Count> parts{words, {}};
+#pragma unroll
+  for (int i = 0; i < Count; ++i) {
+    const float rest = __uint_as_float(words[i]) - __uint_as_float(words[i] & ~kIgnoredBits);
+    parts.low[i] = __float_as_uint(rest) + (kIgnoredBits + 1) / 2;
+  }
+  return parts;
+}
+
+/// As mma<float>().
+CONVOY_DEVICE void compensated_mma(const Words<4>& a, const Words<2>& b, float& top_left, float& top_right,
+                                   float& bottom_left, float& bottom_right) {
+  const SplitWords<4> a_parts = split_for_tf32(a);
+  const SplitWords<2> b_parts = split_for_tf32(b);
+  float sum[4] = {};
+  mma<float>(a_parts.low, b_parts.high, sum[0], sum[1], sum[2], sum[3]);
+  mma<float>(a_parts.high, b_parts.low, sum[0], sum[1], sum[2], sum[3]);
+  mma<float>(a_parts.high, b_parts.high, sum[0], sum[1], sum[2], sum[3]);
+  top_left += sum[0];
+  top_right += sum[1];
+  bottom_left += sum[2];
+  bottom_right += sum[3];
+}
+
+}  // namespace convoy::detail::CONVOY_GPU
