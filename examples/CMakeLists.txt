@@ -1,0 +1,15 @@
+# The demo is one file: CUDA where there is a toolkit, and plain C++ where there is none.
+add_executable(convoy_demo demo/demo.cpp demo/picture.cpp)
+if(CONVOY_HAS_CUDA)
+  set_source_files_properties(demo/demo.cpp PROPERTIES LANGUAGE CUDA)
+endif()
+target_compile_definitions(convoy_demo PRIVATE CONVOY_DEMO_PHOTO="${CMAKE_CURRENT_SOURCE_DIR}/demo/astronaut.ppm")
+target_link_libraries(convoy_demo PRIVATE convoy::convoy convoy_warnings)
+
+find_path(CONVOY_STB_INCLUDE_DIR stb_image.h PATH_SUFFIXES stb)
+if(CONVOY_STB_INCLUDE_DIR)
+  target_include_directories(convoy_demo SYSTEM PRIVATE ${CONVOY_STB_INCLUDE_DIR})
+  target_compile_definitions(convoy_demo PRIVATE CONVOY_DEMO_HAS_STB)
+endif()
+
+add_custom_target(run_demo COMMAND convoy_demo WORKING_DIRECTORY ${PROJECT_BINARY_DIR} USES_TERMINAL)
