@@ -17,9 +17,11 @@
 #include "convoy/core/status.hpp"
 #include "convoy/core/views.hpp"
 #include "convoy/dispatch/cpu_calls.hpp"
+#include "convoy/dispatch/cpu_conversions.hpp"
 
 #if defined(__CUDACC__)
 #include "convoy/dispatch/gpu_calls.cuh"
+#include "convoy/dispatch/gpu_conversions.cuh"
 #endif
 
 #if defined(__NVCC__)
