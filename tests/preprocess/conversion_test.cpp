@@ -34,7 +34,8 @@ class Conversion : public OnEachMachine {
     Buffer source(machine(), kind, from, extents);
     Buffer destination(machine(), kind, to, padded);
     Array values(extents);
-    for (double& value : values.values) value = round_to(from.type, static_cast<double>(uniform(random_, -2400, 2400)) / 16);
+    for (double& value : values.values)
+      value = round_to(from.type, static_cast<double>(uniform(random_, -2400, 2400)) / 16);
     values = source.write(values);
     ASSERT_TRUE(is_ok(kind == Buffer::Kind::tensor
                           ? run(source.tensor(), source.data(), destination.tensor(), destination.data())
@@ -42,13 +43,14 @@ class Conversion : public OnEachMachine {
 
     Array expected(padded, to.quantization.zero_point);
     for_each_index(extents, [&](const Index& at) {
-      const double steps = (values[at] - from.quantization.zero_point) * from.quantization.scale / to.quantization.scale;
-      expected[at] = round_to(to.type, is_integer(to.type) ? std::nearbyint(steps) + to.quantization.zero_point : steps);
+      const double steps =
+          (values[at] - from.quantization.zero_point) * from.quantization.scale / to.quantization.scale;
+      expected[at] =
+          round_to(to.type, is_integer(to.type) ? std::nearbyint(steps) + to.quantization.zero_point : steps);
     });
-    EXPECT_TRUE(destination.read_output().values == expected.values)
-        << detail::text(from.type, " ", from.layout, " ", source.tensor().shape, source.tensor().strides, " + ",
-                        from.offset, " to ", to.type, " ", to.layout, " ", destination.tensor().shape,
-                        destination.tensor().strides, " + ", to.offset);
+    EXPECT_TRUE(destination.read_output().values == expected.values) << detail::text(
+        from.type, " ", from.layout, " ", source.tensor().shape, source.tensor().strides, " + ", from.offset, " to ",
+        to.type, " ", to.layout, " ", destination.tensor().shape, destination.tensor().strides, " + ", to.offset);
   }
 
   Storage draw_storage(DataType type) {

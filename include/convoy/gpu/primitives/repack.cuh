@@ -27,7 +27,8 @@ struct Quad {
     if (is_one_access) return load_words<Bytes>(address);
     std::uint32_t bits[4];
 #pragma unroll
-    for (int i = 0; i < 4; ++i) bits[i] = i < count ? *reinterpret_cast<const Bits<Bytes>*>(address + i * step) : absent;
+    for (int i = 0; i < 4; ++i)
+      bits[i] = i < count ? *reinterpret_cast<const Bits<Bytes>*>(address + i * step) : absent;
     if constexpr (Bytes == 1) {
       return {{__byte_perm(__byte_perm(bits[0], bits[1], 0x40), __byte_perm(bits[2], bits[3], 0x40), 0x5410)}};
     } else if constexpr (Bytes == 2) {
@@ -100,7 +101,8 @@ struct Tile {
 
 CONVOY_DEVICE Quad quad_at(const Side& side, char* tile, int channel, int pixel, int channels) {
   const int lane = channel & ((1 << side.lane_bits) - 1);
-  const int offset = (channel >> side.lane_bits) * side.group_step + lane * side.element_bytes + pixel * side.pixel_step;
+  const int offset =
+      (channel >> side.lane_bits) * side.group_step + lane * side.element_bytes + pixel * side.pixel_step;
   return {tile + offset, side.channel_step, channels - channel, side.has_quads && channels - channel >= 4};
 }
 

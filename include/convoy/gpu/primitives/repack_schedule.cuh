@@ -136,9 +136,10 @@ inline void shape_tile(const Conversion& job, bool has_pixel_rows, std::int64_t 
   std::int64_t most = whole_planes ? elements / tiles.pixels : least;
   if (has_pixel_rows && !whole_planes && channels < 2 * most) most = channels;
   tiles.tile_channels = split_evenly(channels, std::max<std::int64_t>(most, 1), has_pixel_rows ? sector : unit);
-  tiles.tile_pixels = whole_planes ? static_cast<int>(tiles.pixels)
-                                   : split_evenly(tiles.pixels, std::max<std::int64_t>(elements / tiles.tile_channels, 1),
-                                                  32 / narrowest);
+  tiles.tile_pixels =
+      whole_planes
+          ? static_cast<int>(tiles.pixels)
+          : split_evenly(tiles.pixels, std::max<std::int64_t>(elements / tiles.tile_channels, 1), 32 / narrowest);
 }
 
 /// Nothing if the strides leave no rows to move.

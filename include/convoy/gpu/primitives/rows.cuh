@@ -40,13 +40,22 @@ struct Rows {
   template <class AnyDivisor, class Move>
   CONVOY_DEVICE void for_each_chunk(const AnyDivisor& chunks, Move move) const {
     const int total = count * chunks.value();
+    const auto each = [&](auto body) {
 #pragma unroll 1
-    for (auto i = static_cast<int>(threadIdx.x); i < total; i += static_cast<int>(blockDim.x)) {
-      const auto [row, chunk] = chunks.divide(i);
-      Byte* const start = advance(global, row, global_pitch);
-      const int offset = chunk * kChunkBytes - phase_of(start);
-      if (offset < bytes) move(start + offset, shared + (row * shared_pitch + offset), -offset, bytes - offset);
+      for (auto i = static_cast<int>(threadIdx.x); i < total; i += static_cast<int>(blockDim.x)) {
+        const auto [row, chunk] = chunks.divide(i);
+        body(advance(global, row, global_pitch), shared + row * shared_pitch, chunk * kChunkBytes);
+      }
+    };
+    if (((phase_of(global) | global_pitch | bytes) & (kChunkBytes - 1)) == 0) {
+      return each([&](Byte* row, char* staged, int offset) {
+        if (offset < bytes) move(row + static_cast<unsigned>(offset), staged + offset, 0, kChunkBytes);
+      });
     }
+    each([&](Byte* row, char* staged, int offset) {
+      offset -= phase_of(row);
+      if (offset < bytes) move(row + offset, staged + offset, -offset, bytes - offset);
+    });
   }
 };
 
@@ -58,7 +67,10 @@ struct Bounds {
 
 CONVOY_DEVICE void start_chunk_copy(char* to, const char* from) {
 #if CONVOY_ARCH >= 800
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(static_cast<std::uint32_t>(__cvta_generic_to_shared(to))), "l"(from) : "memory");
+  asm volatile(
+      "cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(static_cast<std::uint32_t>(__cvta_generic_to_shared(to))),
+      "l"(from)
+      : "memory");
 #else
   store_words(to, load_constant_words<4>(from));
 #endif
@@ -69,7 +81,8 @@ CONVOY_DEVICE void start_chunk_copy(char* to, const char* from) {
 template <class AnyDivisor>
 CONVOY_DEVICE void load_rows(const Rows<const char>& rows, const AnyDivisor& chunks, Bounds bounds) {
   rows.for_each_chunk(chunks, [&](const char* from, char* to, int first, int end) {
-    if (from >= bounds.begin && from + kChunkBytes <= bounds.end) return start_chunk_copy(to, from);
+    const bool is_whole = first <= 0 && end >= kChunkBytes;
+    if (is_whole || (from >= bounds.begin && from + kChunkBytes <= bounds.end)) return start_chunk_copy(to, from);
 #pragma unroll 1
     for (int i = max(first, 0); i < min(end, kChunkBytes); ++i) to[i] = from[i];
   });

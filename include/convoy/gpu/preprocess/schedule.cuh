@@ -1,0 +1,131 @@
+// The constants of a launch, and how an output is cut into tiles: a few whole rows, or a piece of a long one.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "convoy/core/crop.hpp"
+#include "convoy/gpu/primitives/divisor.cuh"
+#include "convoy/gpu/primitives/rows.cuh"
+
+namespace convoy::detail::CONVOY_GPU::preprocess {
+
+struct Tuning {
+  static constexpr int kThreads = 128;
+  static constexpr int kTileBytes = 20480;  ///< Read and written together.
+  static constexpr int kLeastTilePixels = 256;
+  static constexpr int kChannels = 32;          ///< Written by one launch.
+  static constexpr int kStagedPixelBytes = 32;  ///< A wider pixel is read where it lies.
+  static constexpr int kHeaderBytes = 384;      ///< Of shared memory, for the tile's description.
+  static constexpr int kRowMarginBytes = 1024;  ///< Shared memory for the chunks that rows only touch.
+};
+
+/// A Divisor that is cheap to make in a kernel too. The dividend times the divisor must stay below 2^31.
+class SmallDivisor {
+ public:
+  SmallDivisor() = default;
+  CONVOY_HOST_DEVICE explicit SmallDivisor(int divisor)
+      : divisor_(divisor), multiplier_(0x80000000U / static_cast<std::uint32_t>(divisor) + 1) {}
+
+  [[nodiscard]] CONVOY_HOST_DEVICE int value() const { return divisor_; }
+
+  [[nodiscard]] CONVOY_DEVICE Quotient divide(int dividend) const {
+    const auto quotient = static_cast<int>(__umulhi(2 * static_cast<std::uint32_t>(dividend), multiplier_));
+    return {quotient, dividend - quotient * divisor_};
+  }
+
+ private:
+  int divisor_ = 1;
+  std::uint32_t multiplier_ = 0;
+};
+
+/// How a tile's part of the output lies in memory.
+enum class Form : std::uint8_t {
+  planar,       ///< One run for each channel.
+  interleaved,  ///< One run.
+  scattered,    ///< Anything else: it is written element by element, without shared memory.
+};
+
+struct Constants {
+  ChannelRule rules[Tuning::kChannels];
+  OutputAccessor y;
+  std::int64_t first_channel, stored_channels;
+  int channels;        ///< Those that this launch writes.
+  int taken_channels;  ///< Those of them that come from the image.
+  int image_channels, sample_bytes, pixel_bytes, element_bytes;
+  int tile_pixels;
+  int input_bytes;  ///< Of shared memory. The output's tile follows.
+  int plane_bytes;  ///< Between the planes of that tile.
+  PixelType pixel_type;
+  OutOfBounds policy;
+  Form form;
+  bool rows_join;  ///< The output has no gap between rows.
+
+  Constants(const Preprocessing& job, std::int64_t first, int multiprocessors)
+      : rules{},
+        y(job.output()),
+        first_channel(first),
+        stored_channels(job.stored_channels()),
+        channels(clamp_to(stored_channels - first, 0, Tuning::kChannels)),
+        taken_channels(clamp_to(detail::taken_channels(job.how, job.batch.channels) - first, 0, channels)),
+        image_channels(job.batch.channels),
+        sample_bytes(size_of(job.batch.type)),
+        pixel_bytes(image_channels * sample_bytes),
+        element_bytes(size_of(y.type)),
+        pixel_type(job.batch.type),
+        policy(job.how.out_of_bounds),
+        form(form_of(job)),
+        rows_join(job.is_ragged || job.y.shape.h() == 1 ||
+                  y.addressing.row == job.y.shape.w() * (form == Form::planar ? 1 : stored_channels)) {
+    for (int c = 0; c < channels; ++c) rules[c] = job.rule(first + c);
+    const bool staged = form != Form::scattered;
+    const int most = Tuning::kTileBytes / ((staged ? pixel_bytes : 0) + channels * element_bytes);
+    const std::int64_t share = job.y.shape.elements() / job.y.shape.c() / (4 * multiprocessors);
+    tile_pixels = std::min(most, clamp_to(share, Tuning::kLeastTilePixels, INT32_MAX));
+    input_bytes = staged ? round_up(tile_pixels * pixel_bytes, kChunkBytes) + Tuning::kRowMarginBytes : 0;
+    plane_bytes = round_up(tile_pixels * element_bytes, kChunkBytes) + 2 * kChunkBytes;
+  }
+
+  [[nodiscard]] std::size_t shared_bytes() const {
+    return Tuning::kHeaderBytes + (form == Form::scattered ? 0 : input_bytes + channels * plane_bytes);
+  }
+
+ private:
+  [[nodiscard]] Form form_of(const Preprocessing& job) const {
+    if (channels < stored_channels || pixel_bytes > Tuning::kStagedPixelBytes) return Form::scattered;
+    const TensorDesc& to = job.y;
+    const auto columns_lie = [&](std::int64_t apart) { return to.shape.w() == 1 || to.strides.w() == apart; };
+    const bool channels_join = to.lanes > 1 ? channels == to.lanes : to.strides.c() == 1;
+    if (job.is_ragged && to.lanes == 1) return to.layout == NHWC ? Form::interleaved : Form::planar;
+    if (channels_join && columns_lie(channels)) return Form::interleaved;
+    return to.lanes == 1 && columns_lie(1) ? Form::planar : Form::scattered;
+  }
+};
+
+/// The tiles of one output, which is not empty.
+struct Cut {
+  int height, width;
+  int tile_rows;
+  int bands, pieces;  ///< Tiles down and across.
+  SmallDivisor tile_columns, chunks;
+
+  CONVOY_HOST_DEVICE Cut(const Constants& k, int rows, int columns) : height(rows), width(columns) {
+    const auto least = [](int a, int b) { return a < b ? a : b; };
+    // Pieces start at a multiple of 32 pixels, so that they share no sector if their row is aligned.
+    const int longest = k.tile_pixels & -32;
+    const int piece = width <= k.tile_pixels ? width : round_up(ceil_div(width, ceil_div(width, longest)), 32);
+    pieces = ceil_div(width, piece);
+    tile_columns = SmallDivisor(piece);
+    tile_rows = pieces == 1 && k.rows_join ? k.tile_pixels / width : 1;
+    if (k.form != Form::scattered) {
+      chunks = SmallDivisor(chunks_in_row(piece * k.pixel_bytes, false));
+      tile_rows = least(tile_rows, (k.input_bytes - kChunkBytes) / shared_pitch(chunks.value(), kChunkBytes - 1));
+    }
+    bands = ceil_div(height, tile_rows);
+    tile_rows = ceil_div(height, bands);
+  }
+
+  [[nodiscard]] CONVOY_HOST_DEVICE std::int64_t tiles() const { return std::int64_t{bands} * pieces; }
+};
+
+}  // namespace convoy::detail::CONVOY_GPU::preprocess
