@@ -3,10 +3,22 @@
 #include "dev/kernels.hpp"
 
 namespace convoy::dev {
+namespace {
+
+template <class T>
+Kernels with_gradients(const Kernels& forward) {
+  Kernels kernels = forward.with(gpu_kernels<Pass::backward_data, T>());
+  if constexpr (!is_integer(data_type_of<T>)) kernels = kernels.with(gpu_kernels<Pass::backward_filter, T>());
+  return kernels;
+}
+
+}  // namespace
 
 template <DataType Operand>
 const Kernels& gpu_kernels_of(Fallback fallback) {
-  return fallback == Fallback::on ? gpu_kernels<CONVOY_DEV_TYPE>() : gpu_kernels<CONVOY_DEV_TYPE>(family::Own{});
+  static const Kernels all = with_gradients<CONVOY_DEV_TYPE>(gpu_kernels<CONVOY_DEV_TYPE>());
+  static const Kernels own = with_gradients<CONVOY_DEV_TYPE>(gpu_kernels<CONVOY_DEV_TYPE>(family::Own{}));
+  return fallback == Fallback::on ? all : own;
 }
 
 template const Kernels& gpu_kernels_of<data_type_of<CONVOY_DEV_TYPE>>(Fallback);

@@ -17,10 +17,14 @@ namespace convoy::bench {
 namespace {
 
 Problem problem_of(const dev::Layer& layer, const Run& run) {
-  const TensorDesc y(run.type(), run.tensor_layout(), layer.y());
+  TensorDesc x(run.type(), run.tensor_layout(), layer.x);
+  TensorDesc y(run.type(), run.tensor_layout(), layer.y());
+  const FilterDesc w(run.type(), run.filter_layout(), layer.w);
+  if (run.pass == "backward_filter") return Problem::backward_filter(x, y, w, layer.conv);
+  if (run.pass == "backward_data") std::swap(x, y);
   Epilogue epilogue;
   if (run.epilogue != "none") {
-    epilogue = epilogue.bias({nullptr, DataType::fp32, layer.w.k()});
+    epilogue = epilogue.bias({nullptr, DataType::fp32, y.shape.c()});
     epilogue = run.epilogue == "bias_silu" ? epilogue.silu() : epilogue.relu();
   }
   // Both sides scale an INT8 result. Otherwise all of it would saturate, and the check would see only signs.
@@ -28,8 +32,8 @@ Problem problem_of(const dev::Layer& layer, const Run& run) {
     const auto products = static_cast<float>(layer.w.c() * layer.w.r() * layer.w.s());
     epilogue = epilogue.alpha(1 / (200 * std::sqrt(products)));
   }
-  Problem problem = Problem::forward({run.type(), run.tensor_layout(), layer.x},
-                                     {run.type(), run.filter_layout(), layer.w}, y, layer.conv, epilogue.desc());
+  Problem problem = Problem::forward(x, w, y, layer.conv, epilogue.desc());
+  if (run.pass == "backward_data") problem.pass = Pass::backward_data;
   if (run.epilogue == "residual") problem.epilogue.residual_before = y;
   return problem;
 }
@@ -47,7 +51,7 @@ Contestant convoy_side(const std::shared_ptr<const Operands>& operands, const Ru
   Options options;
   options.math = run.dtype == "tf32" ? Math::tf32 : Math::standard;
   options.algorithm = run.algorithm;
-  options.filter_is_prepared = true;
+  options.filter_is_prepared = problem.pass == Pass::forward;  // In training the filter changes with every step.
   const Result<Plan> plan = make_plan(problem, dev::all_gpu_kernels(run.type(), dev::Fallback::off), options);
   check(plan.status());
 
@@ -59,6 +63,7 @@ Contestant convoy_side(const std::shared_ptr<const Operands>& operands, const Ru
     Arguments& args = sets.emplace_back(operands->arguments(set));
     args.workspace = workspace.get();
     args.workspace_bytes = plan->workspace_bytes();
+    if (!options.filter_is_prepared) continue;
     const auto prepared =
         plan->prepare_filter(args.w, filters.get() + static_cast<std::size_t>(set) * pitch, pitch, stream());
     check(prepared.status());
@@ -76,6 +81,7 @@ Contestant convoy_side(const std::shared_ptr<const Operands>& operands, const Ru
 
 Contest contest_of(const dev::Layer& layer, const Run& run) {
   const Problem problem = problem_of(layer, run);
+  check(detail::check_problem(problem));
   const double floor = floor_seconds(nominal_bytes(problem), nominal_operations(problem), run.dtype);
   const auto operands = std::make_shared<const Operands>(problem);
   Contest contest{convoy_side(operands, run), {}, floor};
@@ -88,6 +94,9 @@ Contest contest_of(const dev::Layer& layer, const Run& run) {
 }  // namespace
 
 Result<std::vector<Entry>> convolution_entries(const Run& run) {
+  if (run.pass == "backward_filter" && run.epilogue != "none") {
+    return detail::invalid("a filter gradient has no epilogue; leave out --epilogue");
+  }
   Result<std::vector<dev::Layer>> layers = dev::read_shape_table(run.shapes);
   CONVOY_TRY(layers.status());
   std::vector<Entry> entries;

@@ -23,11 +23,34 @@ std::string name_of(const cudnn::EngineConfig& engine) {
   return name;
 }
 
+cudnn::Descriptor operation_of(const Problem& problem) {
+  if (problem.pass == Pass::forward) return cudnn::operation(problem);
+  if (problem.pass == Pass::backward_data) {
+    return cudnn::Descriptor(CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR)
+        .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY, cudnn::tensor(problem.x, 'x'))
+        .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_W, cudnn::tensor(problem.w, 'w'))
+        .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX, cudnn::tensor(problem.y, 'y'))
+        .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_CONV_DESC, cudnn::convolution(problem))
+        .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_ALPHA, CUDNN_TYPE_FLOAT, problem.epilogue.alpha)
+        .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_BETA, CUDNN_TYPE_FLOAT, 0.0F)
+        .finalize("the data gradient");
+  }
+  return cudnn::Descriptor(CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR)
+      .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_X, cudnn::tensor(problem.x, 'x'))
+      .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DW, cudnn::tensor(problem.w, 'w'))
+      .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DY, cudnn::tensor(problem.y, 'y'))
+      .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_CONV_DESC, cudnn::convolution(problem))
+      .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA, CUDNN_TYPE_FLOAT, 1.0F)
+      .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_BETA, CUDNN_TYPE_FLOAT, 0.0F)
+      .finalize("the filter gradient");
+}
+
 BuiltEngine build(cudnnHandle_t builder, const cudnn::EngineConfig& engine) {
   const Result<cudnn::ExecutionPlan> plan = cudnn::ExecutionPlan::make(builder, engine);
   if (!plan.ok()) return {};
   return {plan->workspace_bytes(), [built = *plan](cudnnHandle_t handle, const Arguments& args) {
-            check(built.run(handle, args.x, args.w, args.y, args.workspace));
+            check(args.dw != nullptr ? built.run(handle, args.x, args.dw, args.dy, args.workspace)
+                                     : built.run(handle, args.x, args.w, args.y, args.workspace));
           }};
 }
 
@@ -37,7 +60,7 @@ std::vector<Engine> graph_engines(cudnnHandle_t handle, const Problem& problem, 
   std::vector<Engine> engines;
   std::set<std::string> seen;
   for (const cudnn::EngineConfig& engine : cudnn::list_engines(
-           handle, cudnn::operation(problem), {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_B, CUDNN_HEUR_MODE_FALLBACK})) {
+           handle, operation_of(problem), {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_B, CUDNN_HEUR_MODE_FALLBACK})) {
     const bool narrows =
         engine.has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE) || engine.has(CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS);
     const std::string name = name_of(engine);

@@ -74,15 +74,56 @@ BuiltEngine build_forward(cudnnHandle_t builder, const std::shared_ptr<Descripto
           }};
 }
 
+BuiltEngine build_backward_data(cudnnHandle_t builder, const std::shared_ptr<Descriptors>& d, int number) {
+  const auto algorithm = static_cast<cudnnConvolutionBwdDataAlgo_t>(number);
+  std::size_t bytes = 0;
+  if (cudnnGetConvolutionBackwardDataWorkspaceSize(builder, d->w, d->y, d->conv, d->x, algorithm, &bytes) !=
+      CUDNN_STATUS_SUCCESS) {
+    return {};
+  }
+  return {bytes, [=](cudnnHandle_t handle, const Arguments& a) {
+            check(detail::cudnn::check(cudnnConvolutionBackwardData(handle, &d->alpha, d->w, a.w, d->y, a.x, d->conv,
+                                                                    algorithm, a.workspace, bytes, &d->beta, d->x, a.y),
+                                       "a legacy call"));
+          }};
+}
+
+BuiltEngine build_backward_filter(cudnnHandle_t builder, const std::shared_ptr<Descriptors>& d, int number) {
+  const auto algorithm = static_cast<cudnnConvolutionBwdFilterAlgo_t>(number);
+  std::size_t bytes = 0;
+  if (cudnnGetConvolutionBackwardFilterWorkspaceSize(builder, d->x, d->y, d->conv, d->w, algorithm, &bytes) !=
+      CUDNN_STATUS_SUCCESS) {
+    return {};
+  }
+  return {
+      bytes, [=](cudnnHandle_t handle, const Arguments& a) {
+        check(detail::cudnn::check(cudnnConvolutionBackwardFilter(handle, &d->alpha, d->x, a.x, d->y, a.dy, d->conv,
+                                                                  algorithm, a.workspace, bytes, &d->beta, d->w, a.dw),
+                                   "a legacy call"));
+      }};
+}
+
+struct LegacyPass {
+  int algorithms;
+  decltype(&build_forward) build;
+};
+
+LegacyPass legacy_pass(Pass pass) {
+  if (pass == Pass::backward_data) return {CUDNN_CONVOLUTION_BWD_DATA_ALGO_COUNT, build_backward_data};
+  if (pass == Pass::backward_filter) return {CUDNN_CONVOLUTION_BWD_FILTER_ALGO_COUNT, build_backward_filter};
+  return {CUDNN_CONVOLUTION_FWD_ALGO_COUNT, build_forward};
+}
+
 }  // namespace
 
 std::vector<Engine> legacy_engines(const Problem& problem, bool true_fp32) {
   std::vector<Engine> engines;
-  for (int number = 0; number < CUDNN_CONVOLUTION_FWD_ALGO_COUNT; ++number) {
+  const LegacyPass pass = legacy_pass(problem.pass);
+  for (int number = 0; number < pass.algorithms; ++number) {
     const auto descriptors = std::make_shared<Descriptors>();
     if (!descriptors->describe(problem, true_fp32)) break;
-    engines.push_back({detail::text("a", number),
-                       [=](cudnnHandle_t builder) { return build_forward(builder, descriptors, number); }});
+    engines.push_back(
+        {detail::text("a", number), [=](cudnnHandle_t builder) { return pass.build(builder, descriptors, number); }});
   }
   return engines;
 }

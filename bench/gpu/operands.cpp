@@ -27,6 +27,11 @@ Operands::Rotated Operands::make(const ArrayDesc& desc, std::uint32_t seed) cons
 Arguments Operands::arguments(int set) const {
   Arguments args;
   args.x = x_[set];
+  if (problem_.pass == Pass::backward_filter) {
+    args.dy = y_[set];
+    args.dw = w_[set];
+    return args;
+  }
   args.w = w_[set];
   args.y = y_[set];
   args.bias = bias_[set];
@@ -35,9 +40,12 @@ Arguments Operands::arguments(int set) const {
 }
 
 double Operands::error_of(const Replay& replay) const {
-  check(cudaMemsetAsync(y_[0], 0xff, y_.pitch * static_cast<std::size_t>(sets_), stream()));
+  const bool writes_filter = problem_.pass == Pass::backward_filter;
+  const Rotated& output = writes_filter ? w_ : y_;
+  check(cudaMemsetAsync(output[0], 0xff, output.pitch * static_cast<std::size_t>(sets_), stream()));
   static_cast<void>(replay.seconds());
-  return expected_.worst_error(problem_.y, y_[0], sets_, y_.pitch);
+  return expected_.worst_error(writes_filter ? static_cast<const ArrayDesc&>(problem_.w) : problem_.y, output[0], sets_,
+                               output.pitch);
 }
 
 }  // namespace convoy::bench

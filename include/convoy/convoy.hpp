@@ -18,11 +18,13 @@
 #include "convoy/core/views.hpp"
 #include "convoy/dispatch/cpu_calls.hpp"
 #include "convoy/dispatch/cpu_conversions.hpp"
+#include "convoy/dispatch/cpu_gradient_calls.hpp"
 #include "convoy/dispatch/cpu_preprocess.hpp"
 
 #if defined(__CUDACC__)
 #include "convoy/dispatch/gpu_calls.cuh"
 #include "convoy/dispatch/gpu_conversions.cuh"
+#include "convoy/dispatch/gpu_gradient_calls.cuh"
 #include "convoy/dispatch/gpu_preprocess.cuh"
 #endif
 

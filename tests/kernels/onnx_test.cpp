@@ -32,12 +32,14 @@ std::pair<Case, Given> translate(const OnnxCase& onnx) {
   c.x = storage_of(onnx, "x");
   c.w = storage_of(onnx, "w");
   c.y = storage_of(onnx, "y");
+  c.transposed = onnx.attributes.at("op").at(0) == "ConvTranspose";
   c.movement.groups = onnx.number("group", 0);
   for (std::size_t axis = 0; axis < 2; ++axis) {
     c.movement.stride[axis] = onnx.number("strides", axis);
     c.movement.dilation[axis] = onnx.number("dilations", axis);
     c.movement.pad_before[axis] = onnx.number("pads", axis);
     c.movement.pad_after[axis] = onnx.number("pads", axis + 2);
+    if (c.transposed) c.movement.output_padding[axis] = onnx.number("output_padding", axis);
   }
   const auto take = [&](const std::string& name, std::optional<Array>& into) {
     if (onnx.tensors.count(name) > 0) into = per_channel(onnx.tensors.at(name).array, c.y_extents()[1]);
@@ -53,8 +55,12 @@ void check_auto_pad(const OnnxCase& onnx, const Problem& problem) {
   const std::string& rule = onnx.attributes.at("auto_pad").at(0);
   if (rule.rfind("SAME", 0) != 0) return;
   const Conv2d same = problem.conv.padding(rule == "SAME_UPPER" ? Padding::same_upper : Padding::same_lower);
+  const bool transposed = problem.pass == Pass::backward_data;
+  if (transposed) {
+    EXPECT_EQ(same.transposed_output_shape(problem.x.shape, problem.w.shape), problem.y.shape);
+  }
   for (std::size_t i = 0; i < 2; ++i) {
-    const ConvAxis axis = same.axis(static_cast<int>(i), problem.x.shape, problem.w.shape);
+    const ConvAxis axis = same.axis(static_cast<int>(i), (transposed ? problem.y : problem.x).shape, problem.w.shape);
     EXPECT_EQ(axis.pad_before, onnx.number("pads", i));
     EXPECT_EQ(axis.pad_after, onnx.number("pads", i + 2));
   }
@@ -74,7 +80,6 @@ TEST_P(Onnx, EveryCase) {
     SCOPED_TRACE(entry.path().filename());
     const Result<OnnxCase> onnx = read_onnx_case(entry.path());
     ASSERT_TRUE(is_ok(onnx.status()));
-    if (onnx->attributes.at("op").at(0) == "ConvTranspose") continue;
     const auto [c, given] = translate(*onnx);
     Instance instance(machine(), c, Data::random, given);
     check_auto_pad(*onnx, instance.problem());

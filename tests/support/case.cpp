@@ -103,6 +103,24 @@ Case Case::as(DataType type, Layout layout) const {
   return c;
 }
 
+Case Case::backward_data() const {
+  Case c = *this;
+  c.transposed = true;
+  c.channel_zero_points = false;
+  c.x_extents = y_extents();
+  const Movement& m = movement;
+  for (std::size_t i = 0; i < 2; ++i) {
+    const std::int64_t last_tap = (w_extents[i + 2] - 1) * m.dilation[i];
+    c.movement.output_padding[i] = (m.pad_before[i] + x_extents[i + 2] + m.pad_after[i] - 1 - last_tap) % m.stride[i];
+  }
+  return c;
+}
+
+double Case::products() const {
+  return static_cast<double>((transposed ? w_extents[0] / movement.groups : w_extents[1]) * w_extents[2] *
+                             w_extents[3]);
+}
+
 Conv2d Case::conv() const {
   const Movement& m = movement;
   return Conv2d{}
@@ -110,16 +128,21 @@ Conv2d Case::conv() const {
       .dilation(m.dilation[0], m.dilation[1])
       .padding_before(m.pad_before[0], m.pad_before[1])
       .padding_after(m.pad_after[0], m.pad_after[1])
+      .output_padding(m.output_padding[0], m.output_padding[1])
       .groups(m.groups)
       .flip_filter(m.flip);
 }
 
-Index Case::y_extents() const { return extents_of(conv().output_shape(shape_of(x_extents), shape_of(w_extents))); }
+Index Case::y_extents() const {
+  const Shape2d input = shape_of(x_extents);
+  const Shape2d filter = shape_of(w_extents);
+  return extents_of(transposed ? conv().transposed_output_shape(input, filter) : conv().output_shape(input, filter));
+}
 
 std::ostream& operator<<(std::ostream& out, const Case& c) {
   const Movement& m = c.movement;
   const EpilogueCase& e = c.epilogue;
-  out << "seed " << c.seed << ", math " << static_cast<int>(c.math);
+  out << (c.transposed ? "transposed, " : "") << "seed " << c.seed << ", math " << static_cast<int>(c.math);
   out << "\n  x " << to_string(shape_of(c.x_extents)) << ' ' << to_string(c.x.layout) << ' ' << c.x;
   out << "\n  w " << to_string(shape_of(c.w_extents)) << ' ' << to_string(c.w.filter_layout) << ' ' << c.w;
   out << "\n  y " << to_string(shape_of(c.y_extents())) << ' ' << to_string(c.y.layout) << ' ' << c.y;

@@ -30,6 +30,7 @@ struct EpilogueCase {
 };
 
 struct Case {
+  bool transposed = false;  ///< x is still the tensor read.
   Index x_extents{1, 1, 1, 1};
   Index w_extents{1, 1, 1, 1};
   Movement movement;
@@ -45,6 +46,12 @@ struct Case {
 
   /// One type and layout for all three operands, with the filter layout that usually goes with it.
   [[nodiscard]] Case as(DataType type, Layout layout) const;
+
+  /// The gradient of this forward case with respect to its input: the transposed case whose y has x's extents.
+  [[nodiscard]] Case backward_data() const;
+
+  /// How many products make up one output, at most.
+  [[nodiscard]] double products() const;
 
   [[nodiscard]] Conv2d conv() const;
   [[nodiscard]] Index y_extents() const;

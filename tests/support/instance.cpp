@@ -52,8 +52,7 @@ Instance::Instance(Machine& machine, const Case& c, Data data, const Given& give
     zero_points_ = make_channel_values(c.w.type, given.filter_zero_points, false);
     for_each_index(w.extents, [&](const Index& at) { w[at] -= zero_points_.real[{0, at[0], 0, 0}]; });
   }
-  const double products = static_cast<double>(c.w_extents[1] * c.w_extents[2] * c.w_extents[3]);
-  double typical_sum = std::sqrt(products) * root_mean_square(x) * root_mean_square(w);
+  double typical_sum = std::sqrt(c.products()) * root_mean_square(x) * root_mean_square(w);
 
   // Random bytes would saturate an 8-bit output, or overflow FP16, and so hide every mistake.
   EpilogueCase& e = case_.epilogue;
@@ -68,7 +67,7 @@ Instance::Instance(Machine& machine, const Case& c, Data data, const Given& give
   residual_before_ = make_residual(e.residual_before, e.in_place == InPlace::residual_before);
   residual_after_ = make_residual(e.residual_after, e.in_place == InPlace::residual_after);
 
-  expected_ = convolve(x, w, c.movement);
+  expected_ = c.transposed ? convolve_transposed(x, w, c.movement) : convolve(x, w, c.movement);
   EXPECT_EQ(expected_.extents, c.y_extents());
   for_each_index(expected_.extents, [&](const Index& at) { expected_[at] = finish(expected_[at], at); });
   magnitude_ = typical_sum * (e.scale ? root_mean_square(scale_.real) : 1) + root_mean_square(bias_.real) +
@@ -103,7 +102,7 @@ Instance::Operand Instance::make_channel_values(std::optional<DataType> type, co
   Storage storage;
   storage.type = *type;
   storage.offset = case_.w.offset;
-  const Index extents{1, case_.w_extents[0], 1, 1};
+  const Index extents{1, case_.y_extents()[1], 1, 1};
   Operand operand{Buffer(*machine_, Buffer::Kind::tensor, storage, extents), given ? *given : draw(storage, extents)};
   if (is_scale && !given && data_ == Data::small_integers) {
     for (double& value : operand.real.values) value = pick(random_, {0.5, 1.0, 2.0, -1.0});
@@ -137,7 +136,7 @@ double Instance::finish(double sum, const Index& at) const {
 
 void Instance::describe() {
   const EpilogueCase& e = case_.epilogue;
-  const std::int64_t k = case_.w_extents[0];
+  const std::int64_t k = case_.y_extents()[1];
   Epilogue built = Epilogue{}.alpha(e.alpha).beta(e.beta);
   if (e.scale) built = built.scale({scale_.data(), *e.scale, k});
   if (e.bias) built = built.bias({bias_.data(), *e.bias, k});
@@ -151,6 +150,7 @@ void Instance::describe() {
   built = activated.at(static_cast<std::size_t>(e.activation));
 
   problem_ = Problem::forward(x_.tensor(), w_.filter(), y_.tensor(), case_.conv(), built.desc());
+  if (case_.transposed) problem_.pass = Pass::backward_data;
   if (zero_points_.buffer) problem_.w.channel_zero_points = k;
   if (residual_before_.buffer) problem_.epilogue.residual_before = residual_before_.buffer->tensor();
   if (residual_after_.buffer) problem_.epilogue.residual_after = residual_after_.buffer->tensor();
@@ -186,8 +186,7 @@ void Instance::reset_output() {
   const bool exact = exact_sum || (data_ == Data::small_integers && is_piecewise_linear(e.activation));
 
   // The arithmetic's error, in root mean square. An FP32 sum's grows with the root of its length.
-  const double products = static_cast<double>(case_.w_extents[1] * case_.w_extents[2] * case_.w_extents[3]);
-  double relative = epsilon_of(DataType::fp32) * (4 + std::sqrt(products));
+  double relative = epsilon_of(DataType::fp32) * (4 + std::sqrt(case_.products()));
   if (case_.x.type == DataType::fp32 && allows(case_.math, Math::tf32)) relative = epsilon_of(DataType::fp16);
   const double arithmetic = exact ? 0 : relative * magnitude_;
   // Both sides are rounded, so an error however small can become one whole step, but only for a few outputs.

@@ -50,4 +50,42 @@ Array convolve(const Array& x, const Array& w, const Movement& m) {
   return y;
 }
 
+Array convolve_transposed(const Array& x, const Array& w, const Movement& m) {
+  const Array filter = m.flip ? flipped(w) : w;
+  Index whole{x.extents[0], w.extents[1] * m.groups, 0, 0};
+  Index cropped = whole;
+  for (std::size_t i = 0; i < 2; ++i) {
+    whole[i + 2] =
+        (x.extents[i + 2] - 1) * m.stride[i] + (w.extents[i + 2] - 1) * m.dilation[i] + 1 + m.output_padding[i];
+    cropped[i + 2] = whole[i + 2] - m.pad_before[i] - m.pad_after[i];
+  }
+  Array spread(whole);
+  for_each_index(w.extents, [&](const Index& tap) {
+    const std::int64_t channel = tap[0] * m.groups / w.extents[0] * w.extents[1] + tap[1];
+    for_each_index({x.extents[0], 1, x.extents[2], x.extents[3]}, [&](const Index& at) {
+      spread[{at[0], channel, at[2] * m.stride[0] + tap[2] * m.dilation[0],
+              at[3] * m.stride[1] + tap[3] * m.dilation[1]}] += filter[tap] * x[{at[0], tap[0], at[2], at[3]}];
+    });
+  });
+  Array y(cropped);
+  for_each_index(cropped, [&](const Index& at) {
+    y[at] = spread[{at[0], at[1], at[2] + m.pad_before[0], at[3] + m.pad_before[1]}];
+  });
+  return y;
+}
+
+Array filter_gradient(const Array& x, const Array& dy, const Index& w_extents, const Movement& m) {
+  const Array input = padded(x, m);
+  Array dw(w_extents);
+  for_each_index(w_extents, [&](const Index& tap) {
+    const std::int64_t channel = tap[0] * m.groups / w_extents[0] * w_extents[1] + tap[1];
+    double& sum = dw[tap];
+    for_each_index({dy.extents[0], 1, dy.extents[2], dy.extents[3]}, [&](const Index& at) {
+      sum += dy[{at[0], tap[0], at[2], at[3]}] * input[{at[0], channel, at[2] * m.stride[0] + tap[2] * m.dilation[0],
+                                                        at[3] * m.stride[1] + tap[3] * m.dilation[1]}];
+    });
+  });
+  return m.flip ? flipped(dw) : dw;
+}
+
 }  // namespace convoy::test

@@ -91,6 +91,35 @@ struct FilterAccessor {
   }
 };
 
+/// Where a filter gradient's sums go.
+struct GradientAccessor {
+  void* dw;
+  void* dbias;  ///< Null if there is none.
+  FilterAccessor filter;
+  float alpha;
+  DataType bias_type;
+  bool accumulates;
+
+  GradientAccessor(const Problem& problem, const Arguments& args)
+      : dw(args.dw),
+        dbias(args.dbias),
+        filter(problem, args),
+        alpha(problem.filter_gradient.alpha),
+        bias_type(problem.filter_gradient.bias.value_or(ChannelValuesDesc{}).type),
+        accumulates(problem.filter_gradient.accumulates) {}
+
+  /// `at` is {k, c, r, s}.
+  CONVOY_HOST_DEVICE void store(const Coordinates& at, float sum) const {
+    put(dw, filter.offset(at), filter.type, sum);
+  }
+  CONVOY_HOST_DEVICE void store_bias(std::int64_t k, float sum) const { put(dbias, k, bias_type, sum); }
+
+ private:
+  CONVOY_HOST_DEVICE void put(void* data, std::int64_t index, DataType type, float sum) const {
+    store_real(data, index, type, {}, alpha * sum + (accumulates ? load_real(data, index, type) : 0));
+  }
+};
+
 /// One factor of a product: a float, or an 8-bit integer less its zero point.
 template <class T>
 CONVOY_HOST_DEVICE Accumulator<T> load_factor(const void* data, std::int64_t index, [[maybe_unused]] DataType type,

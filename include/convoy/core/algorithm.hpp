@@ -78,11 +78,12 @@ struct AlgorithmInfo {
   Role role;
   DataType operand;
   const void* functor_id;  ///< Null without a user's activation.
+  Pass pass = Pass::forward;
 };
 
 template <class T, class Functor>
-AlgorithmInfo algorithm_info(const char* name, Role role) {
-  return {name, role, data_type_of<T>, std::is_same_v<Functor, NoFunctor> ? nullptr : &functor_id<Functor>};
+AlgorithmInfo algorithm_info(const char* name, Role role, Pass pass = Pass::forward) {
+  return {name, role, data_type_of<T>, std::is_same_v<Functor, NoFunctor> ? nullptr : &functor_id<Functor>, pass};
 }
 
 class Algorithm {

@@ -26,9 +26,10 @@ template <class Visit>
 Status for_each_input(const Problem& problem, const Arguments& args, std::size_t prepared_bytes, Visit visit) {
   const EpilogueDesc& e = problem.epilogue;
   const auto visit_channels = [&](const char* name, DataType type, const void* data) {
-    return visit(name, flat_array(type, problem.w.shape.k(), size_of(type)), data);
+    return visit(name, flat_array(type, problem.y.shape.c(), size_of(type)), data);
   };
   CONVOY_TRY(visit("x", problem.x, args.x));
+  if (problem.pass == Pass::backward_filter) return visit("dy", problem.y, args.dy);
   CONVOY_TRY(args.prepared_filter.empty()
                  ? visit("w", problem.w, args.w)
                  : visit("prepared_filter", aligned_bytes(prepared_bytes), args.prepared_filter.data()));
@@ -40,6 +41,15 @@ Status for_each_input(const Problem& problem, const Arguments& args, std::size_t
   if (e.residual_before) CONVOY_TRY(visit("residual_before", *e.residual_before, args.residual_before));
   if (e.residual_after) CONVOY_TRY(visit("residual_after", *e.residual_after, args.residual_after));
   return {};
+}
+
+/// The same for each buffer that a run writes.
+template <class Visit>
+Status for_each_output(const Problem& problem, const Arguments& args, Visit visit) {
+  if (problem.pass != Pass::backward_filter) return visit("y", problem.y, args.y);
+  CONVOY_TRY(visit("dw", problem.w, args.dw));
+  const auto& bias = problem.filter_gradient.bias;
+  return bias ? visit("dbias", flat_array(bias->type, bias->count, size_of(bias->type)), args.dbias) : Status{};
 }
 
 inline Status check_address(const char* name, const ArrayDesc& desc, const void* data) {
@@ -56,6 +66,15 @@ inline Status check_nothing_is_ignored(const Problem& problem, const Arguments& 
     return invalid(name, " is ", data, " but the problem has none; add it to the problem, or leave it null");
   };
   const EpilogueDesc& e = problem.epilogue;
+  if (problem.pass == Pass::backward_filter) {
+    if (args.w != nullptr || args.y != nullptr || !args.prepared_filter.empty()) {
+      return invalid("w, prepared_filter or y is set, but a filter gradient has none; set x, dy and dw");
+    }
+  } else if (args.dy != nullptr || args.dw != nullptr) {
+    return invalid(
+        "dy or dw is set, which only a filter gradient has; set x to the tensor read and y to the one written");
+  }
+  CONVOY_TRY(check("dbias", problem.filter_gradient.bias.has_value(), args.dbias));
   CONVOY_TRY(check("filter_zero_points", problem.w.channel_zero_points.has_value(), args.filter_zero_points));
   CONVOY_TRY(check("scale", e.scale.has_value(), args.scale));
   CONVOY_TRY(check("bias", e.bias.has_value(), args.bias));
@@ -77,14 +96,20 @@ inline bool same_elements(const ArrayDesc& a, const void* a_data, const ArrayDes
 inline Status check_arguments(const Problem& problem, const Arguments& args, std::size_t prepared_bytes,
                               std::size_t workspace_bytes) {
   CONVOY_TRY(check_nothing_is_ignored(problem, args));
-  CONVOY_TRY(check_address("y", problem.y, args.y));
+  CONVOY_TRY(for_each_output(problem, args, check_address));
   const TensorDesc workspace = aligned_bytes(workspace_bytes);
   const auto check_clear_of_workspace = [&](const char* name, const ArrayDesc& desc, const void* data) {
     if (workspace_bytes == 0 || !overlap(workspace, args.workspace, desc, data)) return Status{};
     return invalid("workspace at ", args.workspace, " overlaps ", name, " at ", data, "; give it memory of its own");
   };
   if (workspace_bytes > 0) CONVOY_TRY(check_address("workspace", workspace, args.workspace));
-  CONVOY_TRY(check_clear_of_workspace("y", problem.y, args.y));
+  CONVOY_TRY(for_each_output(problem, args, check_clear_of_workspace));
+  if (args.dbias != nullptr) {
+    CONVOY_TRY(for_each_output(problem, args, [&](const char*, const ArrayDesc& desc, const void* data) {
+      if (&desc == &problem.w || !overlap(problem.w, args.dw, desc, data)) return Status{};
+      return invalid("dbias at ", data, " overlaps dw at ", args.dw, "; give it memory of its own");
+    }));
+  }
 
   const EpilogueDesc& e = problem.epilogue;
   return for_each_input(problem, args, prepared_bytes, [&](const char* name, const ArrayDesc& desc, const void* data) {
@@ -92,10 +117,11 @@ inline Status check_arguments(const Problem& problem, const Arguments& args, std
     const bool is_residual =
         (e.residual_before && &desc == &*e.residual_before) || (e.residual_after && &desc == &*e.residual_after);
     const bool in_place = is_residual && same_elements(problem.y, args.y, desc, data);
-    if (!in_place && overlap(problem.y, args.y, desc, data)) {
-      return invalid("y at ", args.y, " overlaps ", name, " at ", data,
+    CONVOY_TRY(for_each_output(problem, args, [&](const char* output, const ArrayDesc& written, const void* address) {
+      if (in_place || !overlap(written, address, desc, data)) return Status{};
+      return invalid(output, " at ", address, " overlaps ", name, " at ", data,
                      "; give it memory of its own (only a residual may be the very same view as y)");
-    }
+    }));
     return check_clear_of_workspace(name, desc, data);
   });
 }

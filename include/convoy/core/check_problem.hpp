@@ -1,6 +1,7 @@
 // Refuses an invalid problem. Whatever passes here runs on the general kernels.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 
@@ -76,7 +77,7 @@ inline Status check_types(DataType x, DataType w, DataType y) {
   return {};
 }
 
-inline Status check_axis(const char* name, const ConvAxis& axis, std::int64_t input, std::int64_t taps) {
+inline Status check_movement(const char* name, const ConvAxis& axis, std::int64_t input) {
   if (axis.stride < 1) return invalid("conv has stride ", axis.stride, " in ", name, "; it must be at least 1");
   if (axis.dilation < 1) return invalid("conv has dilation ", axis.dilation, " in ", name, "; it must be at least 1");
   if (axis.pad_before < 0 || axis.pad_after < 0) {
@@ -87,6 +88,11 @@ inline Status check_axis(const char* name, const ConvAxis& axis, std::int64_t in
     return invalid("conv has stride ", axis.stride, ", dilation ", axis.dilation, " and padding ", axis.pad_before,
                    " and ", axis.pad_after, " in ", name, ", which overflow; keep them under 2^60");
   }
+  return {};
+}
+
+inline Status check_axis(const char* name, const ConvAxis& axis, std::int64_t input, std::int64_t taps) {
+  CONVOY_TRY(check_movement(name, axis, input));
   if (axis.window(taps) <= axis.padded(input)) return {};
   return invalid("w spans ", axis.window(taps), " pixels in ", name, " but x has ", axis.padded(input),
                  " with its padding; pad more, or use a smaller filter or dilation");
@@ -107,8 +113,50 @@ inline Status check_geometry(const Problem& problem) {
   CONVOY_TRY(check_axis("width", g.columns, g.w, g.s));
   const Shape2d expected = problem.conv.output_shape(problem.x.shape, problem.w.shape);
   if (problem.y.shape == expected) return {};
-  return invalid("y has extents ", problem.y.shape, " but the convolution gives ", expected,
-                 "; take them from conv.output_shape()");
+  return invalid(problem.pass == Pass::forward ? "y" : "dy", " has extents ", problem.y.shape,
+                 " but the convolution gives ", expected, "; take them from conv.output_shape()");
+}
+
+inline Status check_transposed_axis(const char* name, const ConvAxis& axis, Padding rule, std::int64_t output,
+                                    std::int64_t taps) {
+  CONVOY_TRY(check_movement(name, axis, output));
+  if (axis.window(taps) >= kTooLarge) return invalid("w spans over 2^60 pixels in ", name, "; use a smaller dilation");
+  if (axis.output_padding != 0 && rule != Padding::valid) {
+    return invalid("conv has output padding ", axis.output_padding, " in ", name, " and SAME padding; give only one");
+  }
+  if (axis.output_padding >= 0 && axis.output_padding < std::max(axis.stride, axis.dilation)) return {};
+  return invalid("conv has output padding ", axis.output_padding, " in ", name,
+                 "; it must be at least 0, and less than the stride or the dilation");
+}
+
+/// A stride maps several extents to one. Without output padding, y may have any of them, as dx must be able to.
+inline Status check_transposed_geometry(const Problem& problem) {
+  const Geometry g = geometry_of(problem);
+  const Shape2d& x = problem.x.shape;
+  const Shape2d& w = problem.w.shape;
+  if (g.groups < 1 || x.c() % g.groups != 0) {
+    return invalid("conv has ", g.groups, " groups; that must be at least 1 and divide the ", x.c(),
+                   " channels of x (or dy)");
+  }
+  if (w.k() != x.c()) {
+    return invalid("w has extents ", w, ", but x (or dy) has ", x.c(), " channels; write w's extents as {", x.c(),
+                   ", output channels / groups, r, s}, as for the forward convolution");
+  }
+  if (problem.w.channel_zero_points) {
+    return unsupported("w has a zero point for each channel, which only the forward pass takes; give it one for all");
+  }
+  CONVOY_TRY(check_transposed_axis("height", g.rows, problem.conv.padding_rule(), g.h, g.r));
+  CONVOY_TRY(check_transposed_axis("width", g.columns, problem.conv.padding_rule(), g.w, g.s));
+  const Shape2d expected = problem.conv.transposed_output_shape(x, w);
+  const auto fits = [](const ConvAxis& axis, std::int64_t given, std::int64_t exact, std::int64_t read, auto taps) {
+    return (given == exact && given > 0) || (axis.output_padding == 0 && axis.outputs(given, taps) == read);
+  };
+  if (g.n == expected.n() && g.c == expected.c() && fits(g.rows, g.h, expected.h(), g.p, g.r) &&
+      fits(g.columns, g.w, expected.w(), g.q, g.s)) {
+    return {};
+  }
+  return invalid("y (or dx) has extents ", problem.y.shape, " but the transposed convolution gives ", expected,
+                 "; take them from conv.transposed_output_shape(), or from the forward convolution's input");
 }
 
 inline Status check_channel_values(const char* name, const std::optional<ChannelValuesDesc>& values, std::int64_t k) {
@@ -143,12 +191,38 @@ inline Status check_epilogue(const EpilogueDesc& e, const Shape2d& y) {
   return check_residual("residual_after", e.residual_after, y);
 }
 
+inline Status check_backward_filter(const Problem& problem) {
+  const FilterDesc& dw = problem.w;
+  const DataType type = problem.x.type;
+  if (is_integer(type) || problem.y.type != type || (dw.type != type && dw.type != DataType::fp32)) {
+    return unsupported("x is ", type, ", dy is ", problem.y.type, " and dw is ", dw.type,
+                       "; make x and dy both fp32, both fp16 or both bf16, and dw the same or fp32");
+  }
+  if (dw.lanes != 1) return unsupported("dw is ", dw.layout, "; make it kcrs, krsc or rsck");
+  CONVOY_TRY(check_filter(dw));
+  CONVOY_TRY(check_geometry(problem));
+  CONVOY_TRY(check_tensor("dy", problem.y));
+  if (overlaps_itself(dw)) {
+    return invalid("dw has extents ", dw.shape, " and strides ", dw.strides,
+                   ", so it overlaps itself; give every element its own address");
+  }
+  if (!has_no_epilogue(problem)) return invalid("a filter gradient has an epilogue; use FilterGradient instead");
+  const FilterGradientDesc& gradient = problem.filter_gradient;
+  if (!is_finite(gradient.alpha)) return invalid("alpha is ", gradient.alpha, "; it must be finite");
+  return check_channel_values("dbias", gradient.bias, dw.shape.k());
+}
+
 inline Status check_problem(const Problem& problem) {
   CONVOY_TRY(check_tensor("x", problem.x));
+  if (problem.pass == Pass::backward_filter) return check_backward_filter(problem);
+  if (const FilterGradientDesc& gradient = problem.filter_gradient;
+      gradient.bias || gradient.accumulates || gradient.alpha != 1) {
+    return invalid("filter_gradient is set but the pass is ", problem.pass, "; use the epilogue instead");
+  }
   CONVOY_TRY(check_filter(problem.w));
   CONVOY_TRY(check_types(problem.x.type, problem.w.type, problem.y.type));
   // Before y itself, whose extents are probably output_shape()'s answer to the same mistake.
-  CONVOY_TRY(check_geometry(problem));
+  CONVOY_TRY(problem.pass == Pass::forward ? check_geometry(problem) : check_transposed_geometry(problem));
   CONVOY_TRY(check_tensor("y", problem.y));
   if (overlaps_itself(problem.y)) {
     return invalid("y has extents ", problem.y.shape, " and strides ", problem.y.strides,

@@ -25,6 +25,7 @@ struct ConvAxis {
   std::int64_t dilation = 1;
   std::int64_t pad_before = 0;
   std::int64_t pad_after = 0;
+  std::int64_t output_padding = 0;  ///< For a transposed convolution only.
 
   /// The input pixels from the first tap to the last.
   [[nodiscard]] constexpr std::int64_t window(std::int64_t taps) const {
@@ -37,6 +38,13 @@ struct ConvAxis {
 
   [[nodiscard]] constexpr std::int64_t outputs(std::int64_t input, std::int64_t taps) const {
     return stride <= 0 || padded(input) < window(taps) ? 0 : (padded(input) - window(taps)) / stride + 1;
+  }
+
+  [[nodiscard]] constexpr std::int64_t transposed_outputs(std::int64_t input, std::int64_t taps) const {
+    if (input <= 0 || stride <= 0) return 0;
+    const std::int64_t last_start = detail::saturating_mul(input - 1, stride);
+    const std::int64_t spread = detail::saturating_add(last_start, window(taps));
+    return detail::clamp_size(detail::saturating_add(spread, output_padding) - padded(0));
   }
 };
 
@@ -78,6 +86,13 @@ class Conv {
     return conv;
   }
 
+  /// Rows and columns added at the end of a transposed convolution's output. The other calls ignore it, so one Conv
+  /// serves a transposed layer and its gradients.
+  template <class... Ints>
+  [[nodiscard]] constexpr Conv output_padding(Ints... values) const {
+    return with(&ConvAxis::output_padding, values...);
+  }
+
   [[nodiscard]] constexpr Conv groups(std::int64_t count) const {
     Conv conv = *this;
     conv.groups_ = count;
@@ -92,6 +107,7 @@ class Conv {
   }
 
   [[nodiscard]] constexpr std::int64_t group_count() const { return groups_; }
+  [[nodiscard]] constexpr Padding padding_rule() const { return rule_; }
   [[nodiscard]] constexpr bool flips_filter() const { return flips_filter_; }
 
   /// Spatial axis `index`, outermost first, for an input and a filter of these extents.
@@ -112,6 +128,20 @@ class Conv {
     y[0] = x.n();
     y[1] = w.k();
     for (int i = 0; i < Rank; ++i) y[i + 2] = axis(i, x, w).outputs(x[i + 2], w[i + 2]);
+    return y;
+  }
+
+  /// The same for conv_transpose2d, whose filter is {x's channels, y's channels / groups, r, s}. SAME gives
+  /// input * stride outputs.
+  [[nodiscard]] constexpr Shape<Rank> transposed_output_shape(const Shape<Rank>& x, const Shape<Rank>& w) const {
+    Shape<Rank> y;
+    y[0] = x.n();
+    y[1] = detail::saturating_mul(w.c(), groups_);
+    for (int i = 0; i < Rank; ++i) {
+      const ConvAxis& along = axes_[static_cast<std::size_t>(i)];
+      y[i + 2] = rule_ == Padding::valid ? along.transposed_outputs(x[i + 2], w[i + 2])
+                                         : detail::saturating_mul(x[i + 2], along.stride);
+    }
     return y;
   }
 

@@ -13,7 +13,8 @@ namespace convoy {
 /// 2 for each multiply-add, those with padding included. A double is exact up to 9e15 and cannot overflow.
 inline double nominal_operations(const Problem& problem) {
   const Shape2d& w = problem.w.shape;
-  return 2 * static_cast<double>(problem.y.shape.elements()) *
+  const TensorDesc& forward_output = problem.pass == Pass::backward_data ? problem.x : problem.y;
+  return 2 * static_cast<double>(forward_output.shape.elements()) *
          static_cast<double>(Shape2d{1, w.c(), w.r(), w.s()}.elements());
 }
 
@@ -26,7 +27,8 @@ inline double nominal_bytes(const Problem& problem) {
   const Shape2d read{g.n, g.c, std::min(g.h, detail::saturating_mul(g.p, g.r)),
                      std::min(g.w, detail::saturating_mul(g.q, g.s))};
   const EpilogueDesc& e = problem.epilogue;
-  double total = bytes(read, problem.x.type) + bytes(problem.w.shape, problem.w.type) +
+  double total = bytes(problem.pass == Pass::backward_data ? problem.x.shape : read, problem.x.type) +
+                 bytes(problem.w.shape, problem.w.type) +
                  bytes(problem.y.shape, problem.y.type) * (e.beta != 0 ? 2 : 1);
   if (e.residual_before) total += bytes(problem.y.shape, e.residual_before->type);
   if (e.residual_after) total += bytes(problem.y.shape, e.residual_after->type);

@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <type_traits>
 
 #include "convoy/core/accessors.hpp"
 #include "convoy/core/problem.hpp"
@@ -54,6 +55,111 @@ struct DirectSum {
       }
     }
     return sum;
+  }
+};
+
+/// The same for the data gradient and the transposed convolution: each output gathers from the windows that hold it.
+template <class T>
+struct TransposedSum : DirectSum<T> {
+  using DirectSum<T>::DirectSum;
+
+  CONVOY_HOST_DEVICE Accumulator<T> operator()(const Coordinates& at) const {
+    const Geometry& g = this->g;
+    const InputAccessor& x = this->x;
+    const FilterAccessor& w = this->w;
+    Accumulator<T> sum = 0;
+    if (at.c >= g.c) return sum;
+    const std::int64_t first_channel = at.c / this->inputs_per_group * this->outputs_per_group;
+    const std::int64_t channel_in_group = at.c % this->inputs_per_group;
+    for (std::int64_t r = 0; r < g.r; ++r) {
+      const std::int64_t row = window_with(g.rows, at.h, r);
+      if (row < 0 || row >= g.p) continue;
+      for (std::int64_t s = 0; s < g.s; ++s) {
+        const std::int64_t column = window_with(g.columns, at.w, s);
+        if (column < 0 || column >= g.q) continue;
+        const std::int64_t pixel = x.addressing.offset({at.n, 0, row, column});
+        const std::int64_t tap = w.offset({0, channel_in_group, r, s});
+        for (std::int64_t k = first_channel; k < first_channel + this->outputs_per_group; ++k) {
+          const auto input =
+              load_factor<T>(x.data, pixel + x.addressing.channel_offset(k), x.type, x.quantization.zero_point);
+          sum = multiply_add(input, load_factor<T>(w.data, tap + k * w.addressing.outer, w.type, w.zero_point), sum);
+        }
+      }
+    }
+    return sum;
+  }
+
+ private:
+  /// The window whose `tap` lies on `position`. Negative if there is none.
+  static CONVOY_HOST_DEVICE std::int64_t window_with(const ConvAxis& axis, std::int64_t position, std::int64_t tap) {
+    const std::int64_t start = position + axis.pad_before - tap * axis.dilation;
+    if (axis.stride == 1) return start;
+    return start % axis.stride == 0 ? start / axis.stride : -1;
+  }
+};
+
+template <class T, Pass P>
+using OutputSum = std::conditional_t<P == Pass::forward, DirectSum<T>, TransposedSum<T>>;
+
+/// The sums of a filter gradient: one for each weight, then one for each bias. They are numbered with the channels
+/// innermost, so that neighbours in the count read side by side in NHWC.
+template <class T>
+struct GradientSums {
+  static_assert(!std::is_integral_v<T>, "convoy: a filter gradient needs FP32, FP16 or BF16");
+
+  Geometry g;
+  InputAccessor x, dy;
+  GradientAccessor output;
+  std::int64_t inputs_per_group;
+  std::int64_t weights, count;
+
+  GradientSums(const Problem& problem, const Arguments& args)
+      : g(geometry_of(problem)),
+        x(problem.x, args.x),
+        dy(problem.y, args.dy),
+        output(problem, args),
+        inputs_per_group(g.c / g.groups),
+        weights(problem.w.shape.elements()),
+        count(weights + (problem.filter_gradient.bias ? g.k : 0)) {}
+
+  /// Every `step`-th term of a sum, along dy's columns or along its rows (those of all images in one count).
+  struct Share {
+    std::int64_t first = 0, step = 1;
+  };
+
+  [[nodiscard]] CONVOY_HOST_DEVICE float sum(std::int64_t index, Share rows, Share columns) const {
+    const bool is_bias = index >= weights;
+    const Coordinates at = is_bias ? Coordinates{index - weights, 0, 0, 0} : weight_at(index);
+    const std::int64_t channel = at.n / (g.k / g.groups) * inputs_per_group + at.c;
+    float total = 0;
+    for (std::int64_t line = rows.first; line < g.n * g.p; line += rows.step) {
+      const std::int64_t n = line / g.p;
+      const std::int64_t p = line - n * g.p;
+      const std::int64_t row = p * g.rows.stride - g.rows.pad_before + at.h * g.rows.dilation;
+      if (!is_bias && (row < 0 || row >= g.h)) continue;
+      const std::int64_t dy_row = dy.addressing.offset({n, at.n, p, 0});
+      const std::int64_t x_row = is_bias ? 0 : x.addressing.offset({n, channel, row, 0});
+      float row_total = 0;  // Short sums of short sums lose less than one long one.
+      for (std::int64_t q = columns.first; q < g.q; q += columns.step) {
+        const std::int64_t column = q * g.columns.stride - g.columns.pad_before + at.w * g.columns.dilation;
+        if (!is_bias && (column < 0 || column >= g.w)) continue;
+        const float input = is_bias ? 1 : to_float(load_element<T>(x.data, x_row + column * x.addressing.column));
+        row_total += input * to_float(load_element<T>(dy.data, dy_row + q * dy.addressing.column));
+      }
+      total += row_total;
+    }
+    return total;
+  }
+
+  CONVOY_HOST_DEVICE void store(std::int64_t index, float total) const {
+    if (index >= weights) return output.store_bias(index - weights, total);
+    output.store(weight_at(index), total);
+  }
+
+ private:
+  [[nodiscard]] CONVOY_HOST_DEVICE Coordinates weight_at(std::int64_t index) const {
+    const std::int64_t tap = index / inputs_per_group / g.k;
+    return {index / inputs_per_group % g.k, index % inputs_per_group, tap / g.s, tap % g.s};
   }
 };
 

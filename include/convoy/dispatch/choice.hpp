@@ -30,7 +30,7 @@ struct Choice {
       return desc.empty() ? Status{} : backend->check_reachable(name, data, device.ordinal);
     };
     CONVOY_TRY(for_each_input(problem, args, prepared_bytes, check));
-    return check("y", problem.y, args.y);
+    return for_each_output(problem, args, check);
   }
 
   /// Packs the filter if it is raw and the kernel wants it packed, then launches. The arguments have been checked.
@@ -67,7 +67,8 @@ inline Result<std::shared_ptr<const Choice>> choose(const Problem& problem, cons
                                                     int ordinal, Resources& resources) {
   const Kernels::Algorithms algorithms = kernels.candidates(problem);
   if (algorithms.empty()) {
-    return unsupported("x is ", problem.x.type, problem.epilogue.functor ? " with a user's activation" : "",
+    return unsupported("the pass is ", problem.pass, " and x is ", problem.x.type,
+                       problem.epilogue.functor ? " with a user's activation" : "",
                        ", for which these kernels were not compiled; add it where they are listed");
   }
   Result<Device> device = kernels.backend().describe(ordinal);

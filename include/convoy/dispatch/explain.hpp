@@ -13,10 +13,10 @@ namespace convoy::detail {
 inline std::string summary_of(const Problem& problem) {
   const Geometry g = geometry_of(problem);
   const auto array = [](const auto& desc) { return text(desc.type, " ", desc.layout, " ", desc.shape); };
-  return text("x ", array(problem.x), ", w ", array(problem.w), ", y ", array(problem.y), ", stride ", g.rows.stride,
-              "x", g.columns.stride, ", dilation ", g.rows.dilation, "x", g.columns.dilation, ", padding ",
-              g.rows.pad_before, "+", g.rows.pad_after, " x ", g.columns.pad_before, "+", g.columns.pad_after,
-              ", groups ", g.groups);
+  return text(problem.pass == Pass::forward ? "" : text(problem.pass, ", "), "x ", array(problem.x), ", w ",
+              array(problem.w), ", y ", array(problem.y), ", stride ", g.rows.stride, "x", g.columns.stride,
+              ", dilation ", g.rows.dilation, "x", g.columns.dilation, ", padding ", g.rows.pad_before, "+",
+              g.rows.pad_after, " x ", g.columns.pad_before, "+", g.columns.pad_after, ", groups ", g.groups);
 }
 
 inline std::string verdict_on(const Candidate& candidate, const Candidate& chosen) {

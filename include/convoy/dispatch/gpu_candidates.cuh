@@ -6,6 +6,7 @@
 
 #include "convoy/dispatch/kernels.hpp"
 #include "convoy/gpu/direct/direct.cuh"
+#include "convoy/gpu/direct/filter_gradient.cuh"
 #include "convoy/gpu/few_channel/few_channel.cuh"
 #include "convoy/gpu/runtime/backend.cuh"
 
@@ -21,13 +22,29 @@ namespace convoy {
 inline namespace CONVOY_BUILD {
 
 /// The kernel families that a call compiles, as in conv2d<Families<family::FewChannel>>(...). The general kernel is
-/// always added, so every problem still runs.
+/// always added, so every problem still runs. A family has add_to() for the forward pass, and may have
+/// add_gradient_to() for the others.
 template <class... Family>
 struct Families {
   template <class T, class Functor>
   static void add_to([[maybe_unused]] Kernels::Algorithms& list) {
     (Family::template add_to<T, Functor>(list), ...);
   }
+
+  template <Pass P, class T, class Functor>
+  static void add_gradient_to([[maybe_unused]] Kernels::Algorithms& list) {
+    (add_if_offered<Family, P, T, Functor>(list, 0), ...);
+  }
+
+ private:
+  template <class One, Pass P, class T, class Functor>
+  static auto add_if_offered(Kernels::Algorithms& list, int /*preferred*/)
+      -> decltype(One::template add_gradient_to<P, T, Functor>(list)) {
+    One::template add_gradient_to<P, T, Functor>(list);
+  }
+
+  template <class One, Pass P, class T, class Functor>
+  static void add_if_offered(Kernels::Algorithms& /*list*/, long /*otherwise*/) {}
 };
 
 namespace family {
@@ -69,6 +86,21 @@ CONVOY_LOCAL const Kernels& candidates() {
     Kernels::Algorithms list;
     (Chosen::template add_to<Operands, Functor>(list), ...);
     add_algorithms<Direct<Operands, Functor>...>(list);
+    return new Kernels(instance<CudaBackend>(), std::move(list));
+  }();
+  return *kernels;
+}
+
+template <Pass P, class Chosen, class Functor, class... Operands>
+CONVOY_LOCAL const Kernels& gradient_candidates() {
+  static const Kernels* const kernels = [] {
+    Kernels::Algorithms list;
+    (Families<Chosen>::template add_gradient_to<P, Operands, Functor>(list), ...);
+    if constexpr (P == Pass::backward_filter) {
+      add_algorithms<DirectFilterGradient<Operands>...>(list);
+    } else {
+      add_algorithms<Direct<Operands, Functor, P>...>(list);
+    }
     return new Kernels(instance<CudaBackend>(), std::move(list));
   }();
   return *kernels;

@@ -22,12 +22,13 @@ class Kernels {
   [[nodiscard]] const detail::Backend& backend() const { return *backend_; }
   [[nodiscard]] const Algorithms& algorithms() const { return algorithms_; }
 
-  /// Those compiled for this problem's operand type and activation functor.
+  /// Those compiled for this problem's pass, operand type and activation functor.
   [[nodiscard]] Algorithms candidates(const Problem& problem) const {
     Algorithms matching;
     for (const detail::Algorithm* algorithm : algorithms_) {
       const detail::AlgorithmInfo info = algorithm->info();
-      if (info.operand == detail::operand_type(problem.x.type) && info.functor_id == problem.epilogue.functor_id) {
+      if (info.pass == problem.pass && info.operand == detail::operand_type(problem.x.type) &&
+          info.functor_id == problem.epilogue.functor_id) {
         matching.push_back(algorithm);
       }
     }
@@ -39,6 +40,16 @@ class Kernels {
     std::vector<std::string> result;
     for (const detail::Algorithm* algorithm : candidates(problem)) result.emplace_back(algorithm->info().name);
     return result;
+  }
+
+  /// These and `more`, which are for the same kind of processor: the way to one list for several passes.
+  [[nodiscard]] Kernels with(const Kernels& more) const {
+    Kernels all = *this;
+    for (const detail::Algorithm* added : more.algorithms_) {
+      const bool is_new = std::find(algorithms_.begin(), algorithms_.end(), added) == algorithms_.end();
+      if (is_new && more.backend_->is_gpu() == backend_->is_gpu()) all.algorithms_.push_back(added);
+    }
+    return all;
   }
 
  private:

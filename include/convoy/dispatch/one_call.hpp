@@ -38,7 +38,7 @@ inline Status run_once(Call call, const Kernels& kernels, const Options& options
   CONVOY_TRY(check_one_call(call, options));
   const Result<int> ordinal = kernels.backend().current_device();
   CONVOY_TRY(ordinal.status());
-  if (call.problem.y.empty()) return {};
+  if (call.problem.writes_nothing()) return {};
   const auto found = cached_choice(call.problem, kernels, options, *ordinal, context);
   CONVOY_TRY(found.status());
   const Choice& choice = **found;

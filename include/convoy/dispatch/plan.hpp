@@ -36,7 +36,7 @@ class Plan {
   }
 
   [[nodiscard]] std::size_t prepared_filter_bytes() const {
-    if (!choice_) return 0;
+    if (!choice_ || problem_.pass == Pass::backward_filter) return 0;
     return choice_->memory.packed_filter > 0 ? choice_->memory.packed_filter : problem_.w.span_bytes();
   }
 
@@ -82,6 +82,9 @@ class Plan {
   }
 
   Result<PreparedFilter> prepare(const void* w, void* buffer, std::size_t buffer_bytes, detail::Call call) const {
+    if (problem_.pass == Pass::backward_filter) {
+      return detail::invalid("the plan is for a filter gradient, which reads no filter; there is nothing to prepare");
+    }
     const std::size_t needed = prepared_filter_bytes();
     if (buffer_bytes < needed) {
       return detail::invalid("buffer_bytes is ", buffer_bytes, "; give the ", needed, " of prepared_filter_bytes()");
@@ -124,7 +127,7 @@ class Plan {
                              " that this run needs, or plan with a lower options.workspace_limit");
     }
     CONVOY_TRY(detail::check_arguments(problem_, args, prepared_filter_bytes(), workspace));
-    if (problem_.y.empty()) return {};
+    if (problem_.writes_nothing()) return {};
 #if !defined(NDEBUG)  // Asking the driver about each pointer costs more than a launch.
     CONVOY_TRY(choice_->check_reachable(problem_, args, prepared_filter_bytes()));
     if (workspace > 0) {
@@ -143,6 +146,9 @@ class Plan {
 CONVOY_LOCAL inline Result<Plan> make_plan(const Problem& problem, const Kernels& kernels,
                                            const Options& options = {}) {
   CONVOY_TRY(detail::check_problem(problem));
+  if (options.filter_is_prepared && problem.pass == Pass::backward_filter) {
+    return detail::invalid("options.filter_is_prepared is set, but a filter gradient reads no filter; clear it");
+  }
   const Result<int> ordinal = kernels.backend().current_device();
   CONVOY_TRY(ordinal.status());
   detail::Resources& resources = detail::context_of(options).state().resources(*ordinal);

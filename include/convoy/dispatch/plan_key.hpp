@@ -28,6 +28,7 @@ class PlanKey {
     }
     add(e.activation, e.functor_id, e.alpha == 1, e.beta == 0, has_no_epilogue(problem));
     add(problem.x.quantization.zero_point == 0, problem.w.has_zero_point());
+    add(problem.filter_gradient.bias.has_value());
     add(math_in_force(options), options.workspace_limit, kernels.algorithms().size());
     for (const Algorithm* algorithm : kernels.algorithms()) add(static_cast<const void*>(algorithm));
     bytes_ += options.algorithm;

@@ -27,4 +27,32 @@ Arguments forward_arguments(const X& x, const W& w, const Y& y, const AnyEpilogu
   return args;
 }
 
+template <class X, class W, class Y, class AnyEpilogue>
+Problem transposed_problem(const X& x, const W& w, const Y& y, const Conv2d& conv, const AnyEpilogue& epilogue) {
+  Problem problem = forward_problem(x, w, y, conv, epilogue);
+  problem.pass = Pass::backward_data;
+  return problem;
+}
+
+template <class X, Layout XOrder, class Y, Layout YOrder, class W, FilterLayout WOrder>
+Problem backward_filter_problem(const Tensor<X, XOrder>& x, const Tensor<Y, YOrder>& dy, const Filter<W, WOrder>& dw,
+                                const Conv2d& conv, const FilterGradient& gradient) {
+  static_assert(!std::is_const_v<W>, "convoy: dw is written, so its elements cannot be const");
+  static_assert(!is_integer(data_type_of<X>) && data_type_of<X> == data_type_of<Y>,
+                "convoy: x and dy must both be FP32, both FP16 or both BF16");
+  static_assert(data_type_of<W> == data_type_of<X> || data_type_of<W> == DataType::fp32,
+                "convoy: dw must have x's type, or be FP32");
+  return Problem::backward_filter(x.desc(), dy.desc(), dw.desc(), conv, gradient.desc());
+}
+
+template <class X, class Y, class W>
+Arguments backward_filter_arguments(const X& x, const Y& dy, const W& dw, const FilterGradient& gradient) {
+  Arguments args;
+  args.x = x.data();
+  args.dy = dy.data();
+  args.dw = dw.data();
+  args.dbias = gradient.bias_data();
+  return args;
+}
+
 }  // namespace convoy::detail

@@ -14,8 +14,8 @@
 
 namespace convoy::detail::CONVOY_GPU {
 
-template <class T, class Functor>
-__global__ void direct_kernel(const DirectSum<T> sum, const OutputOrder outputs, const BoundEpilogue epilogue,
+template <class Sum, class Functor>
+__global__ void direct_kernel(const Sum sum, const OutputOrder outputs, const BoundEpilogue epilogue,
                               const Functor functor) {
   for (std::int64_t i = first_item(); i < outputs.count; i += item_step()) {
     const Coordinates at = outputs[i];
@@ -23,10 +23,11 @@ __global__ void direct_kernel(const DirectSum<T> sum, const OutputOrder outputs,
   }
 }
 
-template <class T, class Functor>
+/// For the forward pass and the data gradient.
+template <class T, class Functor, Pass P = Pass::forward>
 class CONVOY_LOCAL Direct final : public Algorithm {
  public:
-  [[nodiscard]] AlgorithmInfo info() const override { return algorithm_info<T, Functor>("direct", Role::general); }
+  [[nodiscard]] AlgorithmInfo info() const override { return algorithm_info<T, Functor>("direct", Role::general, P); }
 
   Result<Estimate> estimate(const Request& request) const override {
     // Instructions for each multiply-add, tap and output. Nearly all of them compute addresses.
@@ -36,7 +37,8 @@ class CONVOY_LOCAL Direct final : public Algorithm {
     constexpr double kClocksPerDependentInstruction = 4;
     const Shape2d& w = request.problem.w.shape;
     const double taps = static_cast<double>(w.r()) * static_cast<double>(w.s());
-    const double per_thread = kPerOutput + taps * (kPerTap + kPerProduct * static_cast<double>(w.c()));
+    const std::int64_t depth = P == Pass::forward ? w.c() : w.k() / request.problem.conv.group_count();
+    const double per_thread = kPerOutput + taps * (kPerTap + kPerProduct * static_cast<double>(depth));
     const double total = per_thread * static_cast<double>(request.problem.y.shape.elements());
     const double seconds = std::max(total / (request.device.fp32_rate / 2),
                                     per_thread * kClocksPerDependentInstruction / request.device.clock_hz);
@@ -44,7 +46,7 @@ class CONVOY_LOCAL Direct final : public Algorithm {
   }
 
   Result<std::shared_ptr<const Kernel>> load(const Request& request, Resources& /*resources*/) const override {
-    CONVOY_TRY(load_kernel(direct_kernel<T, Functor>, request.device));
+    CONVOY_TRY(load_kernel(direct_kernel<OutputSum<T, P>, Functor>, request.device));
     return make_kernel<Loaded>();
   }
 
@@ -52,7 +54,7 @@ class CONVOY_LOCAL Direct final : public Algorithm {
   struct Loaded final : Kernel {
     Status launch(const Call& call) const override {
       const OutputOrder outputs(call.problem.y);
-      return launch_kernel(direct_kernel<T, Functor>, grid_stride_shape(outputs.count), call.stream,
+      return launch_kernel(direct_kernel<OutputSum<T, P>, Functor>, grid_stride_shape(outputs.count), call.stream,
                            {call.problem, call.args}, outputs, {call.problem, call.args},
                            functor_of<Functor>(call.problem));
     }

@@ -1,0 +1,85 @@
+// The general GPU kernel for a filter gradient. A block computes a few neighbouring sums: its threads share out dy's
+// rows and columns, and add their parts in a tree. It takes every valid problem and needs no workspace.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+
+#include "convoy/core/algorithm.hpp"
+#include "convoy/core/counts.hpp"
+#include "convoy/core/direct_sum.hpp"
+#include "convoy/gpu/primitives/launch.cuh"
+
+namespace convoy::detail::CONVOY_GPU {
+
+/// How a block's threads are dealt out, innermost first. The rest go to rows. All are powers of two.
+struct GradientShares {
+  static constexpr int kThreads = 256;
+  int sums = 1;
+  int columns = 1;
+
+  explicit GradientShares(const Problem& problem) {
+    const bool channels_last = problem.x.strides.c() < problem.x.strides.w() || problem.x.lanes > 1;
+    constexpr std::int64_t kEnoughBlocks = 256;
+    while (channels_last && sums < kWarpSize && problem.w.shape.elements() >= 2 * sums * kEnoughBlocks) sums *= 2;
+    while (sums * columns < kWarpSize && 2 * columns <= problem.y.shape.w()) columns *= 2;
+  }
+};
+
+template <class T>
+__global__ void direct_filter_gradient_kernel(const GradientSums<T> sums, const GradientShares shares) {
+  constexpr int kThreads = GradientShares::kThreads;
+  __shared__ float parts[kThreads];
+  const int thread = static_cast<int>(threadIdx.x);
+  const int part = thread / shares.sums;
+  for (std::int64_t first = std::int64_t{blockIdx.x} * shares.sums; first < sums.count;
+       first += std::int64_t{gridDim.x} * shares.sums) {
+    const std::int64_t index = first + thread % shares.sums;
+    parts[thread] = index < sums.count
+                        ? sums.sum(index, {part / shares.columns, kThreads / shares.sums / shares.columns},
+                                   {part % shares.columns, shares.columns})
+                        : 0;
+    for (int half = kThreads / 2; half >= shares.sums; half /= 2) {
+      __syncthreads();
+      if (thread < half) parts[thread] += parts[thread + half];
+    }
+    if (part == 0 && index < sums.count) sums.store(index, parts[thread]);
+    __syncthreads();
+  }
+}
+
+template <class T>
+class CONVOY_LOCAL DirectFilterGradient final : public Algorithm {
+ public:
+  [[nodiscard]] AlgorithmInfo info() const override {
+    return algorithm_info<T, NoFunctor>("direct", Role::general, Pass::backward_filter);
+  }
+
+  Result<Estimate> estimate(const Request& request) const override {
+    constexpr double kInstructionsPerProduct = 50;
+    const double operations = nominal_operations(request.problem);
+    const auto blocks = static_cast<double>(request.problem.w.shape.elements() + 1);
+    const double busy = std::min(1.0, blocks / (4 * request.device.multiprocessors));
+    return Estimate{
+        kLaunchSeconds + kInstructionsPerProduct * operations / (busy * request.device.fp32_rate), operations, {}};
+  }
+
+  Result<std::shared_ptr<const Kernel>> load(const Request& request, Resources& /*resources*/) const override {
+    CONVOY_TRY(load_kernel(direct_filter_gradient_kernel<T>, request.device));
+    return make_kernel<Loaded>();
+  }
+
+ private:
+  struct Loaded final : Kernel {
+    Status launch(const Call& call) const override {
+      const GradientSums<T> sums(call.problem, call.args);
+      const GradientShares shares(call.problem);
+      const auto blocks = static_cast<unsigned>(std::min<std::int64_t>(ceil_div(sums.count, shares.sums), 1 << 22));
+      return launch_kernel(direct_filter_gradient_kernel<T>, {dim3(blocks), GradientShares::kThreads}, call.stream,
+                           sums, shares);
+    }
+  };
+};
+
+}  // namespace convoy::detail::CONVOY_GPU
