@@ -1,7 +1,6 @@
 // Crop-mirror-normalize against its definition, on both machines.
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include "convoy/dispatch/cpu_preprocess.hpp"
 #include "tests/support/case.hpp"
@@ -218,7 +217,7 @@ TEST_P(CropMirrorNormalize, FillsForAnEmptyImageInABatch) {
 TEST_P(CropMirrorNormalize, ReadsAWindowThatEndsAtTheLastByte) {
   for (int width = 21; width < 37; ++width) {
     Scene scene(machine());
-    for (const bool mirror : {false, true}) scene.add(5, width, {2, width - 17, 3, 17}, mirror);
+    for (const bool mirror : {false, true}) scene.add(40, width, {2, width - 20, 38, 20}, mirror, 0, width % 4);
     check(scene, imagenet());
   }
 }
@@ -281,34 +280,26 @@ INSTANTIATE_TEST_SUITE_P(, DescriptorsOnDevice, ::testing::Values("gpu"),
                          [](const auto& where) { return where.param; });
 
 TEST_P(DescriptorsOnDevice, NeverReadOutsideTheirImage) {
-  constexpr int kMost = std::numeric_limits<int>::max();
   Scene scene(machine());
-  const std::vector<Window> windows{{kMost, kMost, kMost, kMost},
-                                    {-kMost - 1, -kMost - 1, kMost, kMost},
-                                    {-kMost - 1, 0, 0, 0},
-                                    {0, 0, -5, -5},
-                                    {9, 0, 8, 8},
-                                    {0, -8, 8, 8}};
-  for (const Window& window : windows) {
-    for (const bool mirror : {false, true}) scene.add(9, 9, window, mirror);
-  }
-  scene.add(9, 9).row_pitch = 1;
-  scene.add(9, 9).row_pitch = -27;
-  scene.add(9, 9).data = nullptr;
-  scene.add(9, 9, {0, 0, 8, 8}).height = -9;
+  scene.add_nonsense();
   const ImageBatch batch = scene.on_device();
-  const Array y = output_of(batch, Normalize{}.out_of_bounds(OutOfBounds::pad).fill({-1}), {}, {batch.count, 3, 8, 8});
-  EXPECT_TRUE(y.values == Array(y.extents, -1).values);
+  for (const std::int64_t size : {8, 32}) {
+    const Normalize how = Normalize{}.out_of_bounds(OutOfBounds::pad).fill({-1});
+    const Array y = output_of(batch, how, {}, {batch.count, 3, size, size});
+    EXPECT_TRUE(y.values == Array(y.extents, -1).values);
+  }
 }
 
 TEST_P(DescriptorsOnDevice, FillWhatASmallWindowLeaves) {
   Scene scene(machine());
   scene.add(9, 9, {6, 5, 8, 8}, true);
-  const Array y =
-      output_of(scene.on_device(), Normalize{}.out_of_bounds(OutOfBounds::trim).fill({-1}), {}, {1, 3, 8, 8});
-  EXPECT_EQ((y[{0, 1, 0, 0}]), scene.sample(0, 6, 8, 1));
-  EXPECT_EQ((y[{0, 1, 2, 3}]), scene.sample(0, 8, 5, 1));
-  EXPECT_EQ(std::count(y.values.begin(), y.values.end(), -1), 3 * (64 - 12));
+  for (const std::int64_t size : {8, 32}) {
+    const Normalize how = Normalize{}.out_of_bounds(OutOfBounds::trim).fill({-1});
+    const Array y = output_of(scene.on_device(), how, {}, {1, 3, size, size});
+    EXPECT_EQ((y[{0, 1, 0, 0}]), scene.sample(0, 6, 8, 1));
+    EXPECT_EQ((y[{0, 1, 2, 3}]), scene.sample(0, 8, 5, 1));
+    EXPECT_EQ(std::count(y.values.begin(), y.values.end(), -1), 3 * (size * size - 12));
+  }
 }
 
 TEST_P(DescriptorsOnDevice, NeverWriteBeyondARaggedOutput) {

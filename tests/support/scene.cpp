@@ -65,6 +65,24 @@ Image& Scene::add(int height, int width, Window window, bool mirror, int gap, in
   return images_.emplace_back(Image{memory + offset * bytes, height, width, gap == 0 ? 0 : pitch, window, mirror});
 }
 
+void Scene::add_nonsense() {
+  const std::vector<Window> windows{{INT32_MAX, INT32_MAX, INT32_MAX, INT32_MAX},
+                                    {INT32_MIN, INT32_MIN, INT32_MAX, INT32_MAX},
+                                    {INT32_MIN, 0, 0, 0},
+                                    {0, INT32_MAX, 8, INT32_MAX},
+                                    {0, 0, -5, -5},
+                                    {9, 0, 8, 8},
+                                    {0, -8, 8, 8}};
+  for (const Window& window : windows) {
+    for (const bool mirror : {false, true}) add(9, 9, window, mirror);
+  }
+  add(9, 9).row_pitch = 1;
+  add(9, 9).row_pitch = -27;
+  add(9, 9).data = nullptr;
+  add(9, 9, {0, 0, 8, 8}).height = -9;
+  add(9, 9, {0, 0, 8, 8}).width = -9;
+}
+
 ImageBatch Scene::on_host() const {
   return ImageBatch::on_host(images_.data(), static_cast<std::int64_t>(images_.size()), channels_, type_);
 }

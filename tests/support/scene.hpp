@@ -20,6 +20,9 @@ class Scene {
   /// pixel, so that a sanitizer sees any read beyond it. The rest of the allocation is poison.
   Image& add(int height, int width, Window window = {}, bool mirror = false, int gap = 0, int offset = 0);
 
+  /// Adds descriptors that only device memory lets through. None has a pixel inside its window.
+  void add_nonsense();
+
   [[nodiscard]] std::vector<Image>& images() { return images_; }
   [[nodiscard]] ImageBatch on_host() const;
 

@@ -12,39 +12,52 @@ namespace convoy::detail::CONVOY_GPU::layout {
 struct ChangeType {
   DataType from_type, to_type;
   Quantization from_quantization, to_quantization;
-  float reciprocal;  ///< Of the destination's scale, or 0 if it has no normal one.
+  float reciprocal;  ///< Of the destination's scale.
+
+  static bool takes(const Conversion& job) {
+    return job.to.type != DataType::int32 && has_normal_reciprocal(job.to.quantization.scale);
+  }
 
   explicit ChangeType(const Conversion& job)
       : from_type(job.from.type),
         to_type(job.to.type),
         from_quantization(job.from.quantization),
         to_quantization(job.to.quantization),
-        reciprocal(has_normal_reciprocal(to_quantization.scale) ? 1 / to_quantization.scale : 0) {}
+        reciprocal(1 / to_quantization.scale) {}
 
-  CONVOY_DEVICE void operator()(const repack::Quad& from, const repack::Quad& to) const {
-    float values[4];
+  CONVOY_DEVICE void operator()(const repack::Quads& from, const repack::Quads& to) const {
+    Values values;
     load(from, values);
-    if (to_type == DataType::fp16) return to.store(pack(PackFp16{}, values));
-    if (to_type == DataType::fp32) return to.store(pack(PackFp32{}, values));
-    if (to_type == DataType::bf16) return to.store(pack(PackBf16{}, values));
-    if (to_type != DataType::int32 && reciprocal != 0) {
-      for (float& value : values) value = divide_by_scale(value, to_quantization.scale, reciprocal);
-      return to.store(pack(PackShiftedInt8(to_type, to_quantization.zero_point), values));
+    if (to_type == DataType::fp16) return store(to, values, PackFp16{});
+    if (to_type == DataType::bf16) return store(to, values, PackBf16{});
+    if (to_type == DataType::fp32) return store(to, values, PackFp32{});
+    for (auto& quad : values) {
+      for (float& value : quad) value = divide_by_scale(value, to_quantization.scale, reciprocal);
     }
-    rolled_for_each(values, [&](float value, int i) {
-      if (i < to.count) store_real(to.address + i * to.step, 0, to_type, to_quantization, value);
-    });
+    if (to_type == DataType::int8 && to_quantization.zero_point == 0) return store(to, values, PackInt8{});
+    store(to, values, PackShiftedInt8(to_type, to_quantization.zero_point));
   }
 
  private:
-  template <class T, class Decode>
-  CONVOY_DEVICE void load_as(const repack::Quad& from, float (&values)[4], Decode decode) const {
-    const auto words = from.load<sizeof(T)>(static_cast<std::uint32_t>(from_quantization.zero_point));
+  using Values = float[repack::kQuads][4];
+
+  template <class Packer>
+  CONVOY_DEVICE static void store(const repack::Quads& to, const Values& values, const Packer& packer) {
+    Words<Packer::kBytes> quads[repack::kQuads];
 #pragma unroll
-    for (int i = 0; i < 4; ++i) values[i] = decode(element_of<T>(words, i));
+    for (int i = 0; i < repack::kQuads; ++i) quads[i] = pack(packer, values[i]);
+    to.store(quads);
   }
 
-  CONVOY_DEVICE void load(const repack::Quad& from, float (&values)[4]) const {
+  template <class T, class Decode>
+  CONVOY_DEVICE void load_as(const repack::Quads& from, Values& values, Decode decode) const {
+    Words<sizeof(T)> quads[repack::kQuads];
+    from.load(quads, static_cast<std::uint32_t>(from_quantization.zero_point));
+#pragma unroll
+    for (int i = 0; i < 4 * repack::kQuads; ++i) values[i / 4][i % 4] = decode(element_of<T>(quads[i / 4], i % 4));
+  }
+
+  CONVOY_DEVICE void load(const repack::Quads& from, Values& values) const {
     const auto widen = [](auto value) { return to_float(value); };
     const auto dequantize = [&](auto integer) {
       return from_quantization.scale * static_cast<float>(integer - from_quantization.zero_point);
@@ -61,7 +74,10 @@ struct ChangeType {
 /// A template, so that only a file that converts compiles the kernels.
 template <class Mover = ChangeType>
 CONVOY_LOCAL Status convert(const Conversion& job, int multiprocessors, Stream stream) {
-  if (!job.keeps_bits()) return BasicRepack<Mover>::launch(job, multiprocessors, stream);
+  if (!job.keeps_bits()) {
+    using Change = BasicRepack<Mover>;
+    return Mover::takes(job) ? Change::launch(job, multiprocessors, stream) : Change::launch_by_element(job, stream);
+  }
   switch (size_of(job.to.type)) {
     case 1: return Repack<std::uint8_t>::launch(job, multiprocessors, stream);
     case 2: return Repack<std::uint16_t>::launch(job, multiprocessors, stream);

@@ -1,32 +1,34 @@
-// The kernels of crop-mirror-normalize, which differ in how blocks find their tiles.
+// Launches crop-mirror-normalize. What the streaming kernel declines goes to the two tiled kernels here.
 //
-// The outputs of a tensor are all cut alike, so there is a block for each tile. Those of a ragged batch are not, and
-// only the GPU may know their sizes. There every block sums the sizes itself, and takes every gridDim-th tile: one huge
-// image among many tiny ones is spread as evenly as any other batch.
+// In both, a block takes every gridDim-th tile. The outputs of a tensor are all cut alike, so a division finds a tile.
+// Those of a ragged batch are not, and only the GPU may know their sizes. There every block sums the sizes itself, and
+// one huge image among many tiny ones is spread as evenly as any other batch.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
 
+#include "convoy/core/image_input.hpp"
+#include "convoy/gpu/preprocess/streaming.cuh"
 #include "convoy/gpu/preprocess/tile.cuh"
 #include "convoy/gpu/primitives/image_table.cuh"
 
 namespace convoy::detail::CONVOY_GPU::preprocess {
 
-inline constexpr int kFewImages = 16;
-inline constexpr int kManyImages = 256;  ///< 12 KB of launch parameters, which a small batch should not pay for.
+using Images = ImageTable<kImagesPerLaunch>;
 
 struct DenseTiles {
   Cut cut;
   Divisor pieces, bands;
+  int per_block, blocks_with_more;  ///< The first blocks have one tile more.
 };
 
-template <int Capacity>
+template <class Table>
 __global__ void __launch_bounds__(Tuning::kThreads)
-    dense_kernel(const __grid_constant__ Constants k, const DenseTiles tiles,
-                 const __grid_constant__ ImageTable<Capacity> images) {
-  process_tile(k, [&] {
-    const Quotient across = tiles.pieces.divide(static_cast<int>(blockIdx.x));
+    dense_kernel(const __grid_constant__ Constants k, const DenseTiles tiles, const __grid_constant__ Table images) {
+  const auto block = static_cast<int>(blockIdx.x);
+  process_tiles(k, tiles.per_block + (block < tiles.blocks_with_more ? 1 : 0), [&](int i) {
+    const Quotient across = tiles.pieces.divide(block + i * static_cast<int>(gridDim.x));
     const Quotient down = tiles.bands.divide(across.quotient);
     OutputAccessor y = k.y;
     y.data = static_cast<char*>(y.data) + down.quotient * y.addressing.outer * k.element_bytes;
@@ -60,10 +62,10 @@ CONVOY_DEVICE void accumulate(Totals own, Totals before, Totals (&ends)[Tuning::
 }
 
 /// Stops at the first image for which `room` pixels do not suffice.
-template <int Capacity>
+template <class Table>
 __global__ void __launch_bounds__(Tuning::kThreads)
     ragged_kernel(const __grid_constant__ Constants k, const int count, const std::int64_t room, const bool is_nhwc,
-                  const __grid_constant__ ImageTable<Capacity> images) {
+                  const __grid_constant__ Table images) {
   __shared__ Totals ends[Tuning::kThreads];
   Totals before{0, 0};
   std::int64_t tile = blockIdx.x;
@@ -75,46 +77,56 @@ __global__ void __launch_bounds__(Tuning::kThreads)
       if (own.pixels > 0 && own.pixels <= room) own.tiles = Cut(k, window.height, window.width).tiles();
     }
     accumulate(own, before, ends);
-    for (; tile < ends[Tuning::kThreads - 1].tiles; tile += gridDim.x) {
-      const int index = __syncthreads_count(ends[threadIdx.x].tiles <= tile ? 1 : 0);
-      if (ends[index].pixels > room) return;
-      process_tile(k, [&] {
+    const int fitting = __syncthreads_count(ends[threadIdx.x].pixels <= room ? 1 : 0);
+    const std::int64_t end = fitting > 0 ? ends[fitting - 1].tiles : 0;
+    while (tile < end) {
+      const int taken = clamp_to(ceil_div(end - tile, gridDim.x), 1, Tuning::kBlockTiles);
+      process_tiles(k, taken, [&](int i) {
+        const std::int64_t wanted = tile + std::int64_t{i} * gridDim.x;
+        int index = 0;
+        for (int step = Tuning::kThreads / 2; step > 0; step /= 2)
+          index += ends[index + step - 1].tiles <= wanted ? step : 0;
         const Totals start = index > 0 ? ends[index - 1] : before;
         const Crop crop(images[static_cast<int>(first) + index], k.policy, k.image_channels, k.sample_bytes);
         const Cut cut(k, crop.height, crop.width);
         const OutputAccessor y = ragged_output(k.y, is_nhwc, k.stored_channels, start.pixels, crop.height, crop.width);
-        const std::int64_t own_tile = tile - start.tiles;
+        const std::int64_t own_tile = wanted - start.tiles;
         return Tile(k, cut, crop, y, static_cast<int>(own_tile / cut.pieces), static_cast<int>(own_tile % cut.pieces));
       });
+      tile += std::int64_t{taken} * gridDim.x;
+      __syncthreads();
     }
     before = ends[Tuning::kThreads - 1];
   }
 }
 
-template <int Capacity>
-Status launch_dense(const Preprocessing& job, Constants k, Stream stream) {
+template <class Table>
+Status launch_dense(const Preprocessing& job, Constants k, int multiprocessors, Stream stream) {
   const Cut cut(k, static_cast<int>(job.y.shape.h()), static_cast<int>(job.y.shape.w()));
   if (cut.tiles() > INT32_MAX) return unsupported("y has extents ", job.y.shape, "; split windows that large");
-  const std::int64_t most = std::min(ImageTable<Capacity>::most(job.batch), INT32_MAX / cut.tiles());
+  const std::int64_t most = std::min(Table::most(job.batch), INT32_MAX / cut.tiles());
   for (std::int64_t first = 0; first < job.batch.count; first += most) {
     const std::int64_t count = std::min(most, job.batch.count - first);
     k.y.data = static_cast<char*>(job.data) + first * k.y.addressing.outer * k.element_bytes;
-    const LaunchShape shape{dim3(static_cast<unsigned>(count * cut.tiles())), Tuning::kThreads, k.shared_bytes()};
-    CONVOY_TRY(launch_kernel(dense_kernel<Capacity>, shape, stream, k, {cut, Divisor(cut.pieces), Divisor(cut.bands)},
-                             {job.batch, first, count}));
+    const auto total = static_cast<int>(count * cut.tiles());
+    const int wave = Tuning::kResidentBlocks * multiprocessors;
+    const int blocks = std::min(total, round_up(ceil_div(total, Tuning::kBlockTiles), wave));
+    const DenseTiles tiles{cut, Divisor(cut.pieces), Divisor(cut.bands), total / blocks, total % blocks};
+    CONVOY_TRY(launch_kernel(dense_kernel<Table>,
+                             {dim3(static_cast<unsigned>(blocks)), Tuning::kThreads, k.shared_bytes()}, stream, k,
+                             tiles, {job.batch, first, count}));
   }
   return {};
 }
 
-template <int Capacity>
+template <class Table>
 Status launch_ragged(const Preprocessing& job, Constants k, int multiprocessors, Stream stream) {
-  constexpr int kResidentBlocks = 8;
-  const std::int64_t most = ImageTable<Capacity>::most(job.batch);
+  const std::int64_t most = Table::most(job.batch);
   std::int64_t room = job.y.shape.w();
   for (std::int64_t first = 0; first < job.batch.count; first += most) {
     const std::int64_t count = std::min(most, job.batch.count - first);
-    const auto blocks = std::min<std::int64_t>(count + room / k.tile_pixels, kResidentBlocks * multiprocessors);
-    CONVOY_TRY(launch_kernel(ragged_kernel<Capacity>,
+    const auto blocks = std::min<std::int64_t>(count + room / k.tile_pixels, Tuning::kResidentBlocks * multiprocessors);
+    CONVOY_TRY(launch_kernel(ragged_kernel<Table>,
                              {dim3(static_cast<unsigned>(blocks)), Tuning::kThreads, k.shared_bytes()}, stream, k,
                              static_cast<int>(count), room, job.y.layout == NHWC, {job.batch, first, count}));
     for (std::int64_t n = first; n < first + count && !job.batch.descriptors_on_device; ++n) {
@@ -127,17 +139,30 @@ Status launch_ragged(const Preprocessing& job, Constants k, int multiprocessors,
   return {};
 }
 
+template <class Table>
+Status launch_streaming(const Preprocessing& job, Streaming k, Stream stream) {
+  const std::int64_t most = std::min<std::int64_t>(Table::most(job.batch), UINT16_MAX);
+  for (std::int64_t first = 0; first < job.batch.count; first += most) {
+    const std::int64_t count = std::min(most, job.batch.count - first);
+    k.y = static_cast<char*>(job.data) + first * k.image_bytes;
+    const dim3 grid(ceil_div(k.pixels, Streaming::kBlockPixels), static_cast<unsigned>(count));
+    CONVOY_TRY(launch_kernel(streaming_kernel<Table>, {grid, Streaming::kThreads, k.shared_bytes()}, stream, k,
+                             {job.batch, first, count}));
+  }
+  return {};
+}
+
 /// `job` is valid and not empty.
 template <bool IsRagged>
 CONVOY_LOCAL Status launch(const Preprocessing& job, int multiprocessors, Stream stream) {
   for (std::int64_t channel = 0; channel < job.stored_channels(); channel += Tuning::kChannels) {
     const Constants k(job, channel, multiprocessors);
     if constexpr (IsRagged) {
-      CONVOY_TRY(launch_ragged<kManyImages>(job, k, multiprocessors, stream));
-    } else if (job.batch.descriptors_on_device || job.batch.count <= kFewImages) {
-      CONVOY_TRY(launch_dense<kFewImages>(job, k, stream));
+      CONVOY_TRY(launch_ragged<Images>(job, k, multiprocessors, stream));
+    } else if (Streaming::takes(job, k)) {
+      CONVOY_TRY(launch_streaming<Images>(job, Streaming(job, k), stream));
     } else {
-      CONVOY_TRY(launch_dense<kManyImages>(job, k, stream));
+      CONVOY_TRY(launch_dense<Images>(job, k, multiprocessors, stream));
     }
   }
   return {};

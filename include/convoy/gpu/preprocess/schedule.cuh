@@ -12,12 +12,15 @@ namespace convoy::detail::CONVOY_GPU::preprocess {
 
 struct Tuning {
   static constexpr int kThreads = 128;
-  static constexpr int kTileBytes = 20480;  ///< Read and written together.
+  static constexpr int kBufferBytes = 36864;  ///< Of all buffers together. With the margins it stays under 48 KB.
+  static constexpr int kStages = 2;           ///< Input buffers. There are two for the output.
+  static constexpr int kBlockTiles = 16;      ///< The most that a block works out at once.
+  static constexpr int kResidentBlocks = 5;
   static constexpr int kLeastTilePixels = 256;
   static constexpr int kChannels = 32;          ///< Written by one launch.
   static constexpr int kStagedPixelBytes = 32;  ///< A wider pixel is read where it lies.
-  static constexpr int kHeaderBytes = 384;      ///< Of shared memory, for the tile's description.
-  static constexpr int kRowMarginBytes = 1024;  ///< Shared memory for the chunks that rows only touch.
+  static constexpr int kHeaderBytes = 3456;     ///< Of shared memory, for the tiles' descriptions.
+  static constexpr int kRowMarginBytes = 512;   ///< Shared memory for the chunks that rows only touch.
 };
 
 /// A Divisor that is cheap to make in a kernel too. The dividend times the divisor must stay below 2^31.
@@ -54,8 +57,8 @@ struct Constants {
   int taken_channels;  ///< Those of them that come from the image.
   int image_channels, sample_bytes, pixel_bytes, element_bytes;
   int tile_pixels;
-  int input_bytes;  ///< Of shared memory. The output's tile follows.
-  int plane_bytes;  ///< Between the planes of that tile.
+  int input_bytes, output_bytes;  ///< Of one buffer.
+  int plane_bytes;                ///< Between the planes of an output buffer.
   PixelType pixel_type;
   OutOfBounds policy;
   Form form;
@@ -79,15 +82,17 @@ struct Constants {
                   y.addressing.row == job.y.shape.w() * (form == Form::planar ? 1 : stored_channels)) {
     for (int c = 0; c < channels; ++c) rules[c] = job.rule(first + c);
     const bool staged = form != Form::scattered;
-    const int most = Tuning::kTileBytes / ((staged ? pixel_bytes : 0) + channels * element_bytes);
+    const int most =
+        Tuning::kBufferBytes / ((staged ? Tuning::kStages * pixel_bytes : 0) + 2 * channels * element_bytes);
     const std::int64_t share = job.y.shape.elements() / job.y.shape.c() / (4 * multiprocessors);
     tile_pixels = std::min(most, clamp_to(share, Tuning::kLeastTilePixels, INT32_MAX));
     input_bytes = staged ? round_up(tile_pixels * pixel_bytes, kChunkBytes) + Tuning::kRowMarginBytes : 0;
     plane_bytes = round_up(tile_pixels * element_bytes, kChunkBytes) + 2 * kChunkBytes;
+    output_bytes = staged ? channels * plane_bytes : 0;
   }
 
   [[nodiscard]] std::size_t shared_bytes() const {
-    return Tuning::kHeaderBytes + (form == Form::scattered ? 0 : input_bytes + channels * plane_bytes);
+    return Tuning::kHeaderBytes + Tuning::kStages * input_bytes + 2 * output_bytes;
   }
 
  private:

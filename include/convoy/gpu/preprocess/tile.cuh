@@ -1,12 +1,11 @@
-// One tile of crop-mirror-normalize, by one block.
+// The tiles of crop-mirror-normalize that one block does.
 //
-// The rows that the tile reads go to shared memory as they are. A thread then takes a pixel at a time and puts its
+// The rows that a tile reads go to shared memory as they are. A thread then takes a pixel at a time and puts its
 // results into a second buffer, which has the output's layout. So mirroring, channel order and every misalignment cost
 // only addresses in shared memory, and global memory sees aligned 16-byte accesses on both sides.
 #pragma once
 
 #include <cstdint>
-#include <type_traits>
 
 #include "convoy/gpu/preprocess/schedule.cuh"
 #include "convoy/gpu/primitives/launch.cuh"
@@ -15,38 +14,34 @@
 
 namespace convoy::detail::CONVOY_GPU::preprocess {
 
-/// Everything about a tile. Working it out takes as many instructions as 20 pixels do, so one warp does that and
-/// leaves this at the start of shared memory. Places in shared memory are offsets.
+/// Everything about a tile. Places in shared memory are offsets into its input buffer or its output buffer.
 struct alignas(16) Tile {
-  ChannelRule rules[4];  ///< From here they stay in registers. As constants they would be fetched for each pixel.
   int input, input_pitch, input_step;  ///< Where the first pixel is, or would be if it were inside the image.
-  int output, channel_step, pixel_step;
+  int pixel_step;                      ///< In the output buffer.
   SmallDivisor columns;
   int pixels;
   bool is_scattered, is_inside, has_quads;
-
-  char* destination;   ///< Of the first run.
-  std::int64_t plane;  ///< Bytes between runs.
-  int runs;
-  int top, left;  ///< In the output.
+  LongRows runs;  ///< Of the output. Its pitch in shared memory is the step between channels.
 
   const char* source;  ///< The part that is inside the image, from its lowest address.
-  int staged, source_rows, source_bytes;
+  int source_rows, source_bytes;
   SmallDivisor chunks;
 
+  int top, left;  ///< In the output.
   Crop crop;
-  OutputAccessor y;  ///< This image's.
+  void* y;  ///< This image's output.
+  Addressing addressing;
 
   CONVOY_DEVICE Tile(const Constants& k, const Cut& cut, const Crop& image, const OutputAccessor& to, int band,
                      int piece)
-      : rules{k.rules[0], k.rules[1], k.rules[2], k.rules[3]},
-        columns(cut.tile_columns),
+      : columns(cut.tile_columns),
         is_scattered(k.form == Form::scattered || image.pitch > INT32_MAX),
+        chunks(cut.chunks),
         top(band * cut.tile_rows),
         left(piece * columns.value()),
-        chunks(cut.chunks),
         crop(image),
-        y(to) {
+        y(to.data),
+        addressing(to.addressing) {
     const int height = min(cut.tile_rows, cut.height - top);
     const int width = min(columns.value(), cut.width - left);
     pixels = height * width;
@@ -54,12 +49,10 @@ struct alignas(16) Tile {
     place_output(k);
   }
 
-  [[nodiscard]] CONVOY_DEVICE Rows<const char> rows_to_load() const {
-    return {source, shared_memory() + staged, static_cast<int>(crop.pitch), input_pitch, source_rows, source_bytes};
-  }
-
-  [[nodiscard]] CONVOY_DEVICE LongRows rows_to_store() const {
-    return {destination, shared_memory() + output, plane, channel_step, runs, pixels * pixel_step};
+  CONVOY_DEVICE void start_loading_into(char* buffer) const {
+    start_loading(
+        {source, buffer + phase_of(source), static_cast<int>(crop.pitch), input_pitch, source_rows, source_bytes},
+        SmallDivisor(chunks), {crop.begin, crop.end});
   }
 
  private:
@@ -73,51 +66,49 @@ struct alignas(16) Tile {
     source = crop.pixel(first_row, first_column) - reversed;
     source_rows = inside_columns > 0 && !is_scattered ? max(rows, 0) : 0;
     source_bytes = inside_columns * k.pixel_bytes;
-    staged = Tuning::kHeaderBytes + phase_of(source);
     input_pitch = shared_pitch(chunks.value(), crop.pitch);
     input_step = crop.step;
-    input =
-        source_rows > 0 ? staged + reversed - (first_row - top) * input_pitch - (first_column - left) * input_step : 0;
+    input = phase_of(source) + reversed;
+    if (source_rows > 0) input -= (first_row - top) * input_pitch + (first_column - left) * input_step;
   }
 
   CONVOY_DEVICE void place_output(const Constants& k) {
     const bool planar = k.form == Form::planar;
-    destination = static_cast<char*>(y.data) + (top * y.addressing.row + left * y.addressing.column) * k.element_bytes;
-    plane = y.addressing.channel * k.element_bytes;
-    runs = planar ? k.channels : 1;
-    output = Tuning::kHeaderBytes + k.input_bytes + phase_of(destination);
-    channel_step = planar ? k.plane_bytes - kChunkBytes + static_cast<int>(plane & (kChunkBytes - 1)) : k.element_bytes;
     pixel_step = planar ? k.element_bytes : k.channels * k.element_bytes;
-    has_quads = !planar && k.channels == 4 && (output & (4 * k.element_bytes - 1)) == 0;
+    runs.global = static_cast<char*>(y) + (top * addressing.row + left * addressing.column) * k.element_bytes;
+    runs.global_pitch = addressing.channel * k.element_bytes;
+    runs.shared = phase_of(runs.global);
+    runs.shared_pitch = planar ? k.plane_bytes - kChunkBytes + static_cast<int>(runs.global_pitch & (kChunkBytes - 1))
+                               : k.element_bytes;
+    runs.count = planar ? k.channels : 1;
+    if (is_scattered) runs.count = 0;
+    runs.bytes = pixels * pixel_step;
+    has_quads = !planar && k.channels == 4 && (runs.shared & (4 * k.element_bytes - 1)) == 0;
   }
 };
 
-/// Calls use(packer). Fewer cases than with_packer(), since each is a set of loops here.
-template <class Use>
-CONVOY_DEVICE void with_output_packer(const OutputAccessor& y, Use use) {
-  if (y.type == DataType::fp16) return use(PackFp16{});
-  if (y.type == DataType::fp32) return use(PackFp32{});
-  if (y.type == DataType::bf16) return use(PackBf16{});
-  use(PackShiftedInt8(y.type, y.quantization.zero_point));
-}
-
-template <int Bytes>
-using BitsOf =
-    std::conditional_t<Bytes == 4, std::uint32_t, std::conditional_t<Bytes == 2, std::uint16_t, std::uint8_t>>;
+/// A tile and the buffers that it has for now.
+struct Work {
+  const Tile& tile;
+  const char* input;
+  char* output;
+  const ChannelRule* rules;  ///< The first four, in shared memory. As constants they would be fetched for each pixel.
+};
 
 /// The tuned loop: bytes, all inside the image. `Taken` channels are read, and `AsQuad` stores four in one access.
 template <int Taken, bool AsQuad, class Packer>
-CONVOY_DEVICE void convert_bytes(const Tile& tile, const Packer& packer) {
+CONVOY_DEVICE void convert_bytes(const Work& work, const Packer& packer) {
+  const Tile& tile = work.tile;
   using Bits = BitsOf<Packer::kBytes>;
-  const ChannelRule rules[4] = {tile.rules[0], tile.rules[1], tile.rules[2], tile.rules[3]};
+  const ChannelRule rules[4] = {work.rules[0], work.rules[1], work.rules[2], work.rules[3]};
   const SmallDivisor columns = tile.columns;
   const int pixels = tile.pixels;
   const int input_step = tile.input_step;
   const int row_skip = tile.input_pitch - columns.value() * input_step;
-  const int channel_step = tile.channel_step;
+  const int channel_step = tile.runs.shared_pitch;
   const int pixel_step = AsQuad ? 4 * Packer::kBytes : tile.pixel_step;
-  const char* const input = shared_memory() + tile.input;
-  char* const output = shared_memory() + tile.output;
+  const char* const input = work.input + tile.input;
+  char* const output = work.output + tile.runs.shared;
 
   const auto load = [&](int i) {
     const char* const pixel = input + (i * input_step + columns.divide(i).quotient * row_skip);
@@ -153,17 +144,17 @@ CONVOY_DEVICE void convert_bytes(const Tile& tile, const Packer& packer) {
 
 /// Any type of sample, any number of channels, and pixels outside the image.
 template <class Packer>
-CONVOY_DEVICE void convert_samples(const Constants& k, const Tile& shared_tile, const Packer& packer) {
+CONVOY_DEVICE void convert_samples(const Constants& k, const Work& work, const Packer& packer) {
   using Bits = BitsOf<Packer::kBytes>;
-  const Tile tile = shared_tile;
+  const Tile tile = work.tile;
 #pragma unroll 1
   for (auto i = static_cast<int>(threadIdx.x); i < tile.pixels; i += Tuning::kThreads) {
     const auto [row, column] = tile.columns.divide(i);
     const int reads = tile.crop.is_inside(tile.top + row, tile.left + column) ? k.taken_channels : 0;
-    const char* const pixel = shared_memory() + (tile.input + row * tile.input_pitch + column * tile.input_step);
-    char* output = shared_memory() + (tile.output + i * tile.pixel_step);
+    const char* const pixel = work.input + (tile.input + row * tile.input_pitch + column * tile.input_step);
+    char* output = work.output + (tile.runs.shared + i * tile.pixel_step);
 #pragma unroll 1
-    for (int c = 0; c < k.channels; ++c, output += tile.channel_step) {
+    for (int c = 0; c < k.channels; ++c, output += tile.runs.shared_pitch) {
       const ChannelRule& rule = k.rules[c];
       const float values[4] = {c < reads ? rule(load_sample(pixel + rule.source, k.pixel_type)) : rule.fill};
       *reinterpret_cast<Bits*>(output) = static_cast<Bits>(packer(values));
@@ -171,22 +162,25 @@ CONVOY_DEVICE void convert_samples(const Constants& k, const Tile& shared_tile, 
   }
 }
 
-CONVOY_DEVICE void convert_tile(const Constants& k, const Tile& tile) {
-  with_output_packer(k.y, [&](const auto& packer) {
-    if (!tile.is_inside || k.pixel_type != PixelType::uint8 || k.channels > 4) return convert_samples(k, tile, packer);
-    if (tile.has_quads && k.taken_channels < 4) return convert_bytes<3, true>(tile, packer);
-    if (tile.has_quads) return convert_bytes<4, true>(tile, packer);
-    if (k.channels == 3) return convert_bytes<3, false>(tile, packer);
-    if (k.channels == 4) return convert_bytes<4, false>(tile, packer);
-    if (k.channels == 2) return convert_bytes<2, false>(tile, packer);
-    convert_bytes<1, false>(tile, packer);
+CONVOY_DEVICE void convert_tile(const Constants& k, const Work& work) {
+  const Tile& tile = work.tile;
+  with_packer(k.y.type, k.y.quantization.zero_point, [&](const auto& packer) {
+    if (!tile.is_inside || k.pixel_type != PixelType::uint8 || k.channels > 4) return convert_samples(k, work, packer);
+    if (tile.has_quads && k.taken_channels < 4) return convert_bytes<3, true>(work, packer);
+    if (tile.has_quads) return convert_bytes<4, true>(work, packer);
+    if (k.channels == 3) return convert_bytes<3, false>(work, packer);
+    if (k.channels == 4) return convert_bytes<4, false>(work, packer);
+    if (k.channels == 2) return convert_bytes<2, false>(work, packer);
+    convert_bytes<1, false>(work, packer);
   });
 }
 
 /// For outputs and pitches that leave no runs to move.
 CONVOY_DEVICE void scatter_tile(const Constants& k, const Tile& tile) {
-  const Addressing& addressing = tile.y.addressing;
-  const bool channels_first = addressing.lane_bits > 0 || addressing.channel < addressing.column;
+  OutputAccessor y = k.y;
+  y.data = tile.y;
+  y.addressing = tile.addressing;
+  const bool channels_first = y.addressing.lane_bits > 0 || y.addressing.channel < y.addressing.column;
 #pragma unroll 1
   for (auto i = static_cast<int>(threadIdx.x); i < tile.pixels * k.channels; i += Tuning::kThreads) {
     const int c = channels_first ? i % k.channels : i / tile.pixels;
@@ -195,31 +189,51 @@ CONVOY_DEVICE void scatter_tile(const Constants& k, const Tile& tile) {
     const int column = tile.left + at.remainder;
     const ChannelRule& rule = k.rules[c];
     const bool reads = c < k.taken_channels && tile.crop.is_inside(row, column);
-    tile.y.store({0, k.first_channel + c, row, column},
-                 reads ? rule(load_sample(tile.crop.pixel(row, column) + rule.source, k.pixel_type)) : rule.fill);
+    y.store({0, k.first_channel + c, row, column},
+            reads ? rule(load_sample(tile.crop.pixel(row, column) + rule.source, k.pixel_type)) : rule.fill);
   }
 }
 
-/// Only the first warp calls `find_tile`. Before the next tile, the block needs a barrier.
+/// Does `count` tiles, from 1 to kBlockTiles. Before it is called again, the block needs a barrier.
+///
+/// Working out a tile takes as many instructions as 20 pixels do, so thread i calls find_tile(i) for the whole block.
+/// Then the tiles go through a pipeline: while one is converted, the next ones load and the one before is stored.
 template <class FindTile>
-CONVOY_DEVICE void process_tile(const Constants& k, FindTile find_tile) {
-  static_assert(sizeof(Tile) + sizeof(std::uint64_t) <= Tuning::kHeaderBytes);
-  auto& tile = *reinterpret_cast<Tile*>(shared_memory());
-  if (threadIdx.x < kWarpSize) {
-    const Tile found = find_tile();
-    if (threadIdx.x == 0) tile = found;
-    if constexpr (kBulkLoad) {
-      load_rows_in_bulk(found.rows_to_load(), {found.crop.begin, found.crop.end}, shared_memory() + sizeof(Tile));
+CONVOY_DEVICE void process_tiles(const Constants& k, int count, FindTile find_tile) {
+  constexpr int kRules = 4;
+  static_assert(kRules * sizeof(ChannelRule) + Tuning::kBlockTiles * sizeof(Tile) <= Tuning::kHeaderBytes);
+  auto* const rules = reinterpret_cast<ChannelRule*>(shared_memory());
+  auto* const tiles = reinterpret_cast<Tile*>(rules + kRules);
+  char* const inputs = shared_memory() + Tuning::kHeaderBytes;
+  char* const outputs = inputs + Tuning::kStages * k.input_bytes;
+  const auto input_of = [&](unsigned tile) { return inputs + tile % Tuning::kStages * k.input_bytes; };
+  const auto output_of = [&](unsigned tile) { return outputs + tile % 2 * k.output_bytes; };
+
+  const auto thread = static_cast<int>(threadIdx.x);
+  if (thread < count) tiles[thread] = find_tile(thread);
+  if (const int c = Tuning::kThreads - 1 - thread; c < kRules) rules[c] = k.rules[c];
+  __syncthreads();
+
+#pragma unroll 1
+  for (int i = 1 - Tuning::kStages; i <= count; ++i) {
+    if (i >= 0) {
+      wait_for_copies<Tuning::kStages - 2>();
+      sync_for_storing();
+    }
+    if (const int ahead = i + Tuning::kStages - 1; ahead < count) {
+      tiles[ahead].start_loading_into(input_of(ahead));
+    } else {
+      commit_copies();
+    }
+    if (i > 0) start_storing<Tuning::kThreads>(tiles[i - 1].runs, output_of(i - 1));
+    if (i < 0 || i == count) continue;
+    if (tiles[i].is_scattered) {
+      scatter_tile(k, tiles[i]);
+    } else {
+      convert_tile(k, {tiles[i], input_of(i), output_of(i), rules});
     }
   }
-  __syncthreads();
-  if (tile.is_scattered) return scatter_tile(k, tile);
-  if constexpr (!kBulkLoad) {
-    load_rows(tile.rows_to_load(), SmallDivisor(tile.chunks), {tile.crop.begin, tile.crop.end});
-    __syncthreads();
-  }
-  convert_tile(k, tile);
-  store_long_rows([&] { return tile.rows_to_store(); });
+  finish_storing();
 }
 
 }  // namespace convoy::detail::CONVOY_GPU::preprocess

@@ -2,11 +2,10 @@
 //
 // A block takes a tile of channels by pixels. Shared memory holds it twice, once as each array has it, so global memory
 // sees only long runs of aligned 16-byte accesses, whatever the extents and pointers. In between, a thread moves four
-// channels of a pixel at a time. Strides that leave no runs go to a kernel with one thread for each element.
+// channels of four pixels at a time. Strides that leave no runs go to a kernel with one thread for each element.
 #pragma once
 
 #include <cstdint>
-#include <type_traits>
 
 #include "convoy/gpu/primitives/launch.cuh"
 #include "convoy/gpu/primitives/repack_schedule.cuh"
@@ -14,53 +13,71 @@
 namespace convoy::detail::CONVOY_GPU {
 namespace repack {
 
-/// Four channels of one pixel in shared memory, of which the first `count` exist.
-struct Quad {
+inline constexpr int kQuads = 4;  ///< Moved by a thread at once, which spreads the cost of its branches.
+
+/// The same four channels of kQuads pixels, in shared memory. The first `channels` and `pixels` of them exist.
+struct Quads {
   char* address;
-  int step;
-  int count;
-  bool is_one_access;
+  int channel_step, pixel_step;
+  int channels, pixels;
+  bool in_one_access;
 
-  /// Channels that do not exist read as `absent`.
+  /// Channels that do not exist read as `absent`, and pixels as any other.
   template <int Bytes>
-  [[nodiscard]] CONVOY_DEVICE Words<Bytes> load(std::uint32_t absent) const {
-    if (is_one_access) return load_words<Bytes>(address);
-    std::uint32_t bits[4];
+  CONVOY_DEVICE void load(Words<Bytes> (&quads)[kQuads], std::uint32_t absent) const {
+    const auto each = [&](auto read) {
 #pragma unroll
-    for (int i = 0; i < 4; ++i)
-      bits[i] = i < count ? *reinterpret_cast<const Bits<Bytes>*>(address + i * step) : absent;
-    if constexpr (Bytes == 1) {
-      return {{__byte_perm(__byte_perm(bits[0], bits[1], 0x40), __byte_perm(bits[2], bits[3], 0x40), 0x5410)}};
-    } else if constexpr (Bytes == 2) {
-      return {{__byte_perm(bits[0], bits[1], 0x5410), __byte_perm(bits[2], bits[3], 0x5410)}};
-    } else {
-      return {{bits[0], bits[1], bits[2], bits[3]}};
-    }
+      for (int i = 0; i < kQuads; ++i) quads[i] = read(address + min(i, pixels - 1) * pixel_step);
+    };
+    if (in_one_access) return each([](const char* quad) { return load_words<Bytes>(quad); });
+    each([&](const char* quad) -> Words<Bytes> {
+      std::uint32_t bits[4];
+#pragma unroll
+      for (int c = 0; c < 4; ++c) {
+        bits[c] = c < channels ? *reinterpret_cast<const BitsOf<Bytes>*>(quad + c * channel_step) : absent;
+      }
+      if constexpr (Bytes == 1) {
+        return {{__byte_perm(__byte_perm(bits[0], bits[1], 0x40), __byte_perm(bits[2], bits[3], 0x40), 0x5410)}};
+      } else if constexpr (Bytes == 2) {
+        return {{__byte_perm(bits[0], bits[1], 0x5410), __byte_perm(bits[2], bits[3], 0x5410)}};
+      } else {
+        return {{bits[0], bits[1], bits[2], bits[3]}};
+      }
+    });
   }
 
   template <int Bytes>
-  CONVOY_DEVICE void store(const Words<Bytes>& words) const {
-    if (is_one_access) return store_words(address, words);
+  CONVOY_DEVICE void store(const Words<Bytes> (&quads)[kQuads]) const {
+    const auto each = [&](auto write) {
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      if (i < count) *reinterpret_cast<Bits<Bytes>*>(address + i * step) = element_of<Bits<Bytes>>(words, i);
-    }
+      for (int i = 0; i < kQuads; ++i) {
+        if (i == 0 || i < pixels) write(address + i * pixel_step, quads[i]);
+      }
+    };
+    if (in_one_access) return each([](char* quad, const Words<Bytes>& words) { store_words(quad, words); });
+    each([&](char* quad, const Words<Bytes>& words) {
+#pragma unroll
+      for (int c = 0; c < 4; ++c) {
+        if (c == 0 || c < channels) {
+          *reinterpret_cast<BitsOf<Bytes>*>(quad + c * channel_step) = element_of<BitsOf<Bytes>>(words, c);
+        }
+      }
+    });
   }
-
- private:
-  template <int Bytes>
-  using Bits =
-      std::conditional_t<Bytes == 4, std::uint32_t, std::conditional_t<Bytes == 2, std::uint16_t, std::uint8_t>>;
 };
 
-/// The mover for arrays of one type. A mover is made from the conversion and called on each pair of quads.
+/// The mover for arrays of one type. A mover is made from the conversion and called on each pair of Quads.
 template <int Bytes>
 struct CopyBits {
   std::uint32_t real_zero;
 
   explicit CopyBits(const Conversion& job) : real_zero(static_cast<std::uint32_t>(job.to.quantization.zero_point)) {}
 
-  CONVOY_DEVICE void operator()(const Quad& from, const Quad& to) const { to.store(from.load<Bytes>(real_zero)); }
+  CONVOY_DEVICE void operator()(const Quads& from, const Quads& to) const {
+    Words<Bytes> quads[kQuads];
+    from.load(quads, real_zero);
+    to.store(quads);
+  }
 };
 
 struct Tile {
@@ -99,11 +116,16 @@ struct Tile {
   }
 };
 
-CONVOY_DEVICE Quad quad_at(const Side& side, char* tile, int channel, int pixel, int channels) {
+CONVOY_DEVICE Quads quads_at(const Side& side, char* tile, int channel, int channels, int pixel, int pixels_apart) {
   const int lane = channel & ((1 << side.lane_bits) - 1);
   const int offset =
       (channel >> side.lane_bits) * side.group_step + lane * side.element_bytes + pixel * side.pixel_step;
-  return {tile + offset, side.channel_step, channels - channel, side.has_quads && channels - channel >= 4};
+  return {tile + offset,
+          side.channel_step,
+          pixels_apart * side.pixel_step,
+          channels - channel,
+          0,
+          side.has_quads && channels - channel >= 4};
 }
 
 template <class Mover>
@@ -111,9 +133,8 @@ __global__ void __launch_bounds__(Tuning::kThreads)
     tile_kernel(const Schedule s, const Bounds source, char* const destination, const Mover mover) {
   const Tile tile(s);
   const Rows<const char> from = tile.rows(s.from, source.begin, shared_memory());
-  load_rows(from, s.from.chunks, source);
+  start_loading(from, s.from.chunks, source);
   const Rows<char> to = tile.rows(s.to, destination, shared_memory() + s.from.shared_bytes);
-  __syncthreads();
 
   // From its lowest bit, a thread's number counts the warp's quads, the pixels, and the block's other quads.
   const auto thread = static_cast<int>(threadIdx.x);
@@ -123,15 +144,20 @@ __global__ void __launch_bounds__(Tuning::kThreads)
                          (((thread << s.quad_bits) / Tuning::kThreads) & -(1 << s.warp_quad_bits));
   const int real_channels = tile.channels_of(s.channels);
   const int stored_channels = tile.channels_of(s.to.stored_channels);
+  const int own_pixels = ((tile.pixels - first_pixel + pixel_threads - 1) << s.quad_bits) / Tuning::kThreads;
+  wait_for_copies<0>();
+  __syncthreads();
+
 #pragma unroll 1
   for (int channel = 4 * first_quad; channel < stored_channels; channel += 4 << s.quad_bits) {
-    Quad in = quad_at(s.from, from.shared, channel, first_pixel, real_channels);
-    Quad out = quad_at(s.to, to.shared, channel, first_pixel, stored_channels);
+    Quads in = quads_at(s.from, from.shared, channel, real_channels, first_pixel, pixel_threads);
+    Quads out = quads_at(s.to, to.shared, channel, stored_channels, first_pixel, pixel_threads);
 #pragma unroll 1
-    for (int pixel = first_pixel; pixel < tile.pixels; pixel += pixel_threads) {
+    for (int left = own_pixels; left > 0; left -= kQuads) {
+      in.pixels = out.pixels = left;
       mover(in, out);
-      in.address += pixel_threads * s.from.pixel_step;
-      out.address += pixel_threads * s.to.pixel_step;
+      in.address += kQuads * in.pixel_step;
+      out.address += kQuads * out.pixel_step;
     }
   }
   __syncthreads();
@@ -170,6 +196,10 @@ struct CONVOY_LOCAL BasicRepack {
                            stream, *tiles, {source, source + job.from.span_bytes()},
                            static_cast<char*>(job.destination), Mover(job));
     }
+    return launch_by_element(job, stream);
+  }
+
+  static Status launch_by_element(const Conversion& job, Stream stream) {
     const ElementConversion each(job);
     return launch_kernel(repack::element_kernel<ElementConversion>, grid_stride_shape(each.order.count), stream, each);
   }

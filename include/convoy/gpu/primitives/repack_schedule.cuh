@@ -15,6 +15,7 @@ namespace convoy::detail::CONVOY_GPU::repack {
 struct Tuning {
   static constexpr int kThreads = 128;
   static constexpr int kTileBytes = 16384;      ///< Of both arrays together.
+  static constexpr int kWideTileBytes = 24576;  ///< For odd planes, and between a 4-byte type and a narrower one.
   static constexpr int kLeastTileBytes = 4096;  ///< Small tensors go down to this to fill the GPU.
   static constexpr int kRunBytes = 128;         ///< A pixel's channels in one tile, if it has that many.
   static constexpr int kSmallPlane = 256;       ///< Pixels. Such a plane stays whole, so that planes join up.
@@ -121,25 +122,41 @@ inline std::optional<Side> side_of(const TensorDesc& desc, const void* data, con
   return side;
 }
 
+inline constexpr int kSectorBytes = 32;
+
+/// Whether the rows of an array's planes share sectors with other tiles. That is slow, so they are made longer.
+inline bool splits_sectors(const TensorDesc& desc, bool by_pixel, std::int64_t pixels) {
+  return !by_pixel && pixels * desc.lanes * size_of(desc.type) % kSectorBytes != 0;
+}
+
 /// Sets the tile's extents, for about `elements` in all.
-inline void shape_tile(const Conversion& job, bool has_pixel_rows, std::int64_t elements, Schedule& tiles) {
+inline void shape_tile(const Conversion& job, bool from_pixels, bool to_pixels, std::int64_t elements,
+                       Schedule& tiles) {
+  const bool has_pixel_rows = from_pixels || to_pixels;
   const int unit = std::max({4, job.from.lanes, job.to.lanes});
   const std::int64_t channels = round_up(round_up(job.to.shape.c(), job.to.lanes), unit);
   const int narrowest = std::min(size_of(job.from.type), size_of(job.to.type));
-  const int sector = std::max(unit, 32 / narrowest);
+  const int sector = kSectorBytes / narrowest;
+  const int channel_unit = has_pixel_rows ? std::max(unit, sector) : unit;
   const auto split_evenly = [](std::int64_t total, std::int64_t most, int multiple) {
-    return static_cast<int>(std::min(total, round_up(ceil_div(total, ceil_div(total, most)), multiple)));
+    const std::int64_t parts = ceil_div(total, round_up(std::max<std::int64_t>(most, 1), multiple));
+    return static_cast<int>(std::min(total, round_up(ceil_div(total, parts), multiple)));
   };
 
-  const int least = has_pixel_rows ? Tuning::kRunBytes / narrowest : 8;
-  const bool whole_planes = tiles.pixels <= Tuning::kSmallPlane && tiles.pixels * sector <= 2 * elements;
-  std::int64_t most = whole_planes ? elements / tiles.pixels : least;
-  if (has_pixel_rows && !whole_planes && channels < 2 * most) most = channels;
-  tiles.tile_channels = split_evenly(channels, std::max<std::int64_t>(most, 1), has_pixel_rows ? sector : unit);
-  tiles.tile_pixels =
-      whole_planes
-          ? static_cast<int>(tiles.pixels)
-          : split_evenly(tiles.pixels, std::max<std::int64_t>(elements / tiles.tile_channels, 1), 32 / narrowest);
+  const bool whole_planes = tiles.pixels <= Tuning::kSmallPlane && tiles.pixels * channel_unit <= 2 * elements;
+  std::int64_t most = has_pixel_rows ? Tuning::kRunBytes / narrowest : 8;
+  if (whole_planes) {
+    most = elements / tiles.pixels;
+  } else if (splits_sectors(job.to, to_pixels, tiles.pixels)) {
+    most = channel_unit;
+  } else if (splits_sectors(job.from, from_pixels, tiles.pixels)) {
+    most /= 2;
+  } else if (has_pixel_rows && channels < 2 * most) {
+    most = channels;
+  }
+  tiles.tile_channels = most >= channels ? static_cast<int>(channels) : split_evenly(channels, most, channel_unit);
+  tiles.tile_pixels = whole_planes ? static_cast<int>(tiles.pixels)
+                                   : split_evenly(tiles.pixels, elements / tiles.tile_channels, sector);
 }
 
 /// Nothing if the strides leave no rows to move.
@@ -154,12 +171,20 @@ inline std::optional<Schedule> schedule_of(const Conversion& job, int multiproce
   tiles.pixels = axes[0].extent;
   const int pair_bytes = size_of(job.from.type) + size_of(job.to.type);
   const std::int64_t share = job.to.shape.elements() / (4 * multiprocessors);
-  shape_tile(job, *from_pixels || *to_pixels,
-             std::clamp<std::int64_t>(share, Tuning::kLeastTileBytes / pair_bytes, Tuning::kTileBytes / pair_bytes),
-             tiles);
-  const std::optional<Side> from = side_of(job.from, job.source, axes, 0, *from_pixels, tiles);
-  const std::optional<Side> to = side_of(job.to, job.destination, axes, 1, *to_pixels, tiles);
-  if (!from || !to || from->shared_bytes + to->shared_bytes > Tuning::kMostSharedBytes) return std::nullopt;
+  const bool has_short_rows = std::max(size_of(job.from.type), size_of(job.to.type)) == 4 && pair_bytes < 8;
+  const int tile_bytes = has_short_rows || splits_sectors(job.from, *from_pixels, tiles.pixels) ? Tuning::kWideTileBytes
+                                                                                                : Tuning::kTileBytes;
+  std::int64_t elements =
+      std::clamp<std::int64_t>(share, Tuning::kLeastTileBytes / pair_bytes, tile_bytes / pair_bytes);
+  std::optional<Side> from;
+  std::optional<Side> to;
+  do {  // Short rows take more shared memory than their bytes.
+    shape_tile(job, *from_pixels, *to_pixels, elements, tiles);
+    from = side_of(job.from, job.source, axes, 0, *from_pixels, tiles);
+    to = side_of(job.to, job.destination, axes, 1, *to_pixels, tiles);
+    if (!from || !to || elements == 0) return std::nullopt;
+    elements /= 2;
+  } while (from->shared_bytes + to->shared_bytes > Tuning::kMostSharedBytes);
   tiles.from = *from;
   tiles.to = *to;
 

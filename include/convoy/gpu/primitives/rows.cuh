@@ -3,13 +3,19 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "convoy/core/integer_math.hpp"
-#include "convoy/gpu/primitives/vector.cuh"
+#include "convoy/gpu/primitives/async_copy.cuh"
 
 namespace convoy::detail::CONVOY_GPU {
 
 inline constexpr int kChunkBytes = 16;
+
+/// The unsigned integer of this size.
+template <int Bytes>
+using BitsOf =
+    std::conditional_t<Bytes == 4, std::uint32_t, std::conditional_t<Bytes == 2, std::uint16_t, std::uint8_t>>;
 
 CONVOY_DEVICE int phase_of(const void* address) {
   return static_cast<int>(reinterpret_cast<std::uintptr_t>(address) % kChunkBytes);
@@ -65,30 +71,17 @@ struct Bounds {
   const char* end;
 };
 
-CONVOY_DEVICE void start_chunk_copy(char* to, const char* from) {
-#if CONVOY_ARCH >= 800
-  asm volatile(
-      "cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(static_cast<std::uint32_t>(__cvta_generic_to_shared(to))),
-      "l"(from)
-      : "memory");
-#else
-  store_words(to, load_constant_words<4>(from));
-#endif
-}
-
-/// The whole block calls this, and the rows are there after its next barrier. The bytes around a row come along, but
-/// none from outside `bounds`.
+/// Starts the copies, as a group of copy_async(). The whole block calls it. The bytes around a row come along, but none
+/// from outside `bounds`.
 template <class AnyDivisor>
-CONVOY_DEVICE void load_rows(const Rows<const char>& rows, const AnyDivisor& chunks, Bounds bounds) {
+CONVOY_DEVICE void start_loading(const Rows<const char>& rows, const AnyDivisor& chunks, Bounds bounds) {
   rows.for_each_chunk(chunks, [&](const char* from, char* to, int first, int end) {
     const bool is_whole = first <= 0 && end >= kChunkBytes;
-    if (is_whole || (from >= bounds.begin && from + kChunkBytes <= bounds.end)) return start_chunk_copy(to, from);
+    if (is_whole || (from >= bounds.begin && from + kChunkBytes <= bounds.end)) return copy_async(to, from);
 #pragma unroll 1
     for (int i = max(first, 0); i < min(end, kChunkBytes); ++i) to[i] = from[i];
   });
-#if CONVOY_ARCH >= 800
-  asm volatile("cp.async.wait_all;" ::: "memory");
-#endif
+  commit_copies();
 }
 
 /// Copies bytes [first, end) of a chunk in the widest aligned pieces: rising in size from `first`, then falling.
