@@ -1,7 +1,7 @@
-// The GPU's crop-mirror-normalize, compiled once, for tests and benchmarks that are plain C++.
+// The GPU's crop-mirror-normalize and its fused form, compiled once, for tests and benchmarks that are plain C++.
 #pragma once
 
-#include "convoy/core/normalize.hpp"
+#include "convoy/dispatch/image_plan.hpp"
 
 namespace convoy::dev {
 
@@ -9,5 +9,8 @@ namespace convoy::dev {
 template <class Desc>
 Status preprocess_on_gpu(const ImageBatch& images, const Desc& y, void* y_data, const Normalize& normalize,
                          Stream stream);
+
+/// For FP16, BF16 and 8-bit integers.
+const ImageKernels& all_image_kernels();
 
 }  // namespace convoy::dev

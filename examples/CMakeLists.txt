@@ -13,3 +13,8 @@ if(CONVOY_STB_INCLUDE_DIR)
 endif()
 
 add_custom_target(run_demo COMMAND convoy_demo WORKING_DIRECTORY ${PROJECT_BINARY_DIR} USES_TERMINAL)
+
+if(CONVOY_HAS_CUDA)
+  add_executable(convoy_camera camera/camera.cu)
+  target_link_libraries(convoy_camera PRIVATE convoy::convoy convoy_warnings)
+endif()

@@ -20,11 +20,13 @@
 #include "convoy/dispatch/cpu_conversions.hpp"
 #include "convoy/dispatch/cpu_gradient_calls.hpp"
 #include "convoy/dispatch/cpu_preprocess.hpp"
+#include "convoy/dispatch/image_plan.hpp"
 
 #if defined(__CUDACC__)
 #include "convoy/dispatch/gpu_calls.cuh"
 #include "convoy/dispatch/gpu_conversions.cuh"
 #include "convoy/dispatch/gpu_gradient_calls.cuh"
+#include "convoy/dispatch/gpu_image_plan.cuh"
 #include "convoy/dispatch/gpu_preprocess.cuh"
 #endif
 

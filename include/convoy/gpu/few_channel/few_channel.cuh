@@ -65,10 +65,10 @@ class CONVOY_LOCAL LoadedKernel final : public Kernel {
   Schedule<Products> schedule_;
 };
 
-template <class Products, class Functor>
+template <class Products, class Functor, template <class> class Source = TensorSource>
 class CONVOY_LOCAL FewChannel final : public Algorithm {
   using Element = typename Products::Element;
-  using Loaded = LoadedKernel<Products, TensorSource<Element>, Functor>;
+  using Loaded = LoadedKernel<Products, Source<Element>, Functor>;
 
  public:
   [[nodiscard]] AlgorithmInfo info() const override {
@@ -92,7 +92,7 @@ class CONVOY_LOCAL FewChannel final : public Algorithm {
  private:
   static Result<RatedCut> best_cut(const Request& request) {
     CONVOY_TRY(check_fits_family(request.problem));
-    CONVOY_TRY(TensorSource<Element>::check(request.problem));
+    CONVOY_TRY(Source<Element>::check(request.problem));
     CONVOY_TRY(Products::check(request));
     if (const auto rated = CutModel<Products>(request.problem, request.device).best()) return *rated;
     return unsupported("the input under the filter does not fit in shared memory");
