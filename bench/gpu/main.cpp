@@ -8,6 +8,7 @@
 #include <benchmark/benchmark.h>
 
 #include "bench/gpu/contest.hpp"
+#include "bench/gpu/preprocessing.hpp"
 #include "bench/gpu/results.hpp"
 #include "bench/gpu/settings.hpp"
 
@@ -22,10 +23,16 @@ struct SilentReporter final : benchmark::BenchmarkReporter {
   void ReportRuns(const std::vector<Run>& /*runs*/) override {}
 };
 
+Result<std::vector<Entry>> entries_of(const Run& run) {
+  if (run.pass == "cmn" || run.pass == "cmn_calls") return cmn_entries(run);
+  if (run.pass == "fused") return fused_entries(run);
+  return run.pass == "convert" ? conversion_entries(run) : convolution_entries(run);
+}
+
 class Suite {
  public:
   Status add(const Run& run) {
-    const Result<std::vector<Entry>> entries = convolution_entries(run);
+    const Result<std::vector<Entry>> entries = entries_of(run);
     CONVOY_TRY(entries.status());
     for (const Entry& entry : *entries) {
       const std::string name =

@@ -72,13 +72,23 @@ Replay::Replay(int sets, const Launch& launch) : launches_(detail::round_up(kLea
   const std::shared_ptr<CUgraph_st> owner(graph, cudaGraphDestroy);
   cudaGraphExec_t executable = nullptr;
   check(cudaGraphInstantiate(&executable, graph, 0));
-  graph_.reset(executable, cudaGraphExecDestroy);
+  queue_ = [kept = std::shared_ptr<CUgraphExec_st>(executable, cudaGraphExecDestroy)] {
+    check(cudaGraphLaunch(kept.get(), stream()));
+  };
   static_cast<void>(seconds());
 }
 
-double Replay::seconds() const {
-  return time_once([&] { check(cudaGraphLaunch(graph_.get(), stream())); }) / launches_;
+Replay Replay::without_graph(int sets, const Launch& launch) {
+  Replay replay;
+  replay.launches_ = detail::round_up(4 * kLeastLaunches, sets);
+  replay.queue_ = [sets, launch, launches = replay.launches_] {
+    for (int i = 0; i < launches; ++i) launch(i % sets);
+  };
+  static_cast<void>(replay.seconds());
+  return replay;
 }
+
+double Replay::seconds() const { return time_once(queue_) / launches_; }
 
 double Replay::median_seconds(int replays) const {
   std::vector<double> times(static_cast<std::size_t>(replays));

@@ -36,13 +36,18 @@ class Replay {
   /// Captures launches that go round the sets, and replays them once to warm up.
   Replay(int sets, const Launch& launch);
 
+  /// Makes the calls themselves on each replay, so their work on the host counts too.
+  static Replay without_graph(int sets, const Launch& launch);
+
   /// For one launch, averaged over one replay.
   [[nodiscard]] double seconds() const;
   [[nodiscard]] double median_seconds(int replays) const;
 
  private:
-  int launches_;
-  std::shared_ptr<CUgraphExec_st> graph_;
+  Replay() = default;
+
+  int launches_ = 0;
+  std::function<void()> queue_;
 };
 
 }  // namespace convoy::bench

@@ -14,6 +14,7 @@ const char* const kUsage = R"(usage: convoy_bench --shapes FILE [options] [Googl
   --shapes FILE     a table of layers, such as bench/shapes/stems.csv
   --batch N         replaces the table's batch size
   --pass P          forward (default), backward_data or backward_filter
+                    cmn, cmn_calls, fused or convert (see docs/preprocessing.md)
   --dtype T         fp32, tf32, fp16 (default), bf16 or int8
   --layout L        nchw, nhwc (default), vect4 or vect32
   --csv OUT         appends a row for each layer
@@ -36,7 +37,7 @@ struct Option {
 Status apply(Run& run, const std::string& name, const std::string& value) {
   static const std::map<std::string, Option> kOptions{
       {"--shapes", {&Run::shapes, {}}},
-      {"--pass", {&Run::pass, {"forward", "backward_data", "backward_filter"}}},
+      {"--pass", {&Run::pass, {"forward", "backward_data", "backward_filter", "cmn", "cmn_calls", "fused", "convert"}}},
       {"--dtype", {&Run::dtype, {"fp32", "tf32", "fp16", "bf16", "int8"}}},
       {"--layout", {&Run::layout, {"nchw", "nhwc", "vect4", "vect32"}}},
       {"--csv", {&Run::csv, {}}},
