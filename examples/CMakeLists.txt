@@ -18,3 +18,8 @@ if(CONVOY_HAS_CUDA)
   add_executable(convoy_camera camera/camera.cu)
   target_link_libraries(convoy_camera PRIVATE convoy::convoy convoy_warnings)
 endif()
+
+if(CONVOY_HAS_CUDA)
+  add_executable(convoy_mobilenet_block mobilenet_block.cu)
+  target_link_libraries(convoy_mobilenet_block PRIVATE convoy::convoy convoy_warnings)
+endif()

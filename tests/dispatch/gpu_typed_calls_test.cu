@@ -43,6 +43,11 @@ TEST_F(TypedGpuCalls, EveryKernelRunsAFunctorWithItsStateAndTheCoordinates) {
   int takers = 0;
   check_functor<family::All>(Case({2, 3, 20, 21}, {40, 3, 3, 3}).as(DataType::fp16, NHWC), takers);
   EXPECT_GE(takers, 3);
+  takers = 0;
+  Case depthwise = Case({2, 8, 20, 21}, {16, 1, 3, 3}).as(DataType::fp16, NHWC);
+  depthwise.movement.dilation = {2, 3};
+  check_functor<family::All>(depthwise, takers);
+  EXPECT_GE(takers, 3);
 }
 
 TEST(Families, NarrowTheCandidatesButKeepTheGeneralKernel) {

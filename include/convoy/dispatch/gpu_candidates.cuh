@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "convoy/dispatch/kernels.hpp"
+#include "convoy/gpu/depthwise/sliding.cuh"
+#include "convoy/gpu/depthwise/tiled.cuh"
 #include "convoy/gpu/direct/direct.cuh"
 #include "convoy/gpu/direct/filter_gradient.cuh"
 #include "convoy/gpu/few_channel/few_channel.cuh"
@@ -61,6 +63,19 @@ struct FewChannel {
   }
 };
 
+struct Depthwise {
+  template <class T, class Functor>
+  static void add_to(Kernels::Algorithms& list) {
+    add_gradient_to<Pass::forward, T, Functor>(list);
+  }
+
+  template <Pass P, class T, class Functor>
+  static void add_gradient_to(Kernels::Algorithms& list) {
+    namespace depthwise = detail::gpu::depthwise;
+    detail::add_algorithms<depthwise::Sliding<T, Functor, P>, depthwise::Tiled<T, Functor, P>>(list);
+  }
+};
+
 /// Empty unless CONVOY_USE_CUDNN is defined.
 struct Cudnn {
   template <class T, class Functor>
@@ -72,7 +87,7 @@ struct Cudnn {
 };
 
 /// All of convoy's own kernels.
-using Own = Families<FewChannel>;
+using Own = Families<FewChannel, Depthwise>;
 using All = Families<Own, Cudnn>;
 
 }  // namespace family

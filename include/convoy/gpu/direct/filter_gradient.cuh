@@ -57,12 +57,13 @@ class CONVOY_LOCAL DirectFilterGradient final : public Algorithm {
   }
 
   Result<Estimate> estimate(const Request& request) const override {
-    constexpr double kInstructionsPerProduct = 50;
+    // Instructions for each product. A thread also spends a few hundred on every row that it starts.
+    const double per_product =
+        50 + 400.0 * GradientShares(request.problem).columns / static_cast<double>(request.problem.y.shape.w());
     const double operations = nominal_operations(request.problem);
     const auto blocks = static_cast<double>(request.problem.w.shape.elements() + 1);
     const double busy = std::min(1.0, blocks / (4 * request.device.multiprocessors));
-    return Estimate{
-        kLaunchSeconds + kInstructionsPerProduct * operations / (busy * request.device.fp32_rate), operations, {}};
+    return Estimate{kLaunchSeconds + per_product * operations / (busy * request.device.fp32_rate), operations, {}};
   }
 
   Result<std::shared_ptr<const Kernel>> load(const Request& request, Resources& /*resources*/) const override {

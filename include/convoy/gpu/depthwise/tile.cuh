@@ -1,0 +1,227 @@
+// What the tiled kernels share: the tiles, the copy of a box of a tensor into shared memory, and the chains of taps.
+//
+// A thread works on a strip: 8 outputs of one column and channel. The strip's rows are spaced so that a chain of the
+// filter's rows meets consecutive inputs, whatever the stride and dilation, and n taps then need only 7 + n loads.
+// Everything else is a run-time value, so one kernel serves every filter, layout and multiplier.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <numeric>
+
+#include "convoy/gpu/depthwise/correlation.cuh"
+#include "convoy/gpu/primitives/launch.cuh"
+#include "convoy/gpu/primitives/piece_copy.cuh"
+
+namespace convoy::detail::CONVOY_GPU::depthwise {
+
+inline constexpr int kTiledThreads = 256;
+inline constexpr int kStripRows = 8;
+inline constexpr int kMostLinks = 8;  ///< A longer chain is cut into lengths of this.
+
+/// Calls body(n) with min(links, kMostLinks) as a constant.
+template <int Links = 1, class Body>
+CONVOY_DEVICE void with_links(int links, Body body) {
+  if constexpr (Links < kMostLinks) {
+    if (links > Links) return with_links<Links + 1>(links, body);
+  }
+  body(std::integral_constant<int, Links>{});
+}
+
+/// The filter's rows r, r + tap_step, r + 2 * tap_step ... form a chain.
+struct Chains {
+  int spacing;     ///< Between the rows of a strip.
+  int input_step;  ///< Between their inputs, and between the inputs of a chain's taps.
+  int tap_step, links;
+
+  /// Without `reuse` every tap is a chain. That suits a dilation under which the image has few rows.
+  Chains(const Axis& rows, bool reuse) {
+    const int common = std::gcd(rows.down * rows.up, rows.dilation);
+    spacing = reuse ? rows.up * rows.dilation / common : rows.up;
+    input_step = spacing * rows.down / rows.up;
+    tap_step = reuse ? std::min(rows.down * rows.up / common, rows.taps) : rows.taps;
+    links = ceil_div(rows.taps, tap_step);
+  }
+};
+
+/// Finds inputs under upsampling, where most positions have none.
+struct Upsampling {
+  Divisor up;
+  int shift = 0;  ///< In inputs. It keeps dividends positive.
+
+  explicit Upsampling(const Axis& axis) : up(axis.up), shift(std::max(axis.pad, 0)) {}
+
+  /// There is an input if the remainder is 0.
+  [[nodiscard]] CONVOY_DEVICE Quotient input_at(int position) const {
+    const Quotient q = up.divide(position + shift * up.value());
+    return {q.quotient - shift, q.remainder};
+  }
+};
+
+/// Part of a tensor in shared memory, in its own type and order, with the rows outermost. Padding takes no room.
+struct Box {
+  bool channels_last = false;
+  int piece = 1;  ///< Elements that are copied together.
+  int rows = 0, columns = 0, channels = 0;
+  int pitch = 0, column_bytes = 0, channel_bytes = 0;
+  int row_lanes = 1;  ///< Rows that the block copies side by side.
+  Divisor inner_pieces, row_pieces;
+
+  Box() = default;
+
+  /// Large enough for these extents. `columns` may start anywhere, and `channels` at a multiple of itself.
+  Box(const TensorDesc& tensor, bool last, int most_rows, int most_columns, int most_channels)
+      : channels_last(last), rows(most_rows), columns(most_columns), channels(most_channels) {
+    const int size = size_of(tensor.type);
+    for (int bytes = 4; bytes <= 16; bytes *= 2) {
+      if (has_pieces(tensor, last, bytes) && (!last || channels * size % bytes == 0)) piece = bytes / size;
+    }
+    if (!last) columns = round_up(columns + piece - 1, piece);
+    columns = static_cast<int>(std::min<std::int64_t>(columns, tensor.shape.w()));
+    column_bytes = last ? channels * size : size;
+    channel_bytes = last ? size : columns * size;
+    pitch = channels * columns * size;
+    inner_pieces = Divisor((last ? channels : columns) / piece);
+    row_pieces = Divisor(channels * columns / piece);
+    row_lanes = std::max(1, kTiledThreads / row_pieces.value());
+  }
+
+  [[nodiscard]] CONVOY_HOST_DEVICE std::int64_t bytes() const { return round_up(std::int64_t{rows} * pitch + 4, 16); }
+};
+
+/// A box that has been filled.
+template <class T>
+struct BoxView {
+  const char* start;
+  int first_row, first_column;
+  unsigned end;  ///< Where a real zero lies, after the last row.
+
+  /// Offsets above and below the rows all land on the zero, so padding costs one instruction and no branch.
+  [[nodiscard]] CONVOY_DEVICE const char* at(int offset) const {
+    return start + min(static_cast<unsigned>(offset), end);
+  }
+};
+
+template <class T>
+class BoxSource {
+ public:
+  BoxSource(const TensorDesc& desc, const void* data, const Box& planned, bool images_as_rows)
+      : box(planned),
+        decode(desc),
+        data_(static_cast<const T*>(data)),
+        addressing_(addressing_of(desc)),
+        rows_(static_cast<int>(images_as_rows ? desc.shape.n() : desc.shape.h())),
+        columns_(static_cast<int>(desc.shape.w())),
+        channels_(static_cast<int>(desc.shape.c())) {
+    if (images_as_rows) addressing_.row = addressing_.outer;
+  }
+
+  /// The block starts to copy what exists of a box. It has arrived after a wait and a barrier.
+  CONVOY_DEVICE BoxView<T> fill(char* to, int image, int channel, int row, int column) const {
+    const int first_row = max(row, 0);
+    const int rows = max(0, min(box.rows, rows_ - first_row));
+    const int first_column = max(column, 0) & (box.channels_last ? -1 : -box.piece);
+    if (threadIdx.x == 0) *reinterpret_cast<T*>(to + rows * box.pitch) = element_of<T>(Words<1>{{decode.padding}}, 0);
+    const int bytes = box.piece * static_cast<int>(sizeof(T));
+    for (int i = static_cast<int>(threadIdx.x); i < box.row_pieces.value() * box.row_lanes; i += kTiledThreads) {
+      const int lane = box.row_pieces.divide(i).quotient;
+      const int piece = i - lane * box.row_pieces.value();
+      const auto [outer, inner] = box.inner_pieces.divide(piece);
+      const int c = channel + (box.channels_last ? inner * box.piece : outer);
+      const int w = first_column + (box.channels_last ? outer : inner * box.piece);
+      if (c >= channels_ || w >= columns_) continue;
+      const T* from = data_ + addressing_.offset({image, c, first_row + lane, w});
+      char* slot = to + lane * box.pitch + piece * bytes;
+      const auto each_row = [&](auto copy) {
+#pragma unroll 4
+        for (int r = lane; r < rows;
+             r += box.row_lanes, from += box.row_lanes * addressing_.row, slot += box.row_lanes * box.pitch)
+          copy();
+      };
+      if (bytes == 16) {
+        each_row([&] { copy_or_zero<16>(slot, from); });
+      } else if (bytes == 8) {
+        each_row([&] { copy_or_zero<8>(slot, from); });
+      } else if (bytes == 4) {
+        each_row([&] { copy_or_zero<4>(slot, from); });
+      } else if constexpr (sizeof(T) < 4) {
+        each_row(
+            [&] { *reinterpret_cast<T*>(slot) = element_of<T>(Words<1>{{load_constant_bits<sizeof(T)>(from)}}, 0); });
+      }
+    }
+    commit_copies();
+    return {to, first_row, first_column, static_cast<unsigned>(rows * box.pitch)};
+  }
+
+  /// `Count` values, `step` bytes apart.
+  template <int Count>
+  CONVOY_DEVICE void read(const BoxView<T>& view, int offset, int step, float (&values)[Count]) const {
+#pragma unroll
+    for (int i = 0; i < Count; ++i) values[i] = decode(view.at(offset + i * step));
+  }
+
+  Box box;
+  Decoder<T> decode;
+
+ private:
+  const T* data_;
+  Addressing addressing_;
+  int rows_, columns_, channels_;
+};
+
+/// Where a tile starts in the output.
+struct TilePlace {
+  int image, row, column;
+};
+
+struct Tiling {
+  Correlation shape;
+  bool images_as_rows;  ///< A 1-D problem has its strips along the batch.
+  Chains chains;
+  Upsampling row_inputs, column_inputs;
+  int groups = 1, strips = 1, rows = 1;  ///< In a tile.
+  int places = 1;                        ///< Tiles with the same channels.
+  Divisor columns, channels;             ///< Outputs in a tile.
+  Divisor spacing, tap_step, fan_out;
+  Divisor channel_tiles, column_tiles, row_tiles;
+  Box input, gradient;  ///< x, and for a filter gradient dy.
+
+  // For a filter gradient. A job is one length of a chain in one column of a filter, or its bias.
+  int jobs = 1, parts = 1;
+  Divisor block_jobs, job_blocks, shares;
+
+  Tiling(const Correlation& correlation, bool batch_is_rows, bool reuse)
+      : shape(correlation),
+        images_as_rows(batch_is_rows),
+        chains(shape.rows, reuse),
+        row_inputs(shape.rows),
+        column_inputs(shape.columns) {}
+
+  /// Floats from one filter to the next in shared memory. It is odd, so that neighbours are in different banks.
+  [[nodiscard]] CONVOY_HOST_DEVICE int filter_pitch() const {
+    return shape.columns.taps * chains.tap_step * chains.links | 1;
+  }
+
+  [[nodiscard]] CONVOY_DEVICE TilePlace place(int index) const {
+    const Quotient column = column_tiles.divide(index);
+    const Quotient row = row_tiles.divide(column.quotient);
+    return {row.quotient, row.remainder * rows, column.remainder * columns.value()};
+  }
+
+  /// Within the tile.
+  [[nodiscard]] CONVOY_DEVICE int first_row_of(int strip) const {
+    const auto [band, phase] = spacing.divide(strip);
+    return band * chains.spacing * kStripRows + phase;
+  }
+
+  template <class T>
+  CONVOY_DEVICE BoxView<T> fill_input(const BoxSource<T>& x, const TilePlace& at, int first_group) const {
+    const auto first = [](const Axis& axis, const Upsampling& inputs, int output) {
+      return inputs.input_at(output * axis.down - axis.pad + axis.up - 1).quotient;
+    };
+    return x.fill(shared_memory(), at.image, first_group * shape.fan_in, first(shape.rows, row_inputs, at.row),
+                  first(shape.columns, column_inputs, at.column));
+  }
+};
+
+}  // namespace convoy::detail::CONVOY_GPU::depthwise

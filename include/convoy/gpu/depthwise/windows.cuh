@@ -1,0 +1,140 @@
+// The windows that a thread of the sliding kernels can hold: which outputs of a row it computes, and which pieces of an
+// input row it copies for them. A piece is 4, 8 or 16 contiguous bytes, and lies wholly inside the row or outside it.
+//
+// Each window says where piece i starts (column), how it is unpacked into an array of floats (first_value, values), and
+// which of those floats meets output column b under filter column s (value_index, negative if none does).
+#pragma once
+
+#include <algorithm>
+
+#include "convoy/gpu/depthwise/correlation.cuh"
+
+namespace convoy::detail::CONVOY_GPU::depthwise {
+
+/// A square filter. One step down the image reads Down rows and completes Up rows.
+template <class T, int Taps, int Down, int Up>
+struct Movement {
+  using Element = T;
+  static constexpr int kTaps = Taps, kDown = Down, kUp = Up;
+  static constexpr int kSlots = (Taps - 1) / Down + 1;  ///< Output rows under way.
+  static constexpr int kWarmUp = (kSlots - 1) / Up;     ///< Steps before the first one is complete.
+  static_assert((Taps - 1) % Up == 0 && (Down == 1 || Up == 1));
+
+  /// The filter row through which the step's input row `row` feeds a slot. Negative if there is none.
+  static constexpr CONVOY_HOST_DEVICE int filter_row(int row, int slot) {
+    const int r = row * Up + (kSlots - 1 - slot) * Down;
+    return r < Taps ? r : -1;
+  }
+
+  static bool moves_like(const Axis& axis) {
+    return axis.taps == Taps && axis.down == Down && axis.up == Up && (axis.dilation == 1 || Down * Up == 1);
+  }
+};
+
+/// For NHWC and VECT_C: a few channels of Columns pixels, which lie a dilation apart. With Merge = 2, pairs of
+/// channels add up to one output, as in the data gradient of a multiplier of 2.
+template <class T, int Taps, int Down, int Up, int Columns, int Merge = 1,
+          int Channels = (Taps == 3 && sizeof(T) < 4 ? 4 : 2)>
+struct ChannelWindow : Movement<T, Taps, Down, Up> {
+  static constexpr bool kChannelsLast = true;
+  static constexpr int kChannels = Channels, kColumns = Columns, kMerge = Merge;
+  static constexpr int kPieces = ((Columns - 1) * Down + Taps - 1) / Up + 1;
+  static constexpr int kValues = kPieces * Channels;
+  using Outputs = ChannelWindow<T, 1, 1, 1, Columns, 1, Channels>;  ///< Reads dy for a filter gradient.
+
+  static constexpr CONVOY_HOST_DEVICE int bytes(int /*piece*/) {
+    return Channels * sizeof(T) < 4 ? 4 : Channels * sizeof(T);
+  }
+  static constexpr CONVOY_HOST_DEVICE int column(int piece, int dilation) { return piece * dilation; }
+  static constexpr CONVOY_HOST_DEVICE int values(int /*piece*/) { return Channels; }
+  static constexpr CONVOY_HOST_DEVICE int first_value(int piece) { return piece * Channels; }
+  static constexpr CONVOY_HOST_DEVICE int value_index(int b, int s) {
+    return (b * Down + s) % Up == 0 ? (b * Down + s) / Up * Channels : -1;
+  }
+
+  static bool can_read(const TensorDesc& x, const Axis& /*columns*/) {
+    return x.shape.c() > 1 && has_pieces(x, true, bytes(0));
+  }
+};
+
+/// For NCHW: 16 bytes of one output row. The input is the vectors beneath them and a short piece on either side.
+template <class T, int Taps, int Down>
+struct RowWindow : Movement<T, Taps, Down, 1> {
+  static constexpr bool kChannelsLast = false;
+  static constexpr int kSize = sizeof(T);
+  static constexpr int kChannels = 1, kColumns = 16 / kSize, kMerge = 1;
+  static constexpr int kPad = Taps / 2;
+  static constexpr int kSide = round_up(kPad, 4 / kSize);
+  static constexpr int kPieces = Down + (kPad > 0 ? 1 : 0) + (kPad >= Down ? 1 : 0);
+  static constexpr int kValues = Down * kColumns + 2 * kSide;
+  using Outputs = RowWindow<T, 1, 1>;
+
+  // The vectors come first, then the left side, then the right.
+  static constexpr CONVOY_HOST_DEVICE int values(int piece) { return piece < Down ? kColumns : kSide; }
+  static constexpr CONVOY_HOST_DEVICE int bytes(int piece) { return values(piece) * kSize; }
+  static constexpr CONVOY_HOST_DEVICE int first_value(int piece) {
+    return piece == Down ? 0 : kSide + (piece < Down ? piece : Down) * kColumns;
+  }
+  static constexpr CONVOY_HOST_DEVICE int column(int piece, int /*dilation*/) {
+    return first_value(piece) - kSide + kPad;
+  }
+  static constexpr CONVOY_HOST_DEVICE int value_index(int b, int s) { return b * Down + s - kPad + kSide; }
+
+  static bool can_read(const TensorDesc& x, const Axis& columns) {
+    return has_pieces(x, false, 16) && (Taps == 1 || (columns.dilation == 1 && columns.pad == kPad));
+  }
+};
+
+/// For NCHW: the data gradient of a 3 x 3 filter with stride 2 and padding 1.
+template <class T>
+struct UpsamplingRowWindow : Movement<T, 3, 1, 2> {
+  static constexpr bool kChannelsLast = false;
+  static constexpr int kSize = sizeof(T);
+  static constexpr int kChannels = 1, kColumns = 16 / kSize, kMerge = 1;
+  static constexpr int kPieces = 2;
+  static constexpr int kValues = 12 / kSize;
+
+  static constexpr CONVOY_HOST_DEVICE int bytes(int piece) { return piece == 0 ? 8 : 4; }
+  static constexpr CONVOY_HOST_DEVICE int values(int piece) { return bytes(piece) / kSize; }
+  static constexpr CONVOY_HOST_DEVICE int first_value(int piece) { return piece * values(0); }
+  static constexpr CONVOY_HOST_DEVICE int column(int piece, int /*dilation*/) { return first_value(piece) + 1; }
+  static constexpr CONVOY_HOST_DEVICE int value_index(int b, int s) { return (b + s) % 2 == 1 ? (b + s) / 2 : -1; }
+
+  static bool can_read(const TensorDesc& x, const Axis& columns) { return has_pieces(x, false, 8) && columns.pad == 1; }
+};
+
+/// For NCHW with a dilation that is a multiple of 4, so that the inputs under each filter column are aligned vectors.
+template <class T, int Taps>
+struct SpacedRowWindow : Movement<T, Taps, 1, 1> {
+  static constexpr bool kChannelsLast = false;
+  static constexpr int kChannels = 1, kColumns = 16 / sizeof(T), kMerge = 1;
+  static constexpr int kPiecesPerTap = kColumns / 4;
+  static constexpr int kPieces = Taps * kPiecesPerTap;
+  static constexpr int kValues = Taps * kColumns;
+  using Outputs = RowWindow<T, 1, 1>;
+
+  static constexpr CONVOY_HOST_DEVICE int values(int /*piece*/) { return 4; }
+  static constexpr CONVOY_HOST_DEVICE int bytes(int /*piece*/) { return 4 * sizeof(T); }
+  static constexpr CONVOY_HOST_DEVICE int first_value(int piece) { return 4 * piece; }
+  static constexpr CONVOY_HOST_DEVICE int column(int piece, int dilation) {
+    return piece / kPiecesPerTap * dilation + piece % kPiecesPerTap * 4;
+  }
+  static constexpr CONVOY_HOST_DEVICE int value_index(int b, int s) { return s * kColumns + b; }
+
+  static bool can_read(const TensorDesc& x, const Axis& columns) {
+    return has_pieces(x, false, bytes(0)) && columns.dilation % 4 == 0 && columns.pad % 4 == 0;
+  }
+};
+
+/// Of the first `pieces` pieces together.
+template <class Window>
+constexpr CONVOY_HOST_DEVICE int bytes_of(int pieces = Window::kPieces) {
+  int bytes = 0;
+  for (int i = 0; i < pieces; ++i) bytes += Window::bytes(i);
+  return bytes;
+}
+
+template <class... Window>
+struct Windows {};
+
+}  // namespace convoy::detail::CONVOY_GPU::depthwise
