@@ -81,7 +81,7 @@ class GradientJob {
       const int top = ((tile.row + row) * rows.down - rows.pad + r_ * rows.dilation - x.first_row) * t.input.pitch;
       const bool meets_x = static_cast<unsigned>(x_column) < static_cast<unsigned>(columns.inputs) &&
                            top < static_cast<int>(x.end) && top + (kStripRows + Links - 2) * x_step >= 0;
-      if (column >= columns.outputs || !(meets_x || (Links == 1 && is_bias_))) continue;
+      if (column >= columns.outputs || (!meets_x && (Links > 1 || !is_bias_))) continue;
 
       float gradients[kStripRows];
       const int dy_offset = row * t.gradient.pitch + channel_ * t.gradient.channel_bytes +
