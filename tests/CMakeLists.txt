@@ -24,4 +24,5 @@ if(CONVOY_HAS_CUDA)
   gtest_discover_tests(convoy_missing_gpu_tests DISCOVERY_MODE PRE_TEST)
 endif()
 
+add_subdirectory(cpu)
 add_subdirectory(package)

@@ -2,16 +2,92 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <utility>
 
-namespace convoy::detail {
+#if defined(_OPENMP)
+#include <omp.h>
+#endif
 
-class Threads {
+namespace convoy {
+
+/// The body of a parallel loop, to be called with each index. Cheap to copy, and valid until that loop returns.
+class CpuTask {
  public:
-  /// Calls body(task) for each task from 0 to count - 1, in any order, and returns when all are done.
   template <class Body>
-  void for_each(std::int64_t count, const Body& body) const {
-    for (std::int64_t task = 0; task < count; ++task) body(task);
+  static CpuTask referring_to(const Body& body) {
+    return {&body, [](const void* erased, std::int64_t index) { (*static_cast<const Body*>(erased))(index); }};
   }
+
+  void operator()(std::int64_t index) const { call_(body_, index); }
+
+ private:
+  using Call = void (*)(const void*, std::int64_t);
+
+  CpuTask(const void* body, Call call) : body_(body), call_(call) {}
+
+  const void* body_;
+  Call call_;
 };
 
-}  // namespace convoy::detail
+namespace detail {
+
+/// The calling thread alone, unless it is given a way to run a loop. Nothing in this class depends on _OPENMP.
+class Threads {
+ public:
+  using Loop = void (*)(const Threads&, std::int64_t tasks, CpuTask);
+
+  Threads() = default;
+  Threads(Loop loop, int (*default_count)()) : loop_(loop), default_count_(default_count) {}
+
+  template <class ParallelFor>
+  Threads(int count, ParallelFor parallel_for)
+      : loop_([](const Threads& self, std::int64_t tasks, CpuTask task) {
+          (*static_cast<ParallelFor*>(self.parallel_for_.get()))(tasks, task);
+        }),
+        parallel_for_(std::make_shared<ParallelFor>(std::move(parallel_for))),
+        count_(count) {}
+
+  [[nodiscard]] bool is_parallel() const { return loop_ != nullptr; }
+  [[nodiscard]] int count() const { return count_ > 0 ? count_ : default_count_(); }
+  void set_count(int count) { count_ = count; }
+
+  /// Calls body(task) for each task from 0 to tasks - 1, in any order, and returns when all are done.
+  template <class Body>
+  void for_each(std::int64_t tasks, const Body& body) const {
+    if (tasks > 1 && count() > 1) return loop_(*this, tasks, CpuTask::referring_to(body));
+    for (std::int64_t task = 0; task < tasks; ++task) body(task);
+  }
+
+ private:
+  Loop loop_ = nullptr;
+  int (*default_count_)() = [] { return 1; };
+  std::shared_ptr<void> parallel_for_;
+  int count_ = 0;
+};
+
+// The two forms have different symbols, so one program can link files compiled with and without OpenMP.
+#if defined(_OPENMP)
+inline namespace with_openmp {
+
+/// A static schedule gives a thread the same data in each run, which is then still in its cache.
+inline void openmp_loop(const Threads& threads, std::int64_t tasks, CpuTask task) {
+#pragma omp parallel for schedule(static, 1) num_threads(threads.count())
+  for (std::int64_t index = 0; index < tasks; ++index) task(index);
+}
+
+inline int openmp_count() { return omp_in_parallel() != 0 ? 1 : omp_get_max_threads(); }
+
+inline Threads default_threads() { return {openmp_loop, openmp_count}; }
+
+}  // namespace with_openmp
+#else
+inline namespace without_openmp {
+
+inline Threads default_threads() { return {}; }
+
+}  // namespace without_openmp
+#endif
+
+}  // namespace detail
+}  // namespace convoy

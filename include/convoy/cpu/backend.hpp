@@ -7,6 +7,7 @@
 #include <new>
 
 #include "convoy/core/backend.hpp"
+#include "convoy/cpu/instruction_set.hpp"
 
 namespace convoy::detail::cpu {
 
@@ -26,13 +27,21 @@ class HeapAllocator final : public Allocator {
 
 class CpuBackend final : public Backend {
  public:
+  explicit CpuBackend(InstructionSet set = InstructionSet::scalar) : set_(set) {}
+
   [[nodiscard]] bool is_gpu() const override { return false; }
 
-  Result<int> current_device() const override { return -1; }
+  Result<int> current_device() const override {
+    CONVOY_TRY(instruction_set_in_force().status());
+    return -1;
+  }
 
+  /// One typical core: a plan does not know how many threads will run it.
   Result<Device> describe(int /*ordinal*/) const override {
     Device device;
-    device.name = "CPU";
+    device.name = text("CPU (", traits_of(set_).name, ")");
+    device.clock_hz = 3e9;
+    device.fp32_rate = device.clock_hz * 4 * traits_of(set_).lanes;  // Two multiply-adds of a vector in a cycle.
     return device;
   }
 
@@ -46,6 +55,9 @@ class CpuBackend final : public Backend {
   Result<std::shared_ptr<Allocator>> make_allocator(int /*ordinal*/) const override {
     return std::shared_ptr<Allocator>(std::make_shared<HeapAllocator>());
   }
+
+ private:
+  InstructionSet set_;
 };
 
 }  // namespace convoy::detail::cpu

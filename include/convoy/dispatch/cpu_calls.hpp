@@ -1,29 +1,13 @@
-// The CPU's candidate list and its typed calls.
+// The CPU's typed calls.
 #pragma once
 
-#include <utility>
-
-#include "convoy/cpu/backend.hpp"
-#include "convoy/cpu/direct.hpp"
+#include "convoy/dispatch/cpu_candidates.hpp"
 #include "convoy/dispatch/kernels.hpp"
 #include "convoy/dispatch/one_call.hpp"
 #include "convoy/dispatch/plan.hpp"
 #include "convoy/dispatch/typed_call.hpp"
 
 namespace convoy {
-namespace detail {
-
-template <class Functor, class... Operands>
-const Kernels& cpu_candidates() {
-  static const Kernels* const kernels = [] {
-    Kernels::Algorithms list;
-    (add_algorithms<cpu::Direct<Operands, Functor>>(list), ...);
-    return new Kernels(instance<cpu::CpuBackend>(), std::move(list));
-  }();
-  return *kernels;
-}
-
-}  // namespace detail
 
 /// The CPU's kernels for inputs of these element types, for make_plan() and run_once().
 template <class... Inputs>

@@ -1,0 +1,54 @@
+// The kinds of forward problem that have an algorithm of their own. Each problem is of exactly one.
+#pragma once
+
+#include <cstdint>
+
+#include "convoy/core/accessors.hpp"
+#include "convoy/core/problem.hpp"
+#include "convoy/core/status.hpp"
+
+namespace convoy::detail::cpu {
+
+enum class ShapeKind : std::uint8_t { full_filter, depthwise, pointwise, few_channel, general };
+
+constexpr const char* to_string(ShapeKind kind) {
+  switch (kind) {
+    case ShapeKind::full_filter: return "a filter as large as a packed, unpadded image";
+    case ShapeKind::depthwise: return "one input channel in each of several groups";
+    case ShapeKind::pointwise: return "a 1x1 filter";
+    case ShapeKind::few_channel: return "under 8 input or output channels in a group";
+    default: return "a window over many channels";
+  }
+}
+
+/// Whether each of the array's images, or filters, is one run of memory in this layout's order.
+inline bool is_packed_as(const ArrayDesc& array, Layout layout) {
+  const Strides2d packed = packed_strides(array.shape, detail::traits_of(layout));
+  for (int axis = 1; axis < Shape2d::kAxes; ++axis) {
+    if (array.shape[axis] > 1 && array.strides[axis] != packed[axis]) return false;
+  }
+  return array.lanes == 1;
+}
+
+inline ShapeKind kind_of(const Problem& problem) {
+  constexpr std::int64_t kFew = 8;
+  const Geometry g = geometry_of(problem);
+  const auto covers = [](const ConvAxis& axis, std::int64_t taps, std::int64_t extent) {
+    return taps == extent && axis.pad_before == 0 && axis.pad_after == 0;
+  };
+  if (g.groups == 1 && covers(g.rows, g.r, g.h) && covers(g.columns, g.s, g.w) &&
+      (is_packed_as(problem.x, NHWC) || is_packed_as(problem.x, NCHW))) {
+    return ShapeKind::full_filter;
+  }
+  if (g.groups > 1 && g.groups == g.c) return ShapeKind::depthwise;
+  if (g.r == 1 && g.s == 1) return ShapeKind::pointwise;
+  return g.c / g.groups < kFew || g.k / g.groups < kFew ? ShapeKind::few_channel : ShapeKind::general;
+}
+
+inline Status check_kind(const Problem& problem, ShapeKind wanted) {
+  if (problem.x.empty()) return unsupported("x is empty");
+  const ShapeKind kind = kind_of(problem);
+  return kind == wanted ? Status{} : unsupported("it is for ", wanted, ", and this is ", kind);
+}
+
+}  // namespace convoy::detail::cpu
