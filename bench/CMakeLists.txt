@@ -1,6 +1,8 @@
 convoy_find_or_fetch(benchmark https://github.com/google/benchmark.git v1.8.3 BENCHMARK_ENABLE_TESTING
                      BENCHMARK_ENABLE_INSTALL)
 
+add_subdirectory(cpu)
+
 if(NOT CONVOY_HAS_CUDA)
   return()
 endif()

@@ -1,0 +1,20 @@
+add_executable(convoy_cpu_bench contest.cpp main.cpp onednn.cpp)
+target_link_libraries(convoy_cpu_bench PRIVATE convoy_dev)
+set_target_properties(convoy_cpu_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+find_package(OpenMP QUIET COMPONENTS CXX)
+if(NOT OpenMP_CXX_FOUND)
+  message(STATUS "convoy: no OpenMP, so convoy_cpu_bench has one thread, and no oneDNN beside it")
+  return()
+endif()
+target_link_libraries(convoy_cpu_bench PRIVATE OpenMP::OpenMP_CXX)
+
+find_package(dnnl 3 CONFIG QUIET)
+if(dnnl_FOUND)
+  target_link_libraries(convoy_cpu_bench PRIVATE DNNL::dnnl)
+  target_compile_definitions(convoy_cpu_bench PRIVATE CONVOY_BENCH_HAS_ONEDNN)
+  # A conda environment holds the newer C++ runtime that its oneDNN needs.
+  target_link_directories(convoy_cpu_bench PRIVATE $<TARGET_FILE_DIR:DNNL::dnnl>)
+else()
+  message(STATUS "convoy: no oneDNN 3, so convoy_cpu_bench measures convoy alone")
+endif()

@@ -1,0 +1,150 @@
+// convoy_cpu_bench: the CPU back end beside oneDNN. docs/cpu.md describes the method.
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+#include <filesystem>
+#include <iomanip>
+#include <sstream>
+#include <string>
+#include <vector>
+
+#include "bench/cpu/contest.hpp"
+#include "convoy/dispatch/cpu_context.hpp"
+#include "dev/csv.hpp"
+#include "dev/kernels.hpp"
+
+namespace convoy::bench {
+namespace {
+
+const char* const kUsage = R"(usage: convoy_cpu_bench --shapes FILE [options] > results.csv
+  --shapes FILE     a table of layers, such as bench/shapes/resnet50.csv; may be repeated
+  --batch N         replaces the table's batch size
+  --layout L        nhwc (default) or nchw
+  --epilogue E      none (default) or bias_relu
+  --milliseconds N  of timed runs, for each layer and contender (default 200)
+OMP_NUM_THREADS sets the threads of both sides. The summary goes to the standard error.
+)";
+
+struct Settings {
+  std::vector<std::string> tables;
+  std::int64_t batch = 0;  ///< 0 keeps the table's.
+  ContestSettings contest;
+};
+
+Status apply(Settings& settings, const std::string& name, const std::string& value) {
+  if (name == "--shapes") {
+    settings.tables.push_back(value);
+  } else if (name == "--layout") {
+    if (value != "nhwc" && value != "nchw") return detail::invalid("--layout is \"", value, "\"; give nhwc or nchw");
+    settings.contest.is_nhwc = value == "nhwc";
+  } else if (name == "--epilogue") {
+    if (value != "none" && value != "bias_relu") {
+      return detail::invalid("--epilogue is \"", value, "\"; give none or bias_relu");
+    }
+    settings.contest.has_bias_and_relu = value == "bias_relu";
+  } else if (name == "--batch" || name == "--milliseconds") {
+    const std::int64_t number = dev::parse_integer(value).value_or(0);
+    if (number <= 0) return detail::invalid(name, " is \"", value, "\"; give a whole number above 0");
+    if (name == "--batch") settings.batch = number;
+    if (name == "--milliseconds") settings.contest.seconds = static_cast<double>(number) / 1000;
+  } else {
+    return detail::invalid("there is no option ", name);
+  }
+  return {};
+}
+
+Result<Settings> parse(const std::vector<std::string>& words) {
+  Settings settings;
+  for (std::size_t i = 0; i < words.size(); i += 2) {
+    if (i + 1 == words.size()) return detail::invalid(words[i], " is not an option with a value");
+    CONVOY_TRY(apply(settings, words[i], words[i + 1]));
+  }
+  if (settings.tables.empty()) return detail::invalid("--shapes is missing");
+  return settings;
+}
+
+std::string quoted_cell(const std::string& text) {
+  std::ostringstream out;
+  out << std::quoted(text, '"', '"');
+  return out.str();
+}
+
+/// One side's time over another's, across a table.
+class Ratio {
+ public:
+  Ratio(const char* title, Side over, Side under) : title_(title), over_(over), under_(under) {}
+
+  void add(const dev::Layer& layer, const std::array<Measurement, kSides>& m) {
+    if (m[over_].microseconds < 0) return;
+    const double ratio = m[over_].microseconds / m[under_].microseconds;
+    logarithms_ += static_cast<double>(layer.count) * std::log(ratio);
+    weight_ += static_cast<double>(layer.count);
+    least_ = std::min(least_, ratio);
+    most_ = std::max(most_, ratio);
+  }
+
+  void print() const {
+    if (weight_ == 0) return;
+    std::fprintf(stderr, "  %s: %.3f (%.2f to %.2f)\n", title_, std::exp(logarithms_ / weight_), least_, most_);
+  }
+
+ private:
+  const char* title_;
+  Side over_, under_;
+  double logarithms_ = 0, weight_ = 0;
+  double least_ = HUGE_VAL, most_ = 0;
+};
+
+Status run_table(const std::string& path, const Settings& settings) {
+  Result<std::vector<dev::Layer>> layers = dev::read_shape_table(path);
+  CONVOY_TRY(layers.status());
+  const Result<Device> device = dev::all_cpu_kernels().backend().describe(-1);
+  const std::string table = std::filesystem::path(path).stem().string();
+  const int threads = CpuContext{}.thread_count();
+  std::array ratios{Ratio("oneDNN / FP32", kOnednn, kFp32), Ratio("FP16 / FP32", kFp16, kFp32),
+                    Ratio("FP16 / FP16 accumulate", kFp16, kFp16Accumulate)};
+  for (dev::Layer& layer : *layers) {
+    if (settings.batch > 0) layer.x[0] = settings.batch;
+    const auto measured = run_contest(layer, settings.contest);
+    if (!measured.ok()) return detail::invalid(layer.name, ": ", measured.status().message());
+    std::string row =
+        detail::text(quoted_cell(table), ",", quoted_cell(layer.name), ",", layer.count, ",",
+                     settings.contest.is_nhwc ? NHWC : NCHW, ",", layer.x.n(), ",", threads, ",", device->name);
+    for (const Measurement& m : *measured) {
+      row += detail::text(",", quoted_cell(m.algorithm), ",", m.microseconds, ",", m.spread, ",", m.error);
+    }
+    if (std::puts(row.c_str()) < 0 || std::fflush(stdout) != 0) return detail::invalid("the results cannot be written");
+    for (Ratio& ratio : ratios) ratio.add(layer, *measured);
+  }
+  std::fprintf(stderr, "%s on %s, threads %d. Geometric means of times, weighted by count:\n", table.c_str(),
+               device->name.c_str(), threads);
+  for (const Ratio& ratio : ratios) ratio.print();
+  return {};
+}
+
+Status run(const Settings& settings) {
+  if (detail::math_in_force({}) != Math::standard) {
+    return detail::invalid("CONVOY_FP16_ACCUMULATE is set; unset it, since both modes are measured");
+  }
+  std::string header = "table,name,count,layout,n,threads,device";
+  for (const char* side : {"onednn", "fp32", "fp16", "fp16_accumulate"}) {
+    for (const char* column : {"algorithm", "us", "spread", "error"}) header += detail::text(",", side, "_", column);
+  }
+  std::puts(header.c_str());
+  for (const std::string& table : settings.tables) CONVOY_TRY(run_table(table, settings));
+  return {};
+}
+
+}  // namespace
+}  // namespace convoy::bench
+
+int main(int argc, char** argv) {
+  const auto settings = convoy::bench::parse({argv + 1, argv + argc});
+  if (!settings.ok()) {
+    std::fprintf(stderr, "convoy_cpu_bench: %s\n%s", settings.status().message().c_str(), convoy::bench::kUsage);
+    return 2;
+  }
+  const convoy::Status status = convoy::bench::run(*settings);
+  if (!status.ok()) std::fprintf(stderr, "convoy_cpu_bench: %s\n", status.message().c_str());
+  return status.ok() ? 0 : 1;
+}
