@@ -79,6 +79,12 @@ struct BoundEpilogue {
   template <int Count>
   CONVOY_HOST_DEVICE void activate(float (&values)[Count]) const {
     const auto each = [&](auto function) {
+#if defined(__CUDA_ARCH__)
+#pragma unroll
+#endif
+#if defined(__CUDA_ARCH__)
+#pragma unroll
+#endif
       for (float& value : values) value = function(value);
     };
     switch (activation) {

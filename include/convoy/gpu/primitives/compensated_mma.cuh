@@ -52,4 +52,25 @@ CONVOY_DEVICE void compensated_mma(const Words<4>& a, const Words<2>& b, float& 
   bottom_right += sum[3];
 }
 
+template <class T, bool Compensated, class... Sum>
+CONVOY_DEVICE void multiply_fragments(const Words<4>& a, const Words<2>& b, Sum&... sums) {
+  if constexpr (Compensated) {
+    compensated_mma(a, b, sums...);
+  } else {
+    mma<T>(a, b, sums...);
+  }
+}
+
+/// Whether the device and the math mode allow multiply_fragments().
+template <class T, bool Compensated>
+Status check_tensor_cores(const Request& request) {
+  if (Compensated) {
+    CONVOY_TRY(check_compensated_products(request));
+  } else if (sizeof(T) == 4 && !allows(request.options.math, Math::tf32)) {
+    return unsupported("the math mode forbids TF32");
+  }
+  if (request.device.tensor_rate(data_type_of<T>) > 0) return {};
+  return unsupported("this GPU, as compiled for, has no tensor cores for ", data_type_of<T>);
+}
+
 }  // namespace convoy::detail::CONVOY_GPU

@@ -33,12 +33,14 @@ CONVOY_DEVICE std::int64_t first_item() { return std::int64_t{blockIdx.x} * bloc
 CONVOY_DEVICE std::int64_t item_step() { return std::int64_t{gridDim.x} * blockDim.x; }
 
 /// Loads the kernel now, since CUDA's lazy loading would otherwise allocate and synchronise in the first launch. Plans
-/// share kernels, so each is allowed all the shared memory there is.
+/// share kernels, so each is allowed all the shared memory there is. A kernel that was compiled empty has a launch
+/// bound under its `threads`.
 template <class... Params>
-Status load_kernel(void (*kernel)(Params...), const Device& device) {
+Status load_kernel(void (*kernel)(Params...), const Device& device, int threads = 0) {
   const auto* function = reinterpret_cast<const void*>(kernel);
   cudaFuncAttributes attributes{};
   CONVOY_TRY(cuda_call("loading a kernel", [&] { return cudaFuncGetAttributes(&attributes, function); }));
+  if (attributes.maxThreadsPerBlock < threads) return unsupported("the copy of it that was linked is not for this GPU");
   const auto most = static_cast<int>(device.shared_memory_per_block - attributes.sharedSizeBytes);
   if (attributes.maxDynamicSharedSizeBytes >= most) return {};
   // Through the driver, because cudaFuncSetAttribute clears an error that the caller has not seen yet.
@@ -63,9 +65,9 @@ Status launch_kernel(void (*kernel)(Params...), const LaunchShape& shape, Stream
   });
 }
 
-/// The launch's dynamic shared memory.
+/// The launch's dynamic shared memory, aligned for the copy engine's swizzles.
 CONVOY_DEVICE char* shared_memory() {
-  extern __shared__ uint4 convoy_shared_memory[];
+  extern __shared__ __align__(1024) uint4 convoy_shared_memory[];
   return reinterpret_cast<char*>(convoy_shared_memory);
 }
 

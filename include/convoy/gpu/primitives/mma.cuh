@@ -12,6 +12,9 @@
 
 namespace convoy::detail::CONVOY_GPU {
 
+/// What these instructions reach of a Hopper GPU's peak, which takes wgmma.
+inline constexpr double kMmaShareOfPeak = 0.6;
+
 #define CONVOY_MMA(instruction, sum)                                                 \
   asm(instruction " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
       : sum(top_left), sum(top_right), sum(bottom_left), sum(bottom_right)           \

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "convoy/core/bound_epilogue.hpp"
 #include "convoy/gpu/primitives/vector.cuh"
@@ -100,19 +101,41 @@ CONVOY_DEVICE Words<Count * Packer::kBytes / 4> pack(const Packer& packer, const
   return words;
 }
 
-/// Calls use(packer) with the packer for `type`. INT32 values must be their bits already.
-template <class Use>
+/// Calls use(packer) with the packer for `type`, which is most likely to be `Usual`. INT32 values must be their bits
+/// already.
+template <class Usual = Half, class Use>
 CONVOY_DEVICE void with_packer(DataType type, int zero_point, Use use) {
-  if (type == DataType::fp16) {
-    use(PackFp16{});
-  } else if (type == DataType::bf16) {
-    use(PackBf16{});
-  } else if (size_of(type) == 4) {
-    use(PackFp32{});
-  } else if (type == DataType::int8 && zero_point == 0) {
-    use(PackInt8{});
+  const auto attempt = [&](auto packer, bool fits) {
+    if (fits) use(packer);
+    return fits;
+  };
+  const auto fp16 = [&] { return attempt(PackFp16{}, type == DataType::fp16); };
+  const auto int8 = [&] { return attempt(PackInt8{}, type == DataType::int8 && zero_point == 0); };
+  if (std::is_integral_v<Usual> ? int8() || fp16() : fp16() || int8()) return;
+  if (attempt(PackBf16{}, type == DataType::bf16) || attempt(PackFp32{}, size_of(type) == 4)) return;
+  use(PackShiftedInt8(type, zero_point));
+}
+
+/// Calls use(T{}) with the C++ type of an element, so that a run of loads branches on it once.
+template <class Use>
+CONVOY_DEVICE void with_element_type(DataType type, Use use) {
+  switch (type) {
+    case DataType::fp32: return use(float{});
+    case DataType::fp16: return use(Half{});
+    case DataType::bf16: return use(BFloat16{});
+    case DataType::int8: return use(std::int8_t{});
+    case DataType::uint8: return use(std::uint8_t{});
+    default: return use(std::int32_t{});
+  }
+}
+
+template <class T>
+CONVOY_DEVICE float real_of(T element, [[maybe_unused]] Quantization quantization) {
+  if constexpr (std::is_integral_v<T>) {
+    using Wide = std::conditional_t<sizeof(T) == 4, std::int64_t, std::int32_t>;
+    return quantization.scale * static_cast<float>(Wide{element} - quantization.zero_point);
   } else {
-    use(PackShiftedInt8(type, zero_point));
+    return to_float(element);
   }
 }
 
@@ -124,6 +147,6 @@ CONVOY_DEVICE float divide_by_scale(float value, float scale, float reciprocal) 
   return fabsf(estimate) < 1e9F ? corrected : estimate;
 }
 
-inline bool has_normal_reciprocal(float scale) { return scale > 1e-30F && scale < 1e30F; }
+CONVOY_HOST_DEVICE inline bool has_normal_reciprocal(float scale) { return scale > 1e-30F && scale < 1e30F; }
 
 }  // namespace convoy::detail::CONVOY_GPU

@@ -2,6 +2,9 @@
 // host code of two files that carry different kernels. The rest of convoy knows it as detail::gpu.
 #pragma once
 
+#include <initializer_list>
+#include <type_traits>
+
 #include <cuda_runtime.h>
 
 #include "convoy/core/config.hpp"
@@ -25,8 +28,30 @@
 #define CONVOY_ARCH 0
 #endif
 
+#if defined(__CUDA_ARCH_FEAT_SM90_ALL)
+#define CONVOY_HAS_WARPGROUPS 1
+#else
+#define CONVOY_HAS_WARPGROUPS 0
+#endif
+
 namespace convoy::detail {
 namespace CONVOY_GPU {
+
+/// Whether any architecture from `first` to `last`, as in __CUDA_ARCH__, is being compiled. If not, nothing needs the
+/// kernels that are only for those.
+constexpr bool is_compiled_for([[maybe_unused]] int first, [[maybe_unused]] int last) {
+#if defined(__CUDA_ARCH_LIST__)
+  bool found = false;
+  for (const int architecture : {__CUDA_ARCH_LIST__}) found = found || (architecture >= first && architecture <= last);
+  return found;
+#else
+  return true;
+#endif
+}
+
+/// From Ampere on, tensor cores take every type but strict FP32.
+template <class T>
+inline constexpr bool kNeedsScalarKernels = std::is_same_v<T, float> || is_compiled_for(0, 799);
 
 inline constexpr int kWarpSize = 32;
 inline constexpr unsigned kAllLanes = 0xffffffffU;

@@ -40,6 +40,21 @@ CONVOY_DEVICE T element_of(const Words<Count>& words, int index) {
   }
 }
 
+template <int Bytes>
+using Bits = std::conditional_t<Bytes == 4, std::uint32_t, std::conditional_t<Bytes == 2, std::uint16_t, std::uint8_t>>;
+
+/// Drops the first element of the array of T that the words hold, and appends `element`.
+template <class T, int Count>
+CONVOY_DEVICE Words<Count> shift_in(const Words<Count>& words, T element) {
+  Words<Count> shifted;
+#pragma unroll
+  for (int i = 0; i < Count; ++i) {
+    shifted[i] = __funnelshift_rc(words[i], i + 1 < Count ? words[(i + 1) % Count] : bit_cast<Bits<sizeof(T)>>(element),
+                                  8 * sizeof(T));
+  }
+  return shifted;
+}
+
 template <int Count>
 using BuiltinVector = std::conditional_t<Count == 4, uint4, std::conditional_t<Count == 2, uint2, std::uint32_t>>;
 
@@ -61,9 +76,7 @@ CONVOY_DEVICE Words<Count> load_constant_words(const void* address) {
 /// The bits of one element, from global memory that nothing writes while the kernel runs.
 template <int Bytes>
 CONVOY_DEVICE std::uint32_t load_constant_bits(const void* address) {
-  using Bits =
-      std::conditional_t<Bytes == 4, std::uint32_t, std::conditional_t<Bytes == 2, std::uint16_t, std::uint8_t>>;
-  return __ldg(static_cast<const Bits*>(address));
+  return __ldg(static_cast<const Bits<Bytes>*>(address));
 }
 
 template <int Count>
@@ -78,6 +91,29 @@ CONVOY_DEVICE void store_words(void* address, const Words<Count>& words) {
       static_cast<uint4*>(address)[i / 4] = {words[i], words[i + 1], words[i + 2], words[i + 3]};
     }
   }
+}
+
+/// A predicated store to global memory. An `if` would also pull the value's load under the condition, and so serialise
+/// a run of loads and stores.
+template <class T>
+CONVOY_DEVICE void store_if(bool condition, void* address, const T& value) {
+#define CONVOY_STORE_IF(type, operands, ...)                                                         \
+  asm volatile("{\n\t.reg .pred p;\n\tsetp.ne.b32 p, %0, 0;\n\t@p st.global" type " [%1], " operands \
+               ";\n}" ::"r"(static_cast<int>(condition)),                                            \
+               "l"(address), __VA_ARGS__                                                             \
+               : "memory")
+  if constexpr (sizeof(T) == 16) {
+    CONVOY_STORE_IF(".v4.b32", "{%2, %3, %4, %5}", "r"(value[0]), "r"(value[1]), "r"(value[2]), "r"(value[3]));
+  } else if constexpr (sizeof(T) == 8) {
+    CONVOY_STORE_IF(".v2.b32", "{%2, %3}", "r"(value[0]), "r"(value[1]));
+  } else if constexpr (sizeof(T) == 4) {
+    CONVOY_STORE_IF(".b32", "%2", "r"(value[0]));
+  } else if constexpr (sizeof(T) == 2) {
+    CONVOY_STORE_IF(".b16", "%2", "h"(value));
+  } else {
+    CONVOY_STORE_IF(".b8", "%2", "r"(std::uint32_t{value}));
+  }
+#undef CONVOY_STORE_IF
 }
 
 /// Transposes a square held by `Count` lanes that lie `LaneStride` apart: afterwards values[i] of the j-th lane is what

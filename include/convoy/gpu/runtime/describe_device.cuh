@@ -11,16 +11,9 @@ namespace convoy::detail::CONVOY_GPU {
 
 // Nothing on the host tells an sm_90 image from an sm_90a one, but a kernel's launch bound can be read back.
 inline constexpr int kWarpgroupMarker = 64;
-#if defined(__CUDA_ARCH_FEAT_SM90_ALL)
-#define CONVOY_PROBE_BOUND kWarpgroupMarker
-#else
-#define CONVOY_PROBE_BOUND kWarpSize
-#endif
 
 template <int>
-__global__ void __launch_bounds__(CONVOY_PROBE_BOUND) probe_kernel() {}
-
-#undef CONVOY_PROBE_BOUND
+__global__ void __launch_bounds__(CONVOY_HAS_WARPGROUPS ? kWarpgroupMarker : kWarpSize) probe_kernel() {}
 
 /// Dense operations per clock of one multiprocessor, from NVIDIA's architecture papers.
 struct MultiprocessorRates {
