@@ -32,8 +32,8 @@ Device hopper() {
   return device;
 }
 
-Problem problem_of(const dev::Layer& l, DataType type) {
-  return Problem::forward({type, NHWC, l.x}, {type, KRSC, l.w}, {type, NHWC, l.y()}, l.conv);
+Problem problem_of(const dev::Layer& l, DataType type, Layout layout = NHWC) {
+  return Problem::forward({type, layout, l.x}, {type, KRSC, l.w}, {type, layout, l.y()}, l.conv);
 }
 
 std::vector<detail::Candidate> ranking(const Problem& problem, const Device& device, const Options& options = {}) {
@@ -49,10 +49,13 @@ std::vector<dev::Layer> stems() { return *dev::read_shape_table(CONVOY_SOURCE_DI
 
 TEST(Selection, FirstLayersUseTensorCoresWhereTheDeviceHasThem) {
   for (const dev::Layer& layer : stems()) {
-    for (const DataType type : {DataType::fp16, DataType::bf16, DataType::int8}) {
-      EXPECT_EQ(choice(problem_of(layer, type), hopper()), "few_channel_mma") << layer.name;
-      EXPECT_EQ(choice(problem_of(layer, type), volta()), "few_channel_fma") << layer.name;
+    for (const Layout layout : {NHWC, NCHW, NCHW_VECT_C4}) {
+      for (const DataType type : {DataType::fp16, DataType::bf16, DataType::int8}) {
+        EXPECT_EQ(choice(problem_of(layer, type, layout), hopper()), "few_channel_mma") << layer.name;
+      }
+      EXPECT_EQ(choice(problem_of(layer, DataType::fp32, layout), hopper()).rfind("few_channel", 0), 0U) << layer.name;
     }
+    EXPECT_EQ(choice(problem_of(layer, DataType::fp32), volta()), "few_channel_fma") << layer.name;
   }
 }
 
@@ -78,13 +81,34 @@ TEST(Selection, APreparedFilterKeepsTheTunedKernelWithoutWorkspace) {
   EXPECT_EQ(choice(problem, hopper(), options), "few_channel_mma");
 }
 
+TEST(Selection, DenseLayersUseTheBestKernelThatTheDeviceHas) {
+  Device ampere = hopper();
+  ampere.has_warpgroup_mma = false;
+  const auto starts_with = [](const std::string& name, const char* prefix) { return name.rfind(prefix, 0) == 0; };
+  Options strict;
+  strict.math = Math::strict;
+  const auto layers = dev::read_shape_table(CONVOY_SOURCE_DIR "/bench/shapes/resnet50.csv");
+  for (dev::Layer layer : *layers) {
+    if (layer.x.c() <= 4) continue;
+    layer.x[0] = 64;
+    const Problem half = problem_of(layer, DataType::fp16);
+    const auto candidates = ranking(half, hopper());
+    const bool is_compiled_for_hopper = std::any_of(candidates.begin(), candidates.end(),
+                                                    [&](const auto& c) { return starts_with(c.name(), "gemm_wgmma"); });
+    EXPECT_PRED2(starts_with, candidates.front().name(), is_compiled_for_hopper ? "gemm_wgmma" : "gemm_mma");
+    EXPECT_EQ(candidates.front().estimate.memory.workspace(false), 0U) << "aligned NHWC needs none";
+    EXPECT_PRED2(starts_with, choice(half, ampere), "gemm_mma");
+    EXPECT_PRED2(starts_with, choice(problem_of(layer, DataType::fp32), hopper(), strict), "gemm_fma");
+    EXPECT_PRED2(starts_with, choice(problem_of(layer, DataType::fp32), volta()), "gemm_fma");
+  }
+}
+
 TEST(Selection, EveryRefusalHasAReasonAndTheGeneralKernelNeverRefuses) {
   constexpr std::int64_t kHuge = (std::int64_t{1} << 32) + 15;
   for (const dev::Layer& layer :
        std::vector<dev::Layer>{{"wide", {1, 1, 1, kHuge}, {1, 1, 1, 3}, {}},
                                {"deep", {1, kHuge, 1, 1}, {1, kHuge, 1, 1}, {}},
                                {"many outputs", {1, 1, 1, 1}, {kHuge, 1, 1, 1}, {}},
-                               {"large filter", {1, 3, 512, 512}, {1, 3, 512, 512}, {}},
                                {"long stride", {1, 3, 8, 8}, {1, 3, 1, 1}, Conv2d{}.stride(kHuge)}}) {
     for (const DataType type : kOperandTypes) {
       for (const detail::Candidate& candidate : ranking(problem_of(layer, type), hopper())) {

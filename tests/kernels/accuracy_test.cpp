@@ -51,7 +51,7 @@ class Accuracy : public OnGpu {
 
 TEST_F(Accuracy, ShortAndLongSumsOfEverySpread) {
   for (const Case& c : {Case({2, 2, 40, 40}, {32, 2, 3, 4}), Case({1, 3, 64, 64}, {32, 3, 11, 11}),
-                        Case({1, 4, 48, 48}, {32, 4, 33, 33})}) {
+                        Case({1, 4, 48, 48}, {32, 4, 33, 33}), Case({1, 512, 8, 8}, {64, 512, 3, 3})}) {
     for (const Spread spread : {Spread::around_zero, Spread::positive, Spread::many_magnitudes}) {
       EXPECT_GT(check(c, spread), 0);
     }

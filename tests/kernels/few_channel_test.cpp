@@ -5,13 +5,16 @@ namespace {
 
 class FewChannel : public OnGpu {
  protected:
-  void check(const Case& c) {
+  static void check(const Case& c) {
     if (HasFailure()) return;
-    check_case(gpu(), c, takers_, "few_channel");
-    ++cases_;
+    Takers takers;
+    check_case(gpu(), c, takers, "few_channel");
+    const bool may_use_tensor_cores = c.x.type != DataType::fp32 || c.math == Math::tf32;
+    const double tensor_rate = gpu().kernels(c.x.type).backend().describe(0)->tensor_rate(c.x.type);
+    EXPECT_EQ(takers[may_use_tensor_cores && tensor_rate > 0 ? "few_channel_mma" : "few_channel_fma"], 1) << c;
   }
 
-  void check_random_cases(DataType type) {
+  static void check_random_cases(DataType type) {
     CaseLimits limits;
     limits.most_inputs = 4;
     limits.most_outputs = 100;
@@ -27,26 +30,12 @@ class FewChannel : public OnGpu {
       check(c);
     }
   }
-
-  void TearDown() override {
-    if (IsSkipped() || HasFailure()) return;
-    EXPECT_EQ(takers_["few_channel_fma"], cases_);
-    EXPECT_GT(takers_["few_channel_mma"], 0);
-  }
-
- private:
-  Takers takers_;
-  int cases_ = 0;
 };
 
 TEST_F(FewChannel, RandomFp32) { check_random_cases(DataType::fp32); }
 TEST_F(FewChannel, RandomFp16) { check_random_cases(DataType::fp16); }
 TEST_F(FewChannel, RandomInt8) { check_random_cases(DataType::int8); }
-
-TEST_F(FewChannel, RandomBf16) {
-  check_random_cases(DataType::bf16);
-  check(Case({1, 3, 8, 8}, {8, 3, 3, 3}).as(DataType::fp16, NHWC));  // A build for Turing has no BF16 tensor cores.
-}
+TEST_F(FewChannel, RandomBf16) { check_random_cases(DataType::bf16); }
 
 TEST_F(FewChannel, TheBenchmarksLayersOnSmallerImages) {
   const auto layers = dev::read_shape_table(CONVOY_SOURCE_DIR "/bench/shapes/stems.csv");
