@@ -116,7 +116,7 @@ convoy::Result<std::vector<float>> convolve(const Layer& layer, Processor& proce
     y = y.quantized(responses.scale, responses.zero_point);
     epilogue = epilogue.alpha(weights.scale);
   }
-  const auto call = [&] { return convoy::conv2d(x, w, y, kConv, epilogue, processor.queue()); };
+  const auto call = [&] { return processor.conv2d(x, w, y, kConv, epilogue); };
 
   CONVOY_TRY(call());  // The first call chooses and loads the kernel.
   const auto start = std::chrono::steady_clock::now();

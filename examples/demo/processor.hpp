@@ -11,8 +11,12 @@
 struct Cpu {
   convoy::CpuContext context;
 
-  convoy::CpuContext& queue() { return context; }
   static bool wait() { return true; }
+
+  template <class... Args>
+  convoy::Status conv2d(const Args&... args) {
+    return convoy::conv2d(args..., context);
+  }
 
   template <class... Args>
   convoy::Result<convoy::Plan> plan(const Args&... args) {
@@ -30,12 +34,20 @@ struct Cpu {
 
 #if defined(__CUDACC__)
 struct Gpu {
+  /// A photograph needs only the kernels for first layers, and leaving out the rest saves minutes of compiling.
+  using Families = convoy::Families<convoy::family::FewChannel>;
+
   static cudaStream_t queue() { return cudaStreamPerThread; }
   static bool wait() { return cudaStreamSynchronize(queue()) == cudaSuccess; }
 
   template <class... Args>
+  static convoy::Status conv2d(const Args&... args) {
+    return convoy::conv2d<Families>(args..., queue());
+  }
+
+  template <class... Args>
   static convoy::Result<convoy::Plan> plan(const Args&... args) {
-    return convoy::plan_conv2d(args...);
+    return convoy::plan_conv2d<Families>(args...);
   }
 
   /// Null if there is no room, which convoy then refuses.
