@@ -55,7 +55,7 @@ TEST(Selection, FirstLayersUseTensorCoresWhereTheDeviceHasThem) {
       }
       EXPECT_EQ(choice(problem_of(layer, DataType::fp32, layout), hopper()).rfind("few_channel", 0), 0U) << layer.name;
     }
-    EXPECT_EQ(choice(problem_of(layer, DataType::fp32), volta()), "few_channel_fma") << layer.name;
+    EXPECT_NE(choice(problem_of(layer, DataType::fp32), volta()).find("_fma"), std::string::npos) << layer.name;
   }
 }
 

@@ -7,12 +7,12 @@ namespace convoy::test {
 namespace {
 
 /// Each row takes the next type and layout. The parts are separate tests so that they can run side by side.
-class ShapeTable : public OnGpu, public ::testing::WithParamInterface<int> {};
+class TableRows : public OnGpu, public ::testing::WithParamInterface<int> {};
 
 constexpr int kParts = 16;
-INSTANTIATE_TEST_SUITE_P(, ShapeTable, ::testing::Range(0, kParts));
+INSTANTIATE_TEST_SUITE_P(, TableRows, ::testing::Range(0, kParts));
 
-TEST_P(ShapeTable, EveryAlgorithmOnEveryRow) {
+TEST_P(TableRows, EveryAlgorithmOnEveryRow) {
   const char* path = std::getenv("CONVOY_TEST_TABLE");
   if (path == nullptr) GTEST_SKIP() << "set CONVOY_TEST_TABLE to a table of shapes";
   const auto layers = dev::read_shape_table(path);
