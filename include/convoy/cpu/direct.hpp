@@ -21,8 +21,10 @@ class Direct final : public Algorithm {
 
   Result<Estimate> estimate(const Request& request) const override {
     constexpr double kOperationsPerSecond = 1e9;  // One scalar multiply-add, with its addressing, in about 2 ns.
+    constexpr double kSecondsPerOutput = 3e-8;    // Its coordinates take divisions, and its epilogue branches.
     const double operations = nominal_operations(request.problem);
-    return Estimate{operations / kOperationsPerSecond, operations, {}};
+    const auto outputs = static_cast<double>(request.problem.y.shape.elements());
+    return Estimate{operations / kOperationsPerSecond + outputs * kSecondsPerOutput, operations, {}};
   }
 
   Result<std::shared_ptr<const Kernel>> load(const Request& /*request*/, Resources& /*resources*/) const override {
