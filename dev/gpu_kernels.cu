@@ -1,6 +1,7 @@
 // Compiled once for each CONVOY_DEV_TYPE.
 #include "convoy/convoy.hpp"
 #include "dev/kernels.hpp"
+#include "dev/unproven_kernels.cuh"
 
 namespace convoy::dev {
 namespace {
@@ -16,7 +17,8 @@ Kernels with_gradients(const Kernels& forward) {
 
 template <DataType Operand>
 const Kernels& gpu_kernels_of(Fallback fallback) {
-  static const Kernels all = with_gradients<CONVOY_DEV_TYPE>(gpu_kernels<CONVOY_DEV_TYPE>());
+  static const Kernels all =
+      with_gradients<CONVOY_DEV_TYPE>(gpu_kernels<CONVOY_DEV_TYPE>(Families<family::All, Unproven>{}));
   static const Kernels own = with_gradients<CONVOY_DEV_TYPE>(gpu_kernels<CONVOY_DEV_TYPE>(family::Own{}));
   return fallback == Fallback::on ? all : own;
 }

@@ -37,7 +37,6 @@ class Suite {
     for (const Entry& entry : *entries) {
       const std::string name =
           detail::text(run.table(), "/", entry.name, "/", run.pass, "/", run.dtype, "/", run.layout);
-      // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): Google Benchmark owns it
       benchmark::RegisterBenchmark(name.c_str(),
                                    [this, &run, entry](benchmark::State& state) { measure(state, run, entry); })
           ->UseManualTime()

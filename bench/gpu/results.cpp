@@ -94,9 +94,8 @@ void Results::add(const Run& run, const Entry& entry, const Contest& contest, co
        << contest.convoy.algorithm << ',' << convoy_us << ',' << cudnn_us << ',' << floor_us << ',' << cell(gpu_name())
        << ',' << cudnn_version() << ',' << (contest.cudnn ? contest.cudnn->algorithm : "") << ','
        << contest.convoy.workspace_bytes << ',' << (contest.cudnn ? contest.cudnn->workspace_bytes : 0) << ','
-       << spread(timings.convoy) << ',' << (contest.cudnn ? spread(timings.cudnn) : 0) << ',' << run.epilogue
-       << std::endl;
-  if (!file) throw std::runtime_error("cannot write " + run.csv);
+       << spread(timings.convoy) << ',' << (contest.cudnn ? spread(timings.cudnn) : 0) << ',' << run.epilogue << '\n';
+  if (!file.flush()) throw std::runtime_error("cannot write " + run.csv);
 }
 
 void Results::end_run() {

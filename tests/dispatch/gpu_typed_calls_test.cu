@@ -1,5 +1,6 @@
 // The typed calls as a CUDA program writes them.
 #include "convoy/convoy.hpp"
+#include "dev/unproven_kernels.cuh"
 #include "tests/support/instance.hpp"
 
 namespace convoy::test {
@@ -13,7 +14,6 @@ struct AddCoordinates {
   }
 };
 
-template <class Chosen>
 void check_functor(const Case& c, int& takers) {
   Instance instance(gpu(), c, Data::small_integers);
   const Problem& p = instance.problem();
@@ -23,8 +23,8 @@ void check_functor(const Case& c, int& takers) {
   for (const std::string& name : gpu().kernels(DataType::fp16).names(p)) {
     for (const float gain : {1.0F, 2.0F}) {
       instance.reset_output();
-      const Status status = conv2d<Chosen>(x, w, y, p.conv, Epilogue{}.activation(AddCoordinates{gain}), gpu().stream(),
-                                           instance.options(name));
+      const Status status = conv2d<Families<family::All, dev::Unproven>>(
+          x, w, y, p.conv, Epilogue{}.activation(AddCoordinates{gain}), gpu().stream(), instance.options(name));
       if (status.code() == StatusCode::unsupported) continue;
       ASSERT_TRUE(is_ok(status));
       Array want = instance.expected();
@@ -41,12 +41,12 @@ using TypedGpuCalls = OnGpu;
 
 TEST_F(TypedGpuCalls, EveryKernelRunsAFunctorWithItsStateAndTheCoordinates) {
   int takers = 0;
-  check_functor<family::All>(Case({2, 3, 20, 21}, {40, 3, 3, 3}).as(DataType::fp16, NHWC), takers);
+  check_functor(Case({2, 3, 20, 21}, {40, 3, 3, 3}).as(DataType::fp16, NHWC), takers);
   EXPECT_GE(takers, 3);
   takers = 0;
   Case depthwise = Case({2, 8, 20, 21}, {16, 1, 3, 3}).as(DataType::fp16, NHWC);
   depthwise.movement.dilation = {2, 3};
-  check_functor<family::All>(depthwise, takers);
+  check_functor(depthwise, takers);
   EXPECT_GE(takers, 3);
 }
 

@@ -10,7 +10,6 @@
 #include "convoy/gpu/direct/direct.cuh"
 #include "convoy/gpu/direct/filter_gradient.cuh"
 #include "convoy/gpu/few_channel/few_channel.cuh"
-#include "convoy/gpu/implicit_gemm/hopper.cuh"
 #include "convoy/gpu/implicit_gemm/portable.cuh"
 #include "convoy/gpu/runtime/backend.cuh"
 
@@ -74,22 +73,14 @@ struct Dense {
     using Large = gemm::PortableTile<128, 128>;
     using Medium = gemm::PortableTile<64, 128>;
     using Small = gemm::PortableTile<64, 64>;
-    if constexpr (detail::gpu::is_compiled_for(900, 900)) add_hopper<T, Functor, 32, 64, 96, 128, 192>(list);
     add_portable<gemm::TensorCoreProducts<T>, Functor, Large, Medium, Small>(list);
     if constexpr (std::is_same_v<T, float>) {
       add_portable<gemm::TensorCoreProducts<T, true>, Functor, Medium, Small>(list);
-    }
-    if constexpr (detail::gpu::kNeedsScalarKernels<T>) {
       add_portable<gemm::ScalarProducts<T>, Functor, Large, Small>(list);
     }
   }
 
  private:
-  template <class T, class Functor, int... Pixels>
-  static void add_hopper(Kernels::Algorithms& list) {
-    detail::add_algorithms<detail::gpu::implicit_gemm::Hopper<T, Pixels, Functor>...>(list);
-  }
-
   template <class Products, class Functor, class... Tiles>
   static void add_portable(Kernels::Algorithms& list) {
     detail::add_algorithms<detail::gpu::implicit_gemm::Portable<Products, Tiles, Functor>...>(list);

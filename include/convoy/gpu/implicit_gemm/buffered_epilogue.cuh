@@ -40,7 +40,7 @@ class BufferedEpilogue {
     }
   }
 
-  template <class T, class Sum>
+  template <class Sum>
   CONVOY_DEVICE void store(const Sum (&sums)[N / 2], const StageWindow& window) {
     float values[N / 2];
     finish(sums, values);
@@ -48,7 +48,7 @@ class BufferedEpilogue {
     buffer_start_ ^= work_.s.second_buffer;
     if (warp_ == 0) work_.s.second_buffer != 0 ? wait_until_stores_have_read<1>() : wait_until_stores_have_read<0>();
     sync_threads(barrier_, kStageThreads);
-    with_packer<T>(e_.y.type, e_.y.quantization.zero_point, [&](const auto& packer) { write(packer, values, buffer); });
+    with_packer(e_.y.type, e_.y.quantization.zero_point, [&](const auto& packer) { write(packer, values, buffer); });
     if (route_.route == Route::threads) {
       sync_threads(barrier_, kStageThreads);
 #pragma unroll 1

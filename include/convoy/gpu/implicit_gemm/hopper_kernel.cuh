@@ -39,7 +39,7 @@ class Consumer {
         const StageWindow window = work_.window(tile, index_);
         buffered.begin_tile(window.first_channel);
         multiply();
-        buffered.template store<T>(sums_, window);
+        buffered.store(sums_, window);
       }
       buffered.end();
       return;

@@ -83,7 +83,7 @@ class CONVOY_LOCAL Portable final : public Algorithm {
     constexpr double kStepLatency = 500;
     constexpr double kTileLatency = 1800;
     constexpr double kProductSlowdown = 1.6;
-    constexpr double kStages = Tile::kChannels / kStageChannels * (Tile::kPixels / kStagePixels);
+    constexpr int kStages = Tile::kChannels / kStageChannels * (Tile::kPixels / kStagePixels);
     const double products = kProductSlowdown * tile_operations / Products::operations_per_second(device) *
                             device.multiprocessors * device.clock_hz;
     const double copies = kernel.schedule.steps * kClocksPerRow * (Tile::kChannels + Tile::kPixels);

@@ -8,6 +8,7 @@
 namespace convoy::detail::CONVOY_GPU {
 
 /// A phase ends when the expected threads have arrived and the expected bytes have landed.
+// NOLINTBEGIN(readability-make-member-function-const): the assembly writes the state
 class MemoryBarrier {
  public:
   CONVOY_DEVICE void initialize(int arrivals) {
@@ -39,6 +40,7 @@ class MemoryBarrier {
  private:
   std::uint64_t state_;
 };
+// NOLINTEND(readability-make-member-function-const)
 
 /// A position in a ring of buffers, with the parity of its lap.
 struct RingPosition {

@@ -101,19 +101,20 @@ CONVOY_DEVICE Words<Count * Packer::kBytes / 4> pack(const Packer& packer, const
   return words;
 }
 
-/// Calls use(packer) with the packer for `type`, which is most likely to be `Usual`. INT32 values must be their bits
-/// already.
-template <class Usual = Half, class Use>
+/// Calls use(packer) with the packer for `type`. INT32 values must be their bits already.
+template <class Use>
 CONVOY_DEVICE void with_packer(DataType type, int zero_point, Use use) {
-  const auto attempt = [&](auto packer, bool fits) {
-    if (fits) use(packer);
-    return fits;
-  };
-  const auto fp16 = [&] { return attempt(PackFp16{}, type == DataType::fp16); };
-  const auto int8 = [&] { return attempt(PackInt8{}, type == DataType::int8 && zero_point == 0); };
-  if (std::is_integral_v<Usual> ? int8() || fp16() : fp16() || int8()) return;
-  if (attempt(PackBf16{}, type == DataType::bf16) || attempt(PackFp32{}, size_of(type) == 4)) return;
-  use(PackShiftedInt8(type, zero_point));
+  if (type == DataType::fp16) {
+    use(PackFp16{});
+  } else if (type == DataType::bf16) {
+    use(PackBf16{});
+  } else if (size_of(type) == 4) {
+    use(PackFp32{});
+  } else if (type == DataType::int8 && zero_point == 0) {
+    use(PackInt8{});
+  } else {
+    use(PackShiftedInt8(type, zero_point));
+  }
 }
 
 /// Calls use(T{}) with the C++ type of an element, so that a run of loads branches on it once.

@@ -90,6 +90,7 @@ constexpr MatrixDescriptor transposed_matrix_descriptor(std::uint32_t depth) {
     }                                                                                                   \
   }
 
+// NOLINTBEGIN(bugprone-branch-clone): the check does not look into assembly
 // wgmma<B>(sums, a, b) takes B's element type, with float for TF32. A has the same, but is always signed.
 CONVOY_DEFINE_WGMMA(32)
 CONVOY_DEFINE_WGMMA(64)
@@ -120,6 +121,8 @@ CONVOY_DEVICE void pin_registers(Sum (&sums)[Count]) {
     }
   }
 }
+
+// NOLINTEND(bugprone-branch-clone)
 
 // A whole warpgroup gives registers back, or takes them.
 template <int Registers>

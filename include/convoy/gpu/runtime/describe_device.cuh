@@ -58,16 +58,15 @@ CONVOY_LOCAL inline Result<Device> describe_device(int ordinal) {
   const double clocks = device.multiprocessors * device.clock_hz;
   const double tensor_rate = rates_of(hardware).tensor_fp16 * clocks;
   device.fp32_rate = rates_of(hardware).fp32 * clocks;
-  if (compiled >= 75) {
+  // Turing has tensor cores for FP16 and INT8 too, but their branch of mma.cuh has not been run on a GPU.
+  if (compiled >= 80) {
     device.tensor_fp16_rate = tensor_rate;
     device.tensor_int8_rate = 2 * tensor_rate;
-  }
-  if (compiled >= 80) {
     device.tensor_bf16_rate = tensor_rate;
     device.tensor_tf32_rate = tensor_rate / 2;
   }
   device.has_warpgroup_mma = image.maxThreadsPerBlock == kWarpgroupMarker;
-  if (hardware == 90 ? !device.has_warpgroup_mma : (compiled < 80 && compiled < hardware)) {
+  if (hardware == 90 ? !device.has_warpgroup_mma : (compiled < 80 && hardware >= 80)) {
     device.build_advice = text("this program was compiled for compute_", compiled,
                                "; to use all of this GPU, compile with ", flag_for_current_gpu());
   }
