@@ -3,10 +3,12 @@
 namespace convoy::test {
 namespace {
 
-class ImplicitGemm : public OnGpu, public ::testing::WithParamInterface<DataType> {
+class ImplicitGemm : public ::testing::TestWithParam<DataType> {
  protected:
+  void SetUp() override { require(gpu()); }
+
   /// In the type under test. FP32 may use TF32, so that every kernel takes part.
-  void check(Case c) {
+  static void check(Case c) {
     if (HasFailure()) return;
     c.math = Math::tf32;
     Takers takers;
@@ -17,7 +19,7 @@ class ImplicitGemm : public OnGpu, public ::testing::WithParamInterface<DataType
     EXPECT_EQ(takers["gemm_wgmma_192"], is_hopper && has_short_strides ? 1 : 0) << c;
   }
 
-  void check_as(const Case& c, Layout layout = NHWC) { check(c.as(GetParam(), layout)); }
+  static void check_as(const Case& c, Layout layout = NHWC) { check(c.as(GetParam(), layout)); }
 };
 
 INSTANTIATE_TEST_SUITE_P(, ImplicitGemm, ::testing::ValuesIn(kOperandTypes),

@@ -7,7 +7,10 @@ namespace convoy::test {
 namespace {
 
 /// Each row takes the next type and layout. The parts are separate tests so that they can run side by side.
-class TableRows : public OnGpu, public ::testing::WithParamInterface<int> {};
+class TableRows : public ::testing::TestWithParam<int> {
+ protected:
+  void SetUp() override { require(gpu()); }
+};
 
 constexpr int kParts = 16;
 INSTANTIATE_TEST_SUITE_P(, TableRows, ::testing::Range(0, kParts));
