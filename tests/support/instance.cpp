@@ -190,7 +190,8 @@ void Instance::reset_output() {
   if (case_.x.type == DataType::fp32 && allows(case_.math, Math::tf32)) relative = epsilon_of(DataType::fp16);
   const double arithmetic = exact ? 0 : relative * magnitude_;
   // Both sides are rounded, so an error however small can become one whole step, but only for a few outputs.
-  const double step = exact ? 0 : (is_integer(type) ? 1 : epsilon_of(type) * magnitude_);
+  const double output_step = is_integer(type) ? 1 : epsilon_of(type) * magnitude_;
+  const double step = exact ? 0 : output_step;
 
   double squares = 0;
   ::testing::AssertionResult result = ::testing::AssertionSuccess();
