@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "convoy/core/config.hpp"
+#include "convoy/core/counts.hpp"
 #include "convoy/core/device.hpp"
 #include "convoy/core/options.hpp"
 #include "convoy/core/problem.hpp"
@@ -39,12 +40,6 @@ struct MemoryNeeds {
   }
 };
 
-struct Estimate {
-  double seconds = 0;
-  double executed_operations = 0;  ///< With the padding of tiles.
-  MemoryNeeds memory;
-};
-
 /// One run, with checked arguments. `args.w` is the packed filter if the kernel has one, and `args.workspace` is its
 /// scratch memory.
 struct Call {
@@ -54,17 +49,29 @@ struct Call {
   const Threads* threads = nullptr;  ///< Set on the CPU.
 };
 
-/// An algorithm made ready for one problem on one device. Threads share it, and nothing here allocates or waits.
+/// An algorithm made ready for one problem on one device. Threads share it, and only load() may allocate or wait.
 class Kernel {
  public:
   virtual ~Kernel() = default;
 
   [[nodiscard]] virtual MemoryNeeds memory() const { return {}; }
 
+  /// Called once for the winner, before anything is launched. If it fails, selection moves on to the next candidate.
+  virtual Status load(const Device& /*device*/) const { return {}; }
+
   /// Repacks the caller's filter, `call.args.w`. Called only if memory().packed_filter is not 0.
   virtual Status pack_filter(const Call& /*call*/, void* /*packed*/) const { return {}; }
 
   virtual Status launch(const Call& call) const = 0;
+};
+
+struct Estimate {
+  double seconds = 0;
+  double executed_operations = 0;  ///< With the padding of tiles.
+  std::shared_ptr<const Kernel> kernel;
+  Unit unit = Unit::ordinary_cores;
+
+  [[nodiscard]] MemoryNeeds memory() const { return kernel ? kernel->memory() : MemoryNeeds{}; }
 };
 
 enum class Role : std::uint8_t {
@@ -92,11 +99,15 @@ class Algorithm {
 
   [[nodiscard]] virtual AlgorithmInfo info() const = 0;
 
-  /// The cost, or the reason for declining. A pure function: it never touches the device.
+  /// The kernel and its cost, or the reason for declining. A pure function: it never touches the device.
   virtual Result<Estimate> estimate(const Request& request) const = 0;
 
-  /// If this fails, selection moves on to the next candidate.
-  virtual Result<std::shared_ptr<const Kernel>> load(const Request& request, Resources& resources) const = 0;
+  /// Overridden only by an algorithm that needs the device to make its kernel, and so has none in its estimate.
+  virtual Result<std::shared_ptr<const Kernel>> load(const Request& request, const Estimate& estimate,
+                                                     Resources& /*resources*/) const {
+    CONVOY_TRY(estimate.kernel->load(request.device));
+    return estimate.kernel;
+  }
 };
 
 template <class K, class... Args>

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "convoy/core/algorithm.hpp"
+#include "convoy/core/stopwatch.hpp"
 
 namespace convoy {
 
@@ -34,8 +35,13 @@ class Backend {
   virtual Result<std::shared_ptr<Allocator>> make_allocator(int ordinal) const = 0;
 
   virtual Result<std::shared_ptr<const Kernel>> load(const Algorithm& algorithm, const Request& request,
-                                                     Resources& resources) const {
-    return algorithm.load(request, resources);
+                                                     const Estimate& estimate, Resources& resources) const {
+    return algorithm.load(request, estimate, resources);
+  }
+
+  /// For the current device, and for the calling thread alone.
+  virtual Result<std::shared_ptr<Stopwatch>> make_stopwatch(int /*ordinal*/) const {
+    return std::shared_ptr<Stopwatch>(std::make_shared<HostStopwatch>());
   }
 };
 

@@ -18,6 +18,13 @@
 #define CONVOY_LOCAL
 #endif
 
+// For code that words a refusal. Inlined into every check, it would take a large part of the time to compile.
+#if defined(__GNUC__)
+#define CONVOY_COLD __attribute__((cold, noinline))
+#else
+#define CONVOY_COLD
+#endif
+
 struct CUstream_st;
 
 namespace convoy {

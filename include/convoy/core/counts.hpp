@@ -1,7 +1,9 @@
-// How much work a convolution is, whatever algorithm runs it.
+// How much work a convolution is: on paper, and as an algorithm does it.
 #pragma once
 
 #include <algorithm>
+#include <array>
+#include <cstddef>
 #include <cstdint>
 
 #include "convoy/core/device.hpp"
@@ -41,5 +43,60 @@ inline double roofline_seconds(const Problem& problem, const Device& device, Mat
   const double rate = std::max(device.fp32_rate, may_use_tensor_cores ? device.tensor_rate(problem.x.type) : 0);
   return std::max(nominal_bytes(problem) / device.bytes_per_second, nominal_operations(problem) / rate);
 }
+
+/// What executes an algorithm's products.
+enum class Unit : std::uint8_t {
+  ordinary_cores,  ///< A GPU's or a CPU's scalar and vector units.
+  tensor_cores,
+  unknown,  ///< cuDNN does not say what it executes, so its operations are counted as the nominal ones.
+};
+
+constexpr const char* to_string(Unit unit) {
+  if (unit == Unit::ordinary_cores) return "ordinary cores";
+  return unit == Unit::tensor_cores ? "tensor cores" : "cuDNN's choice of unit";
+}
+
+/// The work of one plan, from Plan::counts(), or of a network: add its layers' counts up. Operations are the products
+/// and their sums, at 2 for each multiply-add. Epilogues and transforms do not count.
+class Counts {
+ public:
+  Counts() = default;
+
+  Counts(const Problem& problem, double executed, Unit unit)
+      : nominal_(convoy::nominal_operations(problem)), bytes_(nominal_bytes(problem)) {
+    executed_[static_cast<std::size_t>(unit)] = executed;
+  }
+
+  /// Those of the definition, whatever the algorithm and the precision.
+  [[nodiscard]] double nominal_operations() const { return nominal_; }
+
+  /// With the padding of tiles, Winograd's savings and the three products that a compensated one takes.
+  [[nodiscard]] double executed_operations() const { return executed_[0] + executed_[1] + executed_[2]; }
+  [[nodiscard]] double executed_operations(Unit unit) const { return executed_[static_cast<std::size_t>(unit)]; }
+
+  /// Of every operand, each touched once.
+  [[nodiscard]] double bytes() const { return bytes_; }
+
+  /// Nominal operations per byte, or 0 if there are no bytes.
+  [[nodiscard]] double intensity() const { return bytes_ > 0 ? nominal_ / bytes_ : 0; }
+
+  Counts& operator+=(const Counts& other) { return add(other, 1); }
+  friend Counts operator+(Counts a, const Counts& b) { return a += b; }
+
+  /// For a layer that occurs several times.
+  friend Counts operator*(double times, const Counts& counts) { return Counts{}.add(counts, times); }
+
+ private:
+  Counts& add(const Counts& other, double times) {
+    nominal_ += times * other.nominal_;
+    bytes_ += times * other.bytes_;
+    for (std::size_t unit = 0; unit < executed_.size(); ++unit) executed_[unit] += times * other.executed_[unit];
+    return *this;
+  }
+
+  double nominal_ = 0;
+  double bytes_ = 0;
+  std::array<double, 3> executed_{};  ///< By unit.
+};
 
 }  // namespace convoy

@@ -25,7 +25,9 @@ struct Device {
   double tensor_bf16_rate = 0;
   double tensor_tf32_rate = 0;
   double tensor_int8_rate = 0;
+  double tensor_fp16_sums_rate = 0;  ///< With the sums in FP16 too.
 
+  bool has_async_copies = false;
   bool has_warpgroup_mma = false;
 
   /// Names the compiler flag that would unlock more of this hardware. Empty if there is none.

@@ -22,6 +22,7 @@ constexpr Math operator|(Math a, Math b) { return static_cast<Math>(static_cast<
 constexpr bool allows(Math mode, Math permission) { return (mode | permission) == mode; }
 
 class Context;
+class TuningCache;
 
 struct Options {
   Math math = Math::standard;
@@ -37,6 +38,16 @@ struct Options {
 
   /// For the GPU: owns the plan cache, scratch memory and cuDNN handles. Null means the default context.
   Context* context = nullptr;
+
+  /// Times the candidates on scratch buffers and keeps the fastest, unless `tuning_cache` already names it.
+  bool tune = false;
+
+  /// Where winners are looked up, with or without `tune`, and recorded. A plan does not need it once it is made.
+  TuningCache* tuning_cache = nullptr;
+
+  /// Permits a kernel to be launched while the one before it on the stream still runs. It waits for that one before it
+  /// touches memory. Kernels and GPUs that cannot do so ignore it.
+  bool dependent_launch = false;
 };
 
 namespace detail {

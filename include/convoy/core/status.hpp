@@ -9,6 +9,8 @@
 #include <type_traits>
 #include <utility>
 
+#include "convoy/core/config.hpp"
+
 namespace convoy {
 
 enum class StatusCode : std::uint8_t {
@@ -20,6 +22,7 @@ enum class StatusCode : std::uint8_t {
   out_of_memory,
   cuda_error,
   cudnn_error,
+  file_error,  ///< A tuning cache cannot be read or written, or is damaged.
 };
 
 /// Success, or a code with a message that names the argument, its value and the remedy.
@@ -75,7 +78,7 @@ class [[nodiscard]] Result {
 namespace detail {
 
 template <class T>
-void append_text(std::string& out, const T& part) {
+CONVOY_COLD void append_text(std::string& out, const T& part) {
   if constexpr (std::is_convertible_v<T, std::string_view>) {
     out += part;
   } else if constexpr (std::is_integral_v<T>) {
@@ -95,19 +98,19 @@ void append_text(std::string& out, const T& part) {
 
 /// Joins strings, numbers, pointers and anything that has a to_string. Spares the headers <sstream>.
 template <class... Parts>
-std::string text(const Parts&... parts) {
+CONVOY_COLD std::string text(const Parts&... parts) {
   std::string out;
   (append_text(out, parts), ...);
   return out;
 }
 
 template <class... Parts>
-Status invalid(const Parts&... parts) {
+CONVOY_COLD Status invalid(const Parts&... parts) {
   return {StatusCode::invalid_argument, text(parts...)};
 }
 
 template <class... Parts>
-Status unsupported(const Parts&... parts) {
+CONVOY_COLD Status unsupported(const Parts&... parts) {
   return {StatusCode::unsupported, text(parts...)};
 }
 

@@ -24,11 +24,7 @@ class Direct final : public Algorithm {
     constexpr double kSecondsPerOutput = 3e-8;    // Its coordinates take divisions, and its epilogue branches.
     const double operations = nominal_operations(request.problem);
     const auto outputs = static_cast<double>(request.problem.y.shape.elements());
-    return Estimate{operations / kOperationsPerSecond + outputs * kSecondsPerOutput, operations, {}};
-  }
-
-  Result<std::shared_ptr<const Kernel>> load(const Request& /*request*/, Resources& /*resources*/) const override {
-    return make_kernel<Loaded>();
+    return Estimate{operations / kOperationsPerSecond + outputs * kSecondsPerOutput, operations, make_kernel<Loaded>()};
   }
 
  private:

@@ -28,12 +28,8 @@ class FullFilter final : public Algorithm {
 
   Result<Estimate> estimate(const Request& request) const override {
     CONVOY_TRY(check_kind(request.problem, ShapeKind::full_filter));
-    const Loaded kernel(request.problem, set_);
-    return Estimate{kernel.cycles / request.device.clock_hz, nominal_operations(request.problem), kernel.memory()};
-  }
-
-  Result<std::shared_ptr<const Kernel>> load(const Request& request, Resources& /*resources*/) const override {
-    return make_kernel<Loaded>(request.problem, set_);
+    const auto kernel = std::make_shared<const Loaded>(request.problem, set_);
+    return Estimate{kernel->cycles / request.device.clock_hz, nominal_operations(request.problem), kernel};
   }
 
  private:

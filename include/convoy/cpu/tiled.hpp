@@ -58,12 +58,9 @@ class Tiled final : public Algorithm {
     if (s.inputs == 0)
       return unsupported("one channel of a window does not fit in its patch of ", kPatchBytes, " bytes");
     const double margin = sums_in_fp16_ ? 1.15 : 1;  // Precision is given up only for a clear gain.
-    return Estimate{margin * s.cycles / request.device.clock_hz, executed_operations(s), {PackedFilter(s).bytes(), 0}};
-  }
-
-  Result<std::shared_ptr<const Kernel>> load(const Request& request, Resources& /*resources*/) const override {
-    return make_kernel<TiledKernel>(request.problem, Scheduler(request.problem, set_, sums_in_fp16_).best(),
-                                    routines_for<T>(set_, sums_in_fp16_), call_functor<Functor>);
+    return Estimate{
+        margin * s.cycles / request.device.clock_hz, executed_operations(s),
+        make_kernel<TiledKernel>(request.problem, s, routines_for<T>(set_, sums_in_fp16_), call_functor<Functor>)};
   }
 
  private:

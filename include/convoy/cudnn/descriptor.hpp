@@ -78,12 +78,18 @@ class Descriptor {
     return set(name, CUDNN_TYPE_INT64, values);
   }
 
-  /// Keeps `part` alive, since cuDNN may only point to it.
-  Descriptor& set(cudnnBackendAttributeName_t name, const Descriptor& part) {
-    if (status_.ok()) status_ = part.status_;
-    parts_.push_back(part.raw_);
-    parts_.insert(parts_.end(), part.parts_.begin(), part.parts_.end());
-    return set(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, part.get());
+  Descriptor& set(cudnnBackendAttributeName_t name, const Descriptor& part) { return set_all(name, {part}); }
+
+  /// Keeps the parts alive, since cuDNN may only point to them.
+  Descriptor& set_all(cudnnBackendAttributeName_t name, const std::vector<Descriptor>& parts) {
+    std::vector<cudnnBackendDescriptor_t> raw;
+    for (const Descriptor& part : parts) {
+      if (status_.ok()) status_ = part.status_;
+      parts_.push_back(part.raw_);
+      parts_.insert(parts_.end(), part.parts_.begin(), part.parts_.end());
+      raw.push_back(part.get());
+    }
+    return set(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, raw);
   }
 
   Descriptor finalize(const char* what) {

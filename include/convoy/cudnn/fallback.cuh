@@ -57,19 +57,18 @@ class CONVOY_LOCAL CudnnFallback final : public Algorithm {
     if (p.y.type == DataType::int32 && p.w.shape.elements() / p.w.shape.k() > 1024) {
       return unsupported("the sums pass through FP32, which is exact only for up to 1024 products");
     }
-    return Estimate{0, nominal_operations(p), {}};
+    return Estimate{0, nominal_operations(p), {}, Unit::unknown};
   }
 
-  Result<std::shared_ptr<const Kernel>> load(const Request& request, Resources& resources) const override {
+  Result<std::shared_ptr<const Kernel>> load(const Request& request, const Estimate& /*estimate*/,
+                                             Resources& resources) const override {
     const auto handle = resources.get<cudnn::Handle>(cudnn::Handle::make);
     CONVOY_TRY(handle.status());
-    CONVOY_TRY(load_kernel(reorder_filter_kernel<T>, request.device));
-    CONVOY_TRY(load_kernel(finish_sums_kernel<T, Functor>, request.device));
     cudnn::Handle& cudnn_handle = **handle;
     for (const Route& route : routes_for(request)) {
       const auto engines =
           cudnn_handle.with(nullptr, [&](cudnnHandle_t raw) -> Result<std::vector<cudnn::EngineConfig>> {
-            return cudnn::list_engines(raw, cudnn::operation(route.bare),
+            return cudnn::list_engines(raw, {cudnn::operation(route.bare)},
                                        {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK});
           });
       for (const cudnn::EngineConfig& engine : *engines) {
@@ -80,7 +79,9 @@ class CONVOY_LOCAL CudnnFallback final : public Algorithm {
         const auto kernel = make_kernel<Loaded>(*handle, route, *plan);
         const bool fits =
             kernel->memory().workspace(request.options.filter_is_prepared) <= request.options.workspace_limit;
-        if (fits && check_keeps_infinity(cudnn_handle, route.bare, *plan).ok()) return kernel;
+        if (!fits || !check_keeps_infinity(cudnn_handle, route.bare, *plan).ok()) continue;
+        CONVOY_TRY(kernel->load(request.device));
+        return kernel;
       }
     }
     return unsupported(
@@ -137,10 +138,15 @@ class CONVOY_LOCAL CudnnFallback final : public Algorithm {
       return {route_.reorders_filter ? route_.bare.w.span_bytes() : 0, sums_bytes() + plan_.workspace_bytes()};
     }
 
+    Status load(const Device& device) const override {
+      CONVOY_TRY(load_kernel(reorder_, device));
+      return load_kernel(finish_, device);
+    }
+
     Status pack_filter(const Call& call, void* packed) const override {
       const OutputOrder order(TensorDesc(route_.bare.w.type, route_.bare.x.layout, route_.bare.w.shape));
-      return launch_kernel(reorder_filter_kernel<T>, grid_stride_shape(order.count), call.stream,
-                           {call.problem, call.args}, order, static_cast<T*>(packed));
+      return launch_kernel(reorder_, grid_stride_shape(order.count), call.stream, {call.problem, call.args}, order,
+                           static_cast<T*>(packed));
     }
 
     Status launch(const Call& call) const override {
@@ -151,8 +157,8 @@ class CONVOY_LOCAL CudnnFallback final : public Algorithm {
           handle_->with(call.stream, [&](cudnnHandle_t raw) { return plan_.run(raw, args.x, args.w, sums, scratch); }));
       if (!route_.finishes_sums) return {};
       const OutputOrder outputs(call.problem.y);
-      return launch_kernel(finish_sums_kernel<T, Functor>, grid_stride_shape(outputs.count), call.stream,
-                           {route_.bare.y, sums}, outputs, {call.problem, args}, functor_of<Functor>(call.problem));
+      return launch_kernel(finish_, grid_stride_shape(outputs.count), call.stream, {route_.bare.y, sums}, outputs,
+                           {call.problem, args}, functor_of<Functor>(call.problem));
     }
 
    private:
@@ -163,6 +169,8 @@ class CONVOY_LOCAL CudnnFallback final : public Algorithm {
     std::shared_ptr<cudnn::Handle> handle_;
     Route route_;
     cudnn::ExecutionPlan plan_;
+    decltype(&reorder_filter_kernel<T>) reorder_ = reorder_filter_kernel<T>;
+    decltype(&finish_sums_kernel<T, Functor>) finish_ = finish_sums_kernel<T, Functor>;
   };
 };
 

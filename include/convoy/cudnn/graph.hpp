@@ -79,10 +79,10 @@ struct EngineConfig {
 };
 
 /// What cuDNN's heuristics list in each of the modes, best first.
-inline std::vector<EngineConfig> list_engines(cudnnHandle_t handle, const Descriptor& operation,
+inline std::vector<EngineConfig> list_engines(cudnnHandle_t handle, const std::vector<Descriptor>& operations,
                                               const std::vector<cudnnBackendHeurMode_t>& modes) {
   const Descriptor graph = Descriptor(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
-                               .set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operation)
+                               .set_all(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations)
                                .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle)
                                .finalize("the graph");
   std::vector<EngineConfig> result;
@@ -124,12 +124,16 @@ class ExecutionPlan {
   [[nodiscard]] std::size_t workspace_bytes() const { return workspace_bytes_; }
 
   Status run(cudnnHandle_t handle, const void* x, const void* w, const void* y, void* workspace) const {
-    const Descriptor pointers =
-        Descriptor(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)
-            .set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, {'x', 'w', 'y'})
-            .set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, std::vector<const void*>{x, w, y})
-            .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, workspace)
-            .finalize("the pointers");
+    return run(handle, {'x', 'w', 'y'}, {x, w, y}, workspace);
+  }
+
+  Status run(cudnnHandle_t handle, const std::vector<std::int64_t>& ids, const std::vector<const void*>& addresses,
+             void* workspace) const {
+    const Descriptor pointers = Descriptor(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)
+                                    .set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, ids)
+                                    .set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, addresses)
+                                    .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, workspace)
+                                    .finalize("the pointers");
     CONVOY_TRY(pointers.status());
     return check(cudnnBackendExecute(handle, plan_.get(), pointers.get()), "running the plan");
   }

@@ -44,7 +44,7 @@ inline Status check_keeps_infinity(cudnn::Handle& handle, const Problem& bare, c
   const std::shared_ptr<void> memory_owner(memory, [stream](void* owned) { cudaFreeAsync(owned, stream); });
 
   const auto fill = [&](void* data, DataType type, std::int64_t count, float value) {
-    return launch_kernel(fill_kernel<0>, grid_stride_shape(count), stream, data, type, count, value);
+    return launch_kernel(&fill_kernel<0>, grid_stride_shape(count), stream, data, type, count, value);
   };
   auto* const flag = reinterpret_cast<int*>(memory + flag_start);
   const std::int64_t outputs = bare.y.shape.elements();
@@ -56,7 +56,7 @@ inline Status check_keeps_infinity(cudnn::Handle& handle, const Problem& bare, c
     cudnnSetStream(raw, nullptr);  // The handle outlives this stream.
     return status;
   }));
-  CONVOY_TRY(launch_kernel(find_infinity_kernel<0>, grid_stride_shape(outputs), stream, memory + y_start, bare.y.type,
+  CONVOY_TRY(launch_kernel(&find_infinity_kernel<0>, grid_stride_shape(outputs), stream, memory + y_start, bare.y.type,
                            outputs, flag));
   int found = 0;
   CONVOY_TRY(cuda_call("trying a cuDNN engine", [&] {

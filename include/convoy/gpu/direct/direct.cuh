@@ -42,21 +42,19 @@ class CONVOY_LOCAL Direct final : public Algorithm {
     const double total = per_thread * static_cast<double>(request.problem.y.shape.elements());
     const double seconds = std::max(total / (request.device.fp32_rate / 2),
                                     per_thread * kClocksPerDependentInstruction / request.device.clock_hz);
-    return Estimate{kLaunchSeconds + seconds, nominal_operations(request.problem), {}};
-  }
-
-  Result<std::shared_ptr<const Kernel>> load(const Request& request, Resources& /*resources*/) const override {
-    CONVOY_TRY(load_kernel(direct_kernel<OutputSum<T, P>, Functor>, request.device));
-    return make_kernel<Loaded>();
+    return Estimate{kLaunchSeconds + seconds, nominal_operations(request.problem), make_kernel<Loaded>()};
   }
 
  private:
   struct Loaded final : Kernel {
+    decltype(&direct_kernel<OutputSum<T, P>, Functor>) kernel = direct_kernel<OutputSum<T, P>, Functor>;
+
+    Status load(const Device& device) const override { return load_kernel(kernel, device); }
+
     Status launch(const Call& call) const override {
       const OutputOrder outputs(call.problem.y);
-      return launch_kernel(direct_kernel<OutputSum<T, P>, Functor>, grid_stride_shape(outputs.count), call.stream,
-                           {call.problem, call.args}, outputs, {call.problem, call.args},
-                           functor_of<Functor>(call.problem));
+      return launch_kernel(kernel, grid_stride_shape(outputs.count), call.stream, {call.problem, call.args}, outputs,
+                           {call.problem, call.args}, functor_of<Functor>(call.problem));
     }
   };
 };

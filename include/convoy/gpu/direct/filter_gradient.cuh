@@ -63,22 +63,21 @@ class CONVOY_LOCAL DirectFilterGradient final : public Algorithm {
     const double operations = nominal_operations(request.problem);
     const auto blocks = static_cast<double>(request.problem.w.shape.elements() + 1);
     const double busy = std::min(1.0, blocks / (4 * request.device.multiprocessors));
-    return Estimate{kLaunchSeconds + per_product * operations / (busy * request.device.fp32_rate), operations, {}};
-  }
-
-  Result<std::shared_ptr<const Kernel>> load(const Request& request, Resources& /*resources*/) const override {
-    CONVOY_TRY(load_kernel(direct_filter_gradient_kernel<T>, request.device));
-    return make_kernel<Loaded>();
+    return Estimate{kLaunchSeconds + per_product * operations / (busy * request.device.fp32_rate), operations,
+                    make_kernel<Loaded>()};
   }
 
  private:
   struct Loaded final : Kernel {
+    decltype(&direct_filter_gradient_kernel<T>) kernel = direct_filter_gradient_kernel<T>;
+
+    Status load(const Device& device) const override { return load_kernel(kernel, device); }
+
     Status launch(const Call& call) const override {
       const GradientSums<T> sums(call.problem, call.args);
       const GradientShares shares(call.problem);
       const auto blocks = static_cast<unsigned>(std::min<std::int64_t>(ceil_div(sums.count, shares.sums), 1 << 22));
-      return launch_kernel(direct_filter_gradient_kernel<T>, {dim3(blocks), GradientShares::kThreads}, call.stream,
-                           sums, shares);
+      return launch_kernel(kernel, {dim3(blocks), GradientShares::kThreads}, call.stream, sums, shares);
     }
   };
 };

@@ -39,9 +39,9 @@ class CONVOY_LOCAL LoadedKernel final : public Kernel {
  public:
   LoadedKernel(const Geometry& g, const FittedCut& cut) : schedule_(g, cut) {}
 
-  static Status load(const Device& device) {
-    CONVOY_TRY(load_kernel(pack_kernel<Products>, device));
-    return load_kernel(convolve_kernel<Products, Source, Functor>, device);
+  Status load(const Device& device) const override {
+    CONVOY_TRY(load_kernel(pack_, device));
+    return load_kernel(convolve_, device);
   }
 
   [[nodiscard]] MemoryNeeds memory() const override {
@@ -50,19 +50,21 @@ class CONVOY_LOCAL LoadedKernel final : public Kernel {
 
   Status pack_filter(const Call& call, void* packed) const override {
     const Shape2d& w = call.problem.w.shape;
-    return launch_kernel(pack_kernel<Products>, grid_stride_shape(schedule_.packed_words()), call.stream,
-                         schedule_.products, {call.problem, call.args}, static_cast<int>(w.c()),
-                         static_cast<int>(w.k()), static_cast<std::uint32_t*>(packed), schedule_.packed_words());
+    return launch_kernel(pack_, grid_stride_shape(schedule_.packed_words()), call.stream, schedule_.products,
+                         {call.problem, call.args}, static_cast<int>(w.c()), static_cast<int>(w.k()),
+                         static_cast<std::uint32_t*>(packed), schedule_.packed_words());
   }
 
   Status launch(const Call& call) const override {
-    return launch_kernel(convolve_kernel<Products, Source, Functor>, schedule_.launch_shape(), call.stream, schedule_,
-                         {call.problem, call.args}, static_cast<const std::uint32_t*>(call.args.w),
-                         {call.problem, call.args}, functor_of<Functor>(call.problem));
+    return launch_kernel(convolve_, schedule_.launch_shape(), call.stream, schedule_, {call.problem, call.args},
+                         static_cast<const std::uint32_t*>(call.args.w), {call.problem, call.args},
+                         functor_of<Functor>(call.problem));
   }
 
  private:
   Schedule<Products> schedule_;
+  decltype(&pack_kernel<Products>) pack_ = pack_kernel<Products>;
+  decltype(&convolve_kernel<Products, Source, Functor>) convolve_ = convolve_kernel<Products, Source, Functor>;
 };
 
 template <class Products, class Functor, template <class> class Source = TensorSource>
@@ -76,26 +78,13 @@ class CONVOY_LOCAL FewChannel final : public Algorithm {
   }
 
   Result<Estimate> estimate(const Request& request) const override {
-    const Result<RatedCut> rated = best_cut(request);
-    CONVOY_TRY(rated.status());
-    return Estimate{rated->seconds, rated->executed_operations,
-                    Loaded(geometry_of(request.problem), rated->cut).memory()};
-  }
-
-  Result<std::shared_ptr<const Kernel>> load(const Request& request, Resources& /*resources*/) const override {
-    const Result<RatedCut> rated = best_cut(request);
-    CONVOY_TRY(rated.status());
-    CONVOY_TRY(Loaded::load(request.device));
-    return make_kernel<Loaded>(geometry_of(request.problem), rated->cut);
-  }
-
- private:
-  static Result<RatedCut> best_cut(const Request& request) {
     CONVOY_TRY(check_fits_family(request.problem));
     CONVOY_TRY(Source<Element>::check(request.problem));
     CONVOY_TRY(Products::check(request));
-    if (const auto rated = CutModel<Products>(request.problem, request.device).best()) return *rated;
-    return unsupported("the input under the filter does not fit in shared memory");
+    const auto rated = CutModel<Products>(request.problem, request.device).best();
+    if (!rated) return unsupported("the input under the filter does not fit in shared memory");
+    return Estimate{rated->seconds, rated->executed_operations,
+                    make_kernel<Loaded>(geometry_of(request.problem), rated->cut), Products::kUnit};
   }
 };
 

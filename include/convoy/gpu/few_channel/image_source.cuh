@@ -8,7 +8,6 @@
 #include "convoy/core/crop.hpp"
 #include "convoy/core/image_input.hpp"
 #include "convoy/gpu/few_channel/patch.cuh"
-#include "convoy/gpu/primitives/async_copy.cuh"
 #include "convoy/gpu/primitives/image_table.cuh"
 #include "convoy/gpu/primitives/image_window.cuh"
 #include "convoy/gpu/primitives/pack.cuh"
@@ -26,28 +25,65 @@ class ImageSource {
   /// That of the signed bytes which load_column() gives.
   [[nodiscard]] CONVOY_DEVICE int zero_point() const { return zero_point_; }
 
+  /// A rectangle of 3-byte pixels that is read in aligned words. Its columns count in the image's order.
+  struct Squares {
+    static constexpr int kPixelBytes = 3;
+
+    const ImageSource& source;
+    const std::uint8_t* base;  ///< The word with its first byte.
+    unsigned lead, pitch;
+    bool is_mirrored;
+
+    [[nodiscard]] CONVOY_DEVICE bool exist() const { return base != nullptr; }
+
+    /// Calls use(i, j, pixel) with pixel (rows[i], column + j), in rising order.
+    template <class Use>
+    CONVOY_DEVICE void load(const int (&rows)[kSquare], int column, Use use) const {
+      std::uint32_t words[kSquare][kPixelBytes + 1] = {};
+      unsigned offsets[kSquare];
+#pragma unroll
+      for (int i = 0; i < kSquare; ++i) {
+        offsets[i] = lead + rows[i] * pitch + column * kPixelBytes;
+        const std::uint8_t* const from = base + (offsets[i] & ~3U);
+#pragma unroll
+        for (int word = 0; word <= kPixelBytes; ++word) {
+          if (word < kPixelBytes || offsets[i] % 4 != 0) words[i][word] = load_constant_bits<4>(from + 4 * word);
+        }
+      }
+      source.with_packer([&](const auto& packer) {
+#pragma unroll
+        for (int i = 0; i < kSquare; ++i) {
+          std::uint32_t bytes[kPixelBytes + 1] = {};
+#pragma unroll
+          for (int word = 0; word < kPixelBytes; ++word)
+            bytes[word] = __funnelshift_r(words[i][word], words[i][word + 1], 8 * offsets[i]);
+#pragma unroll
+          for (int j = 0; j < kSquare; ++j) {
+            const int byte = j * kPixelBytes;
+            const std::uint32_t selector = source.sources_ + 0x111U * (byte % 4);
+            use(i, j, source.convert(__byte_perm(bytes[byte / 4], bytes[byte / 4 + 1], selector), packer));
+          }
+        }
+      });
+    }
+  };
+
   struct Reader {
+    static constexpr bool kLoadsSquares = true;
+
     const ImageSource& source;
     ImageWindow window;
 
     /// Asks for a rectangle ahead of time. The whole team calls it.
     CONVOY_DEVICE void prefetch(int top, int rows, int left, int columns, int member) const {
-      constexpr int kLineBytes = 128;
-      constexpr int kRowMembers = 4;
       const int first = max(left, 0);
       const int last = min(left + columns, source.width_) - 1;
       if (last < first || !window.has_column(first) || !window.has_column(last)) return;
       const unsigned lowest = min(window.image_column(first), window.image_column(last));
       const int last_byte = (last - first + 1) * source.pixel_bytes_ - 1;
-      for (int row = top + member / kRowMembers; row < top + rows; row += kTeamThreads / kRowMembers) {
-        if (!window.has_row(row)) continue;
-        const std::uint8_t* const line = window.address(window.image_row(row), lowest, source.pixel_bytes_);
-#pragma unroll 1
-        for (int byte = member % kRowMembers * kLineBytes; byte < last_byte + kLineBytes;
-             byte += kRowMembers * kLineBytes) {
-          prefetch_to_l2(line + min(byte, last_byte));
-        }
-      }
+      prefetch_rows(top, top + rows, member, [&](int row, auto ask) {
+        if (window.has_row(row)) ask(window.address(window.image_row(row), lowest, source.pixel_bytes_), last_byte);
+      });
     }
 
     /// Pixels (top + i, column) for i < count.
@@ -69,6 +105,33 @@ class ImageSource {
       for (int i = 0; i < kRowsPerLoad; ++i) {
         if ((in_image >> i & 1) == 0) pixels[i] = (in_x >> i & 1) != 0 ? source.fill_ : source.padding_;
       }
+    }
+
+    [[nodiscard]] CONVOY_DEVICE Pixel<T> padding() const { return source.padding_; }
+
+    /// What is not the convolution's padding.
+    [[nodiscard]] CONVOY_DEVICE Rectangle part_inside(const Rectangle& r) const {
+      return {max(r.top, 0), min(r.bottom, source.height_), max(r.left, 0), min(r.right, source.width_)};
+    }
+
+    /// They exist if the image has all of the rectangle, and the aligned words around it.
+    [[nodiscard]] CONVOY_DEVICE Squares squares_in(const Rectangle& r) const {
+      const bool is_mirrored = window.direction < 0;
+      const bool is_inside = r.bottom > r.top && r.right - r.left >= kSquare && window.has_row(r.top) &&
+                             window.has_row(r.bottom - 1) && window.has_column(r.left) &&
+                             window.has_column(r.right - 1);
+      const auto address = [&](unsigned row, unsigned column) {
+        return reinterpret_cast<std::uintptr_t>(window.address(row, column, Squares::kPixelBytes));
+      };
+      const unsigned lowest = window.image_column(is_mirrored ? r.right - 1 : r.left);
+      const std::uintptr_t first = address(window.image_row(r.top), lowest);
+      const std::uintptr_t end = address(window.image_row(r.bottom - 1), lowest + (r.right - r.left));
+      const bool exist = source.pixel_bytes_ == Squares::kPixelBytes && source.taken_ < kMaxChannels && is_inside &&
+                         first / 4 * 4 >= address(0, 0) && end - first <= INT32_MAX &&
+                         end <= address(window.image_height - 1, window.image_width) / 4 * 4;
+      const auto lead = static_cast<unsigned>(first % 4);
+      return {source, exist ? window.address(window.image_row(r.top), lowest, Squares::kPixelBytes) - lead : nullptr,
+              lead, static_cast<unsigned>(window.pitch), is_mirrored};
     }
 
    private:
@@ -98,6 +161,7 @@ class ImageSource {
         images_(input.batch, 0, input.batch.count) {
     for (int c = 0; c < kMaxChannels; ++c) {
       rules_[c] = rule_of(input.how, pixel_bytes_, PixelType::uint8, x.quantization.scale, c);
+      sources_ |= static_cast<std::uint32_t>(rules_[c].source) << (4 * c);
       store_real(&fill_, c, data_type_of<T>, {1, zero_point_}, rules_[c].fill);
       store_real(&padding_, c, data_type_of<T>, {1, zero_point_}, 0);
     }
@@ -122,7 +186,7 @@ class ImageSource {
         bytes[i][c] = reads ? load_constant_bits<1>(from + (Known == Order::any ? rules_[c].source : known_offset)) : 0;
       }
     }
-    const auto convert = [&](const auto& packer) {
+    with_packer([&](const auto& packer) {
 #pragma unroll
       for (int i = 0; i < kRowsPerLoad; ++i) {
         float values[kMaxChannels] = {0, 0, 0, rules_[3].fill};
@@ -130,21 +194,35 @@ class ImageSource {
         for (int c = 0; c < kRead; ++c) values[c] = rules_[c](static_cast<float>(bytes[i][c]));
         pixels[i] = pack(packer, values);
       }
-    };
+    });
+  }
+
+  /// A pixel from the three low bytes of a word, which are in the channels' order.
+  template <class Packer>
+  [[nodiscard]] CONVOY_DEVICE Pixel<T> convert(std::uint32_t word, const Packer& packer) const {
+    float values[kMaxChannels] = {0, 0, 0, rules_[3].fill};
+#pragma unroll
+    for (int c = 0; c < Squares::kPixelBytes; ++c) values[c] = rules_[c](float_of_byte(word, byte_selector(c)));
+    return pack(packer, values);
+  }
+
+  template <class Use>
+  CONVOY_DEVICE void with_packer(Use use) const {
     if constexpr (std::is_same_v<T, Half>) {
-      convert(PackFp16{});
+      use(PackFp16{});
     } else if constexpr (std::is_same_v<T, BFloat16>) {
-      convert(PackBf16{});
+      use(PackBf16{});
     } else if constexpr (std::is_same_v<T, float>) {
-      convert(PackFp32{});
+      use(PackFp32{});
     } else if (zero_point_ == 0) {
-      convert(PackInt8{});
+      use(PackInt8{});
     } else {
-      convert(PackShiftedInt8(DataType::int8, zero_point_));
+      use(PackShiftedInt8(DataType::int8, zero_point_));
     }
   }
 
   ChannelRule rules_[kMaxChannels]{};
+  std::uint32_t sources_ = 0;  ///< Each channel's byte in a pixel, as __byte_perm() selects it.
   Pixel<T> fill_{}, padding_{};
   int height_, width_, pixel_bytes_, taken_, zero_point_;
   OutOfBounds policy_;

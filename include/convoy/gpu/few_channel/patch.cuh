@@ -13,6 +13,7 @@
 #include <numeric>
 
 #include "convoy/core/accessors.hpp"
+#include "convoy/gpu/primitives/async_copy.cuh"
 #include "convoy/gpu/primitives/divisor.cuh"
 #include "convoy/gpu/primitives/vector.cuh"
 
@@ -24,6 +25,7 @@ inline constexpr int kTeamThreads = kTeamWarps * kWarpSize;
 inline constexpr int kWarpChannels = 32;   ///< Output channels that a warp computes at a time.
 inline constexpr int kRunsAcrossWarp = 4;  ///< A warp is 8 groups of channels by this many runs.
 inline constexpr int kRowsPerLoad = 8;     ///< Rows of one column that a thread has in flight.
+inline constexpr int kSquare = 4;          ///< The side of a square of pixels, for a source that loads those.
 
 /// The four channels of one input pixel, packed. INT8 is always signed here.
 template <class T>
@@ -104,13 +106,18 @@ struct Patch {
   }
 };
 
+struct Rectangle {
+  int top, bottom, left, right;  ///< It ends before `bottom` and `right`.
+};
+
 /// Fills a patch. A thread takes one column of a few rows at a time, so neighbouring threads read neighbouring pixels
-/// in every layout and the column's arithmetic is done once.
+/// in every layout and the column's arithmetic is done once. Where a source can load squares, it takes those instead.
 class PatchLoader {
  public:
   PatchLoader(const Patch& patch, int stride)
       : columns_(patch.columns),
         phases_(patch.phases),
+        squares_across_(ceil_div(patch.columns, kSquare)),
         stride_(stride),
         rows_per_load_(ceil_div(patch.rows, ceil_div(patch.rows, kRowsPerLoad))),
         loads_(loads_of(patch)) {}
@@ -120,6 +127,14 @@ class PatchLoader {
   /// `top` and `left` are the patch's corner in the image, negative within the padding. `store(slot, pixel)` writes.
   template <class Pixel, class Image, class Store>
   CONVOY_DEVICE void fill(const Patch& patch, const Image& image, int top, int left, int member, Store store) const {
+    if constexpr (Image::kLoadsSquares) {
+      const Rectangle inside = image.part_inside({top, top + patch.rows, left, left + patch.columns});
+      if (const auto squares = image.squares_in(inside); squares.exist() && patch.phases == stride_) {
+        const Rectangle own{inside.top - top, inside.bottom - top, inside.left - left, inside.right - left};
+        fill_squares(patch, squares, own, member, store);
+        return fill_around(patch, own, image.padding(), member, store);
+      }
+    }
     for (int load = member; load < loads_; load += kTeamThreads) {
       const auto [group, column] = columns_.divide(load);
       const auto [index, phase] = phases_.divide(column);
@@ -136,9 +151,76 @@ class PatchLoader {
   }
 
  private:
-  Divisor columns_, phases_;
+  [[nodiscard]] CONVOY_DEVICE int slot_of(const Patch& patch, int column) const {
+    const auto [index, phase] = phases_.divide(column);
+    return phase * patch.pitch + index;
+  }
+
+  /// `part` is in the patch's coordinates. To spare every store a condition, the last squares repeat their last row,
+  /// and move back to fit their row: what they have too much goes to a slot that they then overwrite.
+  template <class Squares, class Store>
+  CONVOY_DEVICE void fill_squares(const Patch& patch, const Squares& squares, const Rectangle& part, int member,
+                                  Store store) const {
+    const int height = part.bottom - part.top;
+    const int width = part.right - part.left;
+#pragma unroll 1
+    for (int square = member;; square += kTeamThreads) {
+      const auto [down, across] = squares_across_.divide(square);
+      if (down * kSquare >= height) return;
+      if (across * kSquare >= width) continue;
+      const int first = min(across * kSquare, width - kSquare);
+      int rows[kSquare], slots[kSquare];
+#pragma unroll
+      for (int i = 0; i < kSquare; ++i) {
+        const int column = max(first + i, across * kSquare);
+        rows[i] = min(down * kSquare + i, height - 1);
+        slots[i] = slot_of(patch, squares.is_mirrored ? part.right - 1 - column : part.left + column);
+      }
+      squares.load(rows, first, [&](int i, int j, const auto& pixel) {
+        store((part.top + rows[i]) * patch.row_slots() + slots[j], pixel);
+      });
+    }
+  }
+
+  /// Stores `pixel` everywhere outside `part`.
+  template <class Pixel, class Store>
+  CONVOY_DEVICE void fill_around(const Patch& patch, const Rectangle& part, const Pixel& pixel, int member,
+                                 Store store) const {
+    const auto fill_with_pixel = [&](const Rectangle& side) {
+      if (side.top == side.bottom) return;
+#pragma unroll 1
+      for (int column = side.left + member % kWarpSize; column < side.right; column += kWarpSize) {
+        const int slot = slot_of(patch, column);
+#pragma unroll 1
+        for (int row = side.top + member / kWarpSize; row < side.bottom; row += kTeamWarps)
+          store(row * patch.row_slots() + slot, pixel);
+      }
+    };
+    fill_with_pixel({0, part.top, 0, patch.columns});
+    fill_with_pixel({part.top, part.bottom, 0, part.left});
+    fill_with_pixel({part.top, part.bottom, part.right, patch.columns});
+    fill_with_pixel({part.bottom, patch.rows, 0, patch.columns});
+  }
+
+  Divisor columns_, phases_, squares_across_;
   int stride_, rows_per_load_, loads_;
 };
+
+/// Asks the L2 cache for rows `top` to `end` - 1 ahead of time. The whole team calls it, and a few members share each
+/// row. `each_run(row, ask)` calls ask(first, last_byte) for each run of bytes that the row has.
+template <class EachRun>
+CONVOY_DEVICE void prefetch_rows(int top, int end, int member, EachRun each_run) {
+  constexpr int kLineBytes = 128;
+  constexpr int kRowMembers = 4;
+  for (int row = top + member / kRowMembers; row < end; row += kTeamThreads / kRowMembers) {
+    each_run(row, [&](const void* first, int last_byte) {
+#pragma unroll 1
+      for (int byte = member % kRowMembers * kLineBytes; byte < last_byte + kLineBytes;
+           byte += kRowMembers * kLineBytes)
+        prefetch_to_l2(static_cast<const char*>(first) + min(byte, last_byte));
+    });
+  }
+}
 
 /// Bit i is set if i < count and row top + i is in [0, height).
 CONVOY_DEVICE std::uint32_t rows_inside(int top, int count, int height) {

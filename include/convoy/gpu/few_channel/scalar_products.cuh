@@ -30,6 +30,7 @@ class ScalarProducts : public Tuning {
   using Sums = Block<Sum, kRun>[kRunsPerThread];
 
   static constexpr const char* kName = "few_channel_fma";
+  static constexpr Unit kUnit = Unit::ordinary_cores;
   static constexpr int kChannelLaneStride = 1;  ///< Neighbouring lanes share pixels, which halves a wide load's cost.
   static constexpr int kSlotBytes = 4;
   static constexpr int kZeroSlots = 0;

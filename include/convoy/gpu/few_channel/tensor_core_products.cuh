@@ -33,6 +33,7 @@ class TensorCoreProducts : public Tuning {
   using Sums = Block<Accumulator<T>, kRun>[kRunsPerThread];
 
   static constexpr const char* kName = Compensated ? "few_channel_3xtf32" : "few_channel_mma";
+  static constexpr Unit kUnit = Unit::tensor_cores;
   static constexpr int kChannelLaneStride = 4;
 
   /// A slot is a whole pixel, except for TF32, which has a plane for each channel.

@@ -5,8 +5,8 @@
 #include <type_traits>
 
 #include "convoy/core/accessors.hpp"
+#include "convoy/core/status.hpp"
 #include "convoy/gpu/few_channel/patch.cuh"
-#include "convoy/gpu/primitives/async_copy.cuh"
 
 namespace convoy::detail::CONVOY_GPU::few_channel {
 
@@ -44,30 +44,23 @@ class TensorSource {
   [[nodiscard]] CONVOY_DEVICE int zero_point() const { return static_cast<std::int8_t>(padding_ ^ flip_); }
 
   struct Image {
+    static constexpr bool kLoadsSquares = false;
+
     const TensorSource& source;
     const char* data;
 
     /// Asks for a rectangle ahead of time. The whole team calls it.
     CONVOY_DEVICE void prefetch(int top, int rows, int left, int columns, int member) const {
-      constexpr int kLineBytes = 128;
-      constexpr int kRowMembers = 4;
       const int first = max(left, 0);
       const int last = min(left + columns, source.width_) - 1;
       if (source.column_bytes_ > kMaxChannels * kBytes || last < first) return;
       const int last_byte = (last - first) * source.column_bytes_;
       const int planes = source.channel_bytes_ == kBytes ? 1 : source.channels_;
-      for (int row = max(top, 0) + member / kRowMembers; row < min(top + rows, source.height_);
-           row += kTeamThreads / kRowMembers) {
+      prefetch_rows(max(top, 0), min(top + rows, source.height_), member, [&](int row, auto ask) {
         const char* line = advance(advance(data, row, source.row_bytes_), first, source.column_bytes_);
 #pragma unroll 1
-        for (int plane = 0; plane < planes; ++plane, line += source.channel_bytes_) {
-#pragma unroll 1
-          for (int byte = member % kRowMembers * kLineBytes; byte < last_byte + kLineBytes;
-               byte += kRowMembers * kLineBytes) {
-            prefetch_to_l2(line + min(byte, last_byte));
-          }
-        }
-      }
+        for (int plane = 0; plane < planes; ++plane, line += source.channel_bytes_) ask(line, last_byte);
+      });
     }
 
     /// Pixels (top + i, column) for i < count. Those outside the image are real zero.

@@ -1,4 +1,4 @@
-// The Hopper kernel as dispatch sees it: one algorithm for each width of tile.
+// The Hopper kernel as dispatch sees it: one algorithm for each width of tile and each feed.
 #pragma once
 
 #include <cstdint>
@@ -9,148 +9,191 @@
 #include "convoy/core/algorithm.hpp"
 #include "convoy/gpu/implicit_gemm/hopper_kernel.cuh"
 #include "convoy/gpu/implicit_gemm/hopper_model.cuh"
-#include "convoy/gpu/implicit_gemm/operands.cuh"
 
 namespace convoy::detail::CONVOY_GPU::implicit_gemm {
 
-inline bool is_pointwise(const Geometry& g) {
-  return g.r * g.s * g.rows.stride * g.columns.stride == 1 && g.p == g.h && g.q == g.w;
-}
-
-inline bool has_readable_planes(const Problem& problem) {
-  const TensorDesc& x = problem.x;
-  const auto is_mappable = [](std::int64_t stride) {
-    return stride > 0 && stride % 8 == 0 && stride < kLongestMappedStride;
+inline bool has_mappable_planes(const TensorDesc& x) {
+  const auto is_mappable = [&](int axis) {
+    const std::int64_t stride = x.strides[axis];
+    return (axis == 0 && x.shape.n() == 1) ||
+           (stride > 0 && stride * size_of(x.type) % kFullAlignment == 0 && stride < kLongestMappedStride);
   };
-  return is_pointwise(geometry_of(problem)) && size_of(x.type) == 2 && x.lanes == 1 && x.alignment >= kFullAlignment &&
-         x.strides.w() == 1 && x.strides.h() == x.shape.w() && is_mappable(x.strides.c()) && is_mappable(x.strides.n());
+  return x.alignment >= kFullAlignment && x.strides.w() == x.lanes && x.strides.h() == x.shape.w() * x.lanes &&
+         x.shape.h() * x.shape.w() < (1 << 27) && is_mappable(0) && is_mappable(1);
 }
 
-template <class T>
-Operands<T> hopper_operands(const Problem& problem, const Device& device, int consumer_pixels) {
-  const bool reads_planes = consumer_pixels % kStagePixels == 0 && has_readable_planes(problem);
-  return {problem, device, reads_planes ? InputReading::planes : InputReading::pixels};
-}
+template <class Functor>
+using HopperKernel = void (*)(HopperMaps, HopperSchedule, HopperEpilogue, Functor);
 
-template <class T>
-HopperSchedule hopper_schedule(const Problem& problem, const Operands<T>& operands, const HopperCut& cut,
-                               const Device& device) {
-  const Geometry g = geometry_of(problem);
-  InputForm form = is_pointwise(g) && operands.x_pitch_bytes() != 0 ? InputForm::matrix : InputForm::windows;
-  if (operands.reading() == InputReading::planes) form = InputForm::planes;
-  return {problem, g, operands.channels(), form, cut, device};
-}
-
-template <class T, int N, class Functor>
+template <class T, class Functor>
 class CONVOY_LOCAL LoadedHopper final : public Kernel {
  public:
-  LoadedHopper(const Operands<T>& operands, const HopperSchedule& schedule)
-      : operands_(operands), schedule_(schedule) {}
+  LoadedHopper(HopperKernel<Functor> kernel, const Operands<T>& operands, const HopperSchedule& schedule,
+               const Options& options)
+      : kernel_(kernel), operands_(operands), schedule_(schedule), is_dependent_(options.dependent_launch) {}
 
   [[nodiscard]] MemoryNeeds memory() const override { return operands_.memory(); }
   Status pack_filter(const Call& call, void* packed) const override { return operands_.pack_filter(call, packed); }
 
+  Status load(const Device& device) const override {
+    tensor_map_encoders();
+    CONVOY_TRY(operands_.load(device));
+    return load_kernel(kernel_, device, hopper_threads(schedule_.feed));
+  }
+
   Status launch(const Call& call) const override {
+    const Problem& problem = call.problem;
+    const Arguments& args = call.args;
     const Result<OperandAddresses> at = operands_.prepare(call);
     CONVOY_TRY(at.status());
+    const HopperMapper mapper(problem, schedule_);
     HopperMaps maps{};
-    CONVOY_TRY(map_operands(maps, call.problem, *at));
-    if (schedule_.output.route == Route::copy_engine) {
-      CONVOY_TRY(map_output(maps.y, schedule_.output, call.problem.y, call.args.y, N));
-    }
-    return launch_kernel(hopper_kernel<T, N, Functor>, schedule_.launch_shape(), call.stream, maps, schedule_,
-                         {call.problem, call.args, at->correction}, functor_of<Functor>(call.problem));
+    CONVOY_TRY(mapper.map_filter(maps.w, operands_.w_shape(), at->w));
+    CONVOY_TRY(mapper.map_input(maps.x, operands_.x_shape(), at->x, operands_.x_pitch_bytes()));
+    HopperSchedule schedule = schedule_;
+    if (!has_normal_reciprocal(problem.y.quantization.scale)) schedule.output = {};
+    if (schedule.output.route == Route::copy_engine) CONVOY_TRY(mapper.map_outputs(maps, args));
+    HopperEpilogue epilogue(problem, args, at->correction);
+    if (schedule_.form == InputForm::patches) epilogue.count_in_strips(schedule_.consumer_pixels / kStripColumns);
+    return launch_kernel(kernel_, schedule_.launch_shape(is_dependent_), call.stream, maps, schedule, epilogue,
+                         functor_of<Functor>(problem));
   }
+
+  [[nodiscard]] const HopperSchedule& schedule() const { return schedule_; }
 
  private:
-  Status map_operands(HopperMaps& maps, const Problem& problem, const OperandAddresses& at) const {
-    const Geometry g = geometry_of(problem);
-    const auto u = [](std::int64_t value) { return static_cast<cuuint64_t>(value); };
-    const auto array = [&](const PixelRows& rows, std::int64_t outer, std::int64_t height, std::int64_t width) {
-      return MappedArray<4>{rows.data,
-                            sizeof(T),
-                            true,
-                            {u(operands_.channels()), u(width), u(height), u(outer)},
-                            {u(rows.column), u(rows.row), u(rows.outer)}};
-    };
-    const auto piece = static_cast<cuuint32_t>(schedule_.piece_channels);
-    CONVOY_TRY(map_boxes<4>(maps.w, array(at.w, g.k, g.r, g.s),
-                            {piece, 1, 1, static_cast<cuuint32_t>(schedule_.tile_channels)}));
-    if (schedule_.form == InputForm::planes) {
-      const cuuint64_t image_bytes = u(problem.x.strides.n()) * sizeof(T);
-      const MappedArray<4> planes{at.x.data,
-                                  sizeof(T),
-                                  false,
-                                  {u(g.h * g.w), u(g.c), 1, u(g.n)},
-                                  {u(problem.x.strides.c()) * sizeof(T), image_bytes, image_bytes}};
-      return map_boxes<4>(maps.x, planes, {kStagePixels, piece, 1, 1});
-    }
-    if (schedule_.form == InputForm::windows) return map_windows(maps.x, array(at.x, g.n, g.h, g.w), g, piece, N);
-    const MappedArray<2> matrix{
-        at.x.data, sizeof(T), true, {u(operands_.channels()), u(g.n * g.h * g.w)}, {u(operands_.x_pitch_bytes())}};
-    return map_boxes<2>(maps.x, matrix, {piece, N});
-  }
-
+  HopperKernel<Functor> kernel_;
   Operands<T> operands_;
   HopperSchedule schedule_;
+  bool is_dependent_;
 };
 
-template <class T, int N, class Functor>
-class CONVOY_LOCAL Hopper final : public Algorithm {
- public:
-  [[nodiscard]] AlgorithmInfo info() const override { return algorithm_info<T, Functor>(name_.c_str(), Role::tuned); }
+/// Takes its width and feed as values, so that it is compiled once for all of them.
+template <class T, class Functor>
+class CONVOY_LOCAL AnyHopper : public Algorithm {
+  using Loaded = LoadedHopper<T, Functor>;
 
-  Result<Estimate> estimate(const Request& request) const override {
-    const auto& [problem, device, options] = request;
-    if (!device.has_warpgroup_mma) return unsupported("this GPU, as compiled for, has no warpgroup products");
-    if (sizeof(T) == 4 && !allows(options.math, Math::tf32)) return unsupported("the math mode forbids TF32");
-    CONVOY_TRY(check_fits_family(problem));
-    if (!has_mappable_windows(geometry_of(problem))) {
-      return unsupported("the copy engine takes strides up to 8, and padding and filters up to 128 pixels");
-    }
-    const Operands<T> operands = hopper_operands<T>(problem, device, N);
-    const std::optional<HopperSchedule> s = best_schedule(request, operands);
-    if (!s) return unsupported("it has too many tiles");
-    const double products =
-        static_cast<double>(s->tiles) * s->tile_channels * s->tile_pixels * s->pieces * s->piece_channels;
-    return Estimate{operands.repack_seconds(device) + hopper_seconds(problem, *s, device), 2 * products,
-                    operands.memory()};
+ public:
+  AnyHopper(HopperKernel<Functor> kernel, int width, Feed feed, Pass pass)
+      : kernel_(kernel), width_(width), feed_(feed), pass_(pass) {}
+
+  [[nodiscard]] AlgorithmInfo info() const override {
+    return algorithm_info<T, Functor>(name_.c_str(), Role::tuned, pass_);
   }
 
-  Result<std::shared_ptr<const Kernel>> load(const Request& request, Resources& /*resources*/) const override {
-    const Operands<T> operands = hopper_operands<T>(request.problem, request.device, N);
-    const std::optional<HopperSchedule> schedule = best_schedule(request, operands);
-    if (!schedule) return unsupported("it has too many tiles");
-    tensor_map_encoders();
-    CONVOY_TRY(operands.load(request.device));
-    CONVOY_TRY(load_kernel(hopper_kernel<T, N, Functor>, request.device, kHopperThreads));
-    return make_kernel<LoadedHopper<T, N, Functor>>(operands, *schedule);
+  Result<Estimate> estimate(const Request& request) const override {
+    std::optional<Best> best;
+    CONVOY_TRY(find_best_cut(request, best));
+    const HopperSchedule& s = best->kernel.schedule();
+    const double products = static_cast<double>(s.tiles) * s.tile_channels * s.tile_pixels *
+                            mean_steps(request.problem, s) * kStepBytes / sizeof(T);
+    return Estimate{best->seconds, 2 * products * (feed_ == Feed::compensated ? 3 : 1),
+                    make_kernel<Loaded>(best->kernel), Unit::tensor_cores};
+  }
+
+  /// Calls use(operands, schedule) for each way to run the problem.
+  template <class Use>
+  Status for_each_cut(const Request& request, Use use) const {
+    const auto& [problem, device, options] = request;
+    if (!device.has_warpgroup_mma) return unsupported("this GPU, as compiled for, has no warpgroup products");
+    CONVOY_TRY(check_fits_slices(problem));
+    const bool is_compensated = feed_ == Feed::compensated;
+    CONVOY_TRY((is_compensated ? check_tensor_cores<T, true>(request) : check_tensor_cores<T, false>(request)));
+    const Geometry window = forward_form(problem);
+    if (!has_mappable_windows(window)) {
+      return unsupported("the copy engine takes strides up to 8, and padding and filters up to 128 pixels");
+    }
+    const OperandNeeds needs{feed_ == Feed::direct ? 32 : kStepBytes, sizeof(T) == 2};
+    if (reads_planes(problem, window)) {
+      const InputForm form = feed_ == Feed::direct ? InputForm::planes : InputForm::word_planes;
+      cut(request, window, {problem, device, InputReading::planes, needs}, form, use);
+      if (feed_ == Feed::transposed || window.p * window.q % kStagePixels == 0) return {};
+    }
+    if (feed_ == Feed::transposed) return unsupported("it is for aligned VECT_C under a plain 1 x 1 filter");
+    const Operands<T> operands(problem, device, InputReading::pixels, needs);
+    CONVOY_TRY(operands.check());
+    const bool is_matrix = is_pointwise(window) && operands.x_pitch_bytes() != 0;
+    cut(request, window, operands, is_matrix ? InputForm::matrix : InputForm::windows, use);
+    if (feed_ == Feed::direct && is_wide(width_) && suits_patches(problem, operands.channels())) {
+      cut(request, window, operands, InputForm::patches, use);
+    }
+    return {};
   }
 
  private:
-  static std::optional<HopperSchedule> best_schedule(const Request& request, const Operands<T>& operands) {
-    std::optional<HopperSchedule> best;
-    double best_seconds = 0;
+  struct Best {
+    Loaded kernel;
+    double seconds;
+  };
+
+  bool reads_planes(const Problem& problem, const Geometry& window) const {
+    const bool has_lanes = problem.x.lanes > 1;
+    const bool suits_type =
+        feed_ == Feed::transposed ? has_lanes : !has_lanes && (sizeof(T) == 2 || feed_ != Feed::direct);
+    return width_ % kStagePixels == 0 && suits_type && window.groups == 1 && is_pointwise(window) &&
+           has_mappable_planes(problem.x);
+  }
+
+  static bool suits_patches(const Problem& problem, int channels) {
+    constexpr int kMostHalo = 16;
+    const Geometry g = geometry_of(problem);
+    const int tap_products = channels * sizeof(T) > 64 ? 4 : ceil_div(channels * int{sizeof(T)}, 32);
+    return g.groups * g.rows.stride * g.columns.stride == 1 && channels * sizeof(T) <= kStepBytes && g.r * g.s > 1 &&
+           g.r * g.s * tap_products <= kMostPatchProducts &&
+           std::max(g.rows.window(g.r), g.columns.window(g.s)) <= kMostHalo;
+  }
+
+  template <class Use>
+  void cut(const Request& request, const Geometry& window, const Operands<T>& operands, InputForm form,
+           Use& use) const {
+    const HopperLayout layout(request.problem, window, form, feed_, operands.channels(), operands.transposes_filter());
     for (const Arrangement arrangement :
          {Arrangement::same_pixels, Arrangement::same_channels, Arrangement::one_consumer}) {
-      if (arrangement == Arrangement::one_consumer && N > kStagePixels)
-        break;  // Wider tiles need both to free registers.
-      for (int splits = 1; splits <= (N <= kMostSplitPixels ? kMostSplits : 1); splits *= 2) {
-        const HopperSchedule schedule =
-            hopper_schedule(request.problem, operands, {N, arrangement, splits}, request.device);
+      if (arrangement == Arrangement::one_consumer && moves_registers(width_, feed_)) break;
+      const auto schedule_for = [&](int splits, bool keeps_filter) {
+        return HopperSchedule(request.problem, layout, {width_, splits, arrangement, feed_, keeps_filter},
+                              request.device);
+      };
+      const HopperSchedule kept = schedule_for(1, true);
+      if (kept.is_valid() && (kept.tiles > kept.blocks || form == InputForm::patches)) use(operands, kept);
+      for (int splits = 1; splits <= (width_ <= kMostSplitPixels ? kMostSplits : 1); splits *= 2) {
+        const HopperSchedule schedule = schedule_for(splits, false);
         if (!schedule.is_valid()) break;
-        const double seconds = hopper_seconds(request.problem, schedule, request.device);
-        if (!best || seconds < best_seconds) {
-          best = schedule;
-          best_seconds = seconds;
-        }
+        use(operands, schedule);
         if (schedule.blocks >= request.device.multiprocessors) break;
       }
     }
-    return best;
   }
 
-  std::string name_ = text("gemm_wgmma_", N);
+  /// A cut that needs too much workspace wins only if they all do.
+  Status find_best_cut(const Request& request, std::optional<Best>& best) const {
+    const auto fits = [&](const Operands<T>& operands) {
+      return operands.memory().workspace(request.options.filter_is_prepared) <= request.options.workspace_limit;
+    };
+    CONVOY_TRY(for_each_cut(request, [&](const Operands<T>& operands, const HopperSchedule& schedule) {
+      const double seconds =
+          operands.repack_seconds(request.device, pass_) + hopper_seconds(request.problem, schedule, request.device);
+      if (!best || (seconds < best->seconds && fits(operands)))
+        best = {{kernel_, operands, schedule, request.options}, seconds};
+    }));
+    return best ? Status{} : unsupported("it has too many tiles");
+  }
+
+  [[nodiscard]] const char* feed_name() const {
+    if (feed_ == Feed::direct) return "";
+    return feed_ == Feed::compensated ? "3xtf32_" : "lanes_";
+  }
+
+  HopperKernel<Functor> kernel_;
+  int width_;
+  Feed feed_;
+  Pass pass_;
+  std::string name_ = text("gemm_wgmma_", feed_name(), width_);
+};
+
+template <class T, int N, Feed F, class Functor, Pass P = Pass::forward>
+struct CONVOY_LOCAL Hopper final : AnyHopper<T, Functor> {
+  Hopper() : AnyHopper<T, Functor>(hopper_kernel<T, N, F, Functor>, N, F, P) {}
 };
 
 }  // namespace convoy::detail::CONVOY_GPU::implicit_gemm

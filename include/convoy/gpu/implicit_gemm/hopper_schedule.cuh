@@ -5,181 +5,208 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "convoy/gpu/implicit_gemm/output_route.cuh"
+#include "convoy/gpu/implicit_gemm/hopper_layout.cuh"
 #include "convoy/gpu/primitives/launch.cuh"
 #include "convoy/gpu/primitives/wgmma.cuh"
 
 namespace convoy::detail::CONVOY_GPU::implicit_gemm {
 
-inline constexpr int kMostConsumers = 2;  ///< Warpgroups that multiply. One more loads.
-inline constexpr int kHopperThreads = (kMostConsumers + 1) * kWarpgroupThreads;
-inline constexpr int kStepBytes = 128;  ///< Of the reduction, for each slot of the ring.
-inline constexpr int kStepProducts = kStepBytes / 32;
+inline constexpr int kMostConsumers = 2;  ///< Warpgroups that multiply.
 inline constexpr int kMostSlots = 16;
 inline constexpr int kMostSplits = 8;                      ///< The largest cluster that every Hopper GPU can launch.
 inline constexpr int kMostSplitPixels = 2 * kStagePixels;  ///< So that a block's share is one stage at most.
+
+CONVOY_HOST_DEVICE constexpr int feeding_warpgroups(Feed feed) { return feed == Feed::direct ? 1 : 2; }
+constexpr int hopper_threads(Feed feed) { return (feeding_warpgroups(feed) + kMostConsumers) * kWarpgroupThreads; }
+CONVOY_HOST_DEVICE constexpr bool is_wide(int consumer_pixels) { return consumer_pixels > kStagePixels; }
 
 /// Each consumer has 64 channels of `consumer_pixels` pixels.
 enum class Arrangement : std::uint8_t { same_pixels, same_channels, one_consumer };
 
 struct HopperCut {
   int consumer_pixels;
-  Arrangement arrangement;
   int splits;  ///< Blocks of a cluster that share one tile's reduction.
-};
-
-enum class InputForm : std::uint8_t {
-  windows,  ///< NHWC, gathered tap by tap.
-  matrix,   ///< NHWC under a plain 1 x 1 filter.
-  planes,   ///< 16-bit NCHW under a plain 1 x 1 filter. Each image's pixels are counted up to a multiple of 64.
+  Arrangement arrangement;
+  Feed feed;
+  bool keeps_filter;  ///< In shared memory, for a block whose tiles all have the same channels.
 };
 
 struct HopperShared {
   Words<kWarpSize> zeros;  ///< 8 rows of 16 bytes, which a descriptor without strides repeats.
   MemoryBarrier landed[kMostSlots];
+  MemoryBarrier converted[kMostSlots];
   MemoryBarrier consumed[kMostSlots];
+  MemoryBarrier ready[kMostConsumers][2];  ///< A buffer is empty, or holds its addend.
+  MemoryBarrier filled[kMostConsumers][2];
 };
 
-struct HopperSchedule : HopperCut {
-  InputForm form;
-  OutputRoute output;
-  bool flips_filter, x_is_unsigned;
+/// It comes before the epilogue's room, because compute-sanitizer takes a product with `zeros` to read kilobytes.
+inline constexpr int kHopperSharedBytes = 1024;
+static_assert(sizeof(HopperShared) <= kHopperSharedBytes);
 
+struct HopperSchedule : HopperLayout {
+  int consumer_pixels, splits;
+  Arrangement arrangement;
+  Feed feed;
+  bool keeps_filter;
   int consumers, tile_channels, tile_pixels;
-  Divisor channel_tiles, counted_plane;
-  int plane;
-  int tiles, blocks;
+  int tiles, blocks, block_steps;
   int split_bits = 0;
 
-  // The reduction is cut into pieces, each one tap of up to 128 bytes of channels. Narrow pieces share a step.
-  int piece_bytes, piece_channels, pieces, step_pieces, steps, block_steps;
-  int products;  ///< Each is 32 bytes deep.
-  Divisor tap_pieces, row_taps;
-  int filter_rows, row_dilation, column_dilation;
+  // Shared memory holds the ring's slots for the pixels, its slots for the filter or else the whole filter, two slots
+  // for the pixels' low parts if there are any, HopperShared, and each consumer's room for the epilogue.
+  int slots, slot_bytes, filter_start, lows_start, ring_bytes, epilogue_bytes;
+  int consumer_bytes;         ///< Of one piece of a consumer's pixels, or of its patch.
+  int buffers, buffer_bytes;  ///< A second buffer lets a short reduction run further ahead of the stores.
 
-  // Shared memory holds the ring, each consumer's room for the epilogue, and HopperShared. A slot of the ring holds the
-  // filter's pieces and then the pixels'.
-  int slot_bytes, slots, ring_bytes, epilogue_bytes;
-  int second_buffer;  ///< Its offset, or 0. It lets a short reduction run further ahead of the stores.
-  int producers;      ///< No more than slots, or one could get a whole lap ahead and misread a barrier's parity.
-  MatrixDescriptor filter[kStepProducts], pixels[kStepProducts];  ///< For a slot at address 0.
+  MatrixDescriptor filter[kStepProducts], pixels[kStepProducts];  ///< For the first consumer and a slot at address 0.
+  std::uint32_t next_filter, next_pixels;                         ///< To the second consumer's, in sixteenths.
 
-  /// `channels` is the input's, as it is read.
-  HopperSchedule(const Problem& problem, const Geometry& g, int channels, InputForm input, const HopperCut& cut,
-                 const Device& device)
-      : HopperCut(cut),
-        form(input),
-        output(splits > 1 ? OutputRoute() : OutputRoute(problem, form == InputForm::planes)),
-        flips_filter(problem.conv.flips_filter()),
-        x_is_unsigned(problem.x.type == DataType::uint8) {
-    cut_output(g, round_up(g.k, problem.y.lanes), device);
-    cut_reduction(g, channels, size_of(problem.x.type));
+  HopperSchedule(const Problem& problem, const HopperLayout& layout, const HopperCut& cut, const Device& device)
+      : HopperLayout(layout),
+        consumer_pixels(cut.consumer_pixels),
+        splits(cut.splits),
+        arrangement(cut.arrangement),
+        feed(cut.feed),
+        keeps_filter(cut.keeps_filter) {
+    if (splits > 1) output = {};
+    const Shape2d& y = problem.y.shape;
+    const std::int64_t strips = round_up(y.w(), kStripColumns) * round_up(y.h(), consumer_pixels / kStripColumns);
+    cut_output(y.n() * (form == InputForm::patches ? strips : counted_plane.value()), device);
     share_out_memory(size_of(problem.y.type), static_cast<int>(device.shared_memory_per_block));
     describe_operands();
   }
 
   [[nodiscard]] bool is_valid() const {
-    return slots >= 2 && tiles < kMostTiles && (splits - 1) * block_steps < steps &&
-           (form != InputForm::planes || consumer_pixels % kStagePixels == 0);
+    const bool may_keep_filter = splits == 1 && !slices.has_phases() && blocks % slices.channel_tiles() == 0;
+    return slots >= 2 && tiles < kMostTiles && (splits - 1) * block_steps < most_steps &&
+           (splits == 1 || !slices.has_phases()) && (!is_planar(form) || consumer_pixels % kStagePixels == 0) &&
+           (keeps_filter ? may_keep_filter : form != InputForm::patches);
   }
 
-  [[nodiscard]] LaunchShape launch_shape() const {
-    return {dim3(static_cast<unsigned>(blocks)), (consumers + 1) * kWarpgroupThreads,
-            ring_bytes + consumers * epilogue_bytes + sizeof(HopperShared), splits};
+  [[nodiscard]] CONVOY_HOST_DEVICE int patch_pixels() const {
+    return patch_columns * (consumer_pixels / kStripColumns + halo_rows);
+  }
+
+  [[nodiscard]] CONVOY_HOST_DEVICE int room_of(int consumer) const {
+    return ring_bytes + kHopperSharedBytes + consumer * epilogue_bytes;
+  }
+
+  /// Where a step's filter lies, from filter_start.
+  [[nodiscard]] CONVOY_DEVICE std::uint32_t filter_offset(int step, int slot) const {
+    return (keeps_filter ? step : slot) * tile_channels * kStepBytes;
+  }
+
+  [[nodiscard]] LaunchShape launch_shape(bool is_dependent) const {
+    return {dim3(static_cast<unsigned>(blocks)), (feeding_warpgroups(feed) + consumers) * kWarpgroupThreads,
+            static_cast<std::size_t>(room_of(consumers)), splits, is_dependent};
   }
 
  private:
   static constexpr int kMostTiles = 1 << 27;
 
-  void cut_output(const Geometry& g, std::int64_t stored_channels, const Device& device) {
+  void cut_output(std::int64_t counted_pixels, const Device& device) {
     consumers = arrangement == Arrangement::one_consumer ? 1 : kMostConsumers;
     tile_channels = kStageChannels * (arrangement == Arrangement::same_pixels ? kMostConsumers : 1);
     tile_pixels = consumer_pixels * (arrangement == Arrangement::same_channels ? kMostConsumers : 1);
-    channel_tiles = Divisor(ceil_div(stored_channels, tile_channels));
-    plane = static_cast<int>(g.p * g.q);
-    counted_plane = Divisor(form == InputForm::planes ? round_up(plane, kStagePixels) : plane);
-    const std::int64_t counted = g.n * counted_plane.value();
-    tiles = counted > (1 << 30) ? kMostTiles
-                                : static_cast<int>(std::min<std::int64_t>(
-                                      channel_tiles.value() * ceil_div(counted, tile_pixels), kMostTiles));
+    tiles = counted_pixels > (1 << 30) ? kMostTiles
+                                       : static_cast<int>(std::min<std::int64_t>(
+                                             slices.cut(tile_channels, tile_pixels, counted_pixels), kMostTiles));
     blocks = splits > 1 ? tiles * splits : std::min(tiles, device.multiprocessors);
+    block_steps = ceil_div(most_steps, splits);
     while ((1 << split_bits) < splits) ++split_bits;
   }
 
-  void cut_reduction(const Geometry& g, int channels, int element_bytes) {
-    piece_bytes = kStepBytes;
-    while (form != InputForm::planes && piece_bytes > 32 && channels * element_bytes <= piece_bytes / 2)
-      piece_bytes /= 2;
-    piece_channels = piece_bytes / element_bytes;
-    tap_pieces = Divisor(ceil_div(channels, piece_channels));
-    row_taps = Divisor(g.s);
-    filter_rows = static_cast<int>(g.r);
-    row_dilation = static_cast<int>(g.rows.dilation);
-    column_dilation = static_cast<int>(g.columns.dilation);
-    pieces = filter_rows * row_taps.value() * tap_pieces.value();
-    step_pieces = kStepBytes / piece_bytes;
-    steps = ceil_div(pieces, step_pieces);
-    block_steps = ceil_div(steps, splits);
-    products = pieces * (piece_bytes / 32);
-  }
-
   void share_out_memory(int output_element_bytes, int shared_bytes) {
-    const int buffer_bytes = output.route == Route::staged
-                                 ? 0
-                                 : kStageChannels * round_up(consumer_pixels, kStagePixels) * output_element_bytes;
-    const int room = shared_bytes - static_cast<int>(sizeof(HopperShared));
+    buffer_bytes = output.route == Route::staged
+                       ? 0
+                       : kStageChannels * round_up(consumer_pixels, kStagePixels) * output_element_bytes;
+    const int low_bytes = feed == Feed::compensated ? 2 * tile_pixels * kStepBytes : 0;
+    const std::int64_t kept_bytes = keeps_filter ? round_up(1LL * most_pieces * tile_channels * piece_bytes, 1024) : 0;
+    const int kept = static_cast<int>(std::min<std::int64_t>(kept_bytes, shared_bytes));
+    const int room = shared_bytes - kHopperSharedBytes - low_bytes - kept;
     const int block_tiles = ceil_div(tiles * splits, blocks);
-    slot_bytes = (tile_channels + tile_pixels) * kStepBytes;
-    const bool has_room = (room - 2 * consumers * buffer_bytes) / slot_bytes > steps;
-    second_buffer = output.route == Route::copy_engine && block_tiles > 1 && has_room ? buffer_bytes : 0;
+    const bool has_patches = form == InputForm::patches;
+    consumer_bytes = has_patches ? round_up(patch_pixels() * piece_bytes, 1024) : consumer_pixels * piece_bytes;
+    slot_bytes = has_patches ? tile_pixels / consumer_pixels * consumer_bytes : tile_pixels * kStepBytes;
+    const int step_bytes = slot_bytes + (keeps_filter ? 0 : tile_channels * kStepBytes);
+    // An addend is loaded into the buffer, and with only one that would wait for the stores.
+    const int tile_slots = has_patches ? 1 : block_steps;
+    const int enough_slots = std::min(tile_slots + 1, output.addend == Addend::none ? kMostSlots : 4);
+    const bool has_room = (room - 2 * consumers * buffer_bytes) / step_bytes >= enough_slots;
+    buffers = output.route == Route::copy_engine && block_tiles > 1 && has_room ? 2 : 1;
     // Every route has room for the staged one, which an extreme scale turns to at run time.
-    epilogue_bytes = std::max<int>(round_up(kStageBytes + sizeof(StageTables), 1024), buffer_bytes + second_buffer);
-    slots = std::min(
-        {(room - consumers * epilogue_bytes) / slot_bytes, kMostSlots, std::max(2, block_steps * block_tiles)});
-    producers = std::min(slots, kWarpgroupThreads / kWarpSize);
+    epilogue_bytes = std::max<int>(round_up(kStageBytes + sizeof(StageTables), 1024), buffers * buffer_bytes);
+    slots = static_cast<int>(std::min<std::int64_t>({(room - consumers * epilogue_bytes) / step_bytes, kMostSlots,
+                                                     std::max<std::int64_t>(2, 1LL * tile_slots * block_tiles)}));
+    filter_start = slots * slot_bytes;
+    lows_start = slots * step_bytes + kept;
     // A split tile's sums are staged in the ring, all at once.
-    ring_bytes =
-        std::max(slots * slot_bytes, splits > 1 ? round_up(consumers * consumer_pixels * kStagePitch * 4, 1024) : 0);
+    ring_bytes = std::max(lows_start + low_bytes,
+                          splits > 1 ? round_up(consumers * consumer_pixels * kStagePitch * 4, 1024) : 0);
   }
 
   void describe_operands() {
     const MatrixDescriptor rows = matrix_descriptor(piece_bytes);
-    const MatrixDescriptor pixel_rows = form == InputForm::planes ? transposed_matrix_descriptor(piece_channels) : rows;
     for (int i = 0; i < kStepProducts; ++i) {
-      const int piece = i * 32 / piece_bytes;
-      const int within = i * 32 % piece_bytes;
-      const int in_pixels = form == InputForm::planes ? i * 16 * 128 : piece * tile_pixels * piece_bytes + within;
-      filter[i] = rows.moved((piece * tile_channels * piece_bytes + within) / 16);
-      pixels[i] = pixel_rows.moved((tile_channels * kStepBytes + in_pixels) / 16);
+      const auto product = [&](bool is_transposed, int tile_rows) {
+        const int piece = i * 32 / piece_bytes * tile_rows * piece_bytes;
+        const int within = i * 32 % piece_bytes * (is_transposed ? kStageChannels : 1);
+        return (is_transposed ? transposed_matrix_descriptor(piece_channels) : rows).moved((piece + within) / 16);
+      };
+      filter[i] = product(transposes_filter, tile_channels).moved(filter_start / 16);
+      pixels[i] = form == InputForm::patches ? matrix_descriptor(piece_bytes, patch_columns)
+                                             : product(form == InputForm::planes, tile_pixels);
     }
+    const bool same_pixels = arrangement == Arrangement::same_pixels;
+    next_filter = same_pixels ? kStageChannels * piece_bytes / 16 : 0;
+    next_pixels = same_pixels ? 0 : consumer_bytes / 16;
   }
+};
+
+struct TileSteps {
+  int pieces;  ///< Of all the splits. A phase without taps has one, of zeros.
+  int steps;   ///< This block's.
 };
 
 /// The tiles and steps of one block.
 struct HopperWork {
   const HopperSchedule& s;
-  int rank, first_tile, first_step, steps;
+  int rank, first_tile, first_step;
 
   CONVOY_DEVICE explicit HopperWork(const HopperSchedule& schedule)
       : s(schedule),
         rank(static_cast<int>(blockIdx.x) & (s.splits - 1)),
         first_tile(static_cast<int>(blockIdx.x) >> s.split_bits),
-        first_step(rank * s.block_steps),
-        steps(min(s.block_steps, s.steps - first_step)) {}
+        first_step(rank * s.block_steps) {}
 
-  /// Channels vary fastest, so that blocks which run together read the same pixels.
-  [[nodiscard]] CONVOY_DEVICE StageWindow window(int tile, int consumer) const {
-    const Quotient at = s.channel_tiles.divide(tile);
-    const bool same_pixels = s.arrangement == Arrangement::same_pixels;
-    return {at.remainder * s.tile_channels + (same_pixels ? consumer * kStageChannels : 0),
-            at.quotient * s.tile_pixels + (same_pixels ? 0 : consumer * s.consumer_pixels), s.consumer_pixels};
+  [[nodiscard]] CONVOY_DEVICE TileSteps steps_of(const Slice& slice) const {
+    const int pieces = max(slice.rows.count * slice.columns.count * s.tap_pieces.value(), 1);
+    return {pieces, min(s.block_steps, ((pieces + s.step_pieces - 1) >> s.step_bits) - first_step)};
   }
 
-  /// The output pixels of part of a window. It does not cross a multiple of 64 if the input is planes.
-  [[nodiscard]] CONVOY_DEVICE StageWindow part_of(const StageWindow& window, int first, int pixels) const {
-    if (s.form != InputForm::planes) return {window.first_channel, window.first_pixel + first, pixels};
-    const Quotient at = s.counted_plane.divide(window.first_pixel + first);
-    return {window.first_channel, at.quotient * s.plane + at.remainder, min(pixels, s.plane - at.remainder)};
+  [[nodiscard]] CONVOY_DEVICE TileSteps steps_of(int tile) const {
+    if (s.slices.has_phases()) return steps_of(s.slices[tile]);
+    return {s.most_pieces, min(s.block_steps, s.most_steps - first_step)};
+  }
+
+  [[nodiscard]] CONVOY_DEVICE StageWindow share_of(StageWindow window, int consumer) const {
+    const bool same_pixels = s.arrangement == Arrangement::same_pixels;
+    window.first_channel += same_pixels ? consumer * kStageChannels : 0;
+    window.first_pixel += same_pixels ? 0 : consumer * s.consumer_pixels;
+    window.pixels = s.consumer_pixels;
+    return window;
+  }
+
+  /// The output pixels of part of a window. It does not cross a multiple of 64 if the input is planar.
+  [[nodiscard]] CONVOY_DEVICE StageWindow part_of(StageWindow window, int first, int pixels) const {
+    window.first_pixel += first;
+    window.pixels = pixels;
+    if (!is_planar(s.form)) return window;
+    const Quotient at = s.counted_plane.divide(window.first_pixel);
+    window.first_pixel = at.quotient * s.plane + at.remainder;
+    window.pixels = min(pixels, s.plane - at.remainder);
+    return window;
   }
 };
 

@@ -1,145 +1,96 @@
 // Dense convolution on any GPU, as a product of the filter (rows) with the output pixels (columns).
 //
-// The reduction runs over 16-byte groups of channels, tap after tap, so no channel count wastes a step. A block of four
-// warps copies 64 bytes of it for each row and column into a ring in shared memory, some steps ahead of the products.
-// The warps stand two by two over the tile. Afterwards the ring stages the sums for the epilogue.
+// A block takes one tile, and one share of its reduction if that is split. It copies both operands into a ring in
+// shared memory, some steps ahead of the products. Afterwards the ring's memory serves the epilogue.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 
-#include "convoy/gpu/implicit_gemm/operands.cuh"
-#include "convoy/gpu/implicit_gemm/portable_products.cuh"
+#include "convoy/gpu/implicit_gemm/portable_epilogue.cuh"
+#include "convoy/gpu/implicit_gemm/portable_ring.cuh"
 #include "convoy/gpu/implicit_gemm/staged_epilogue.cuh"
+#include "convoy/gpu/primitives/split_sums.cuh"
 
 namespace convoy::detail::CONVOY_GPU::implicit_gemm {
 
-template <int Channels, int Pixels>
-struct PortableTile {
-  static constexpr int kChannels = Channels;
-  static constexpr int kPixels = Pixels;
-  static constexpr int kSlots = 4;
-  static constexpr int kSlotBytes = (Channels + Pixels) * kRowBytes;
-  static constexpr int kBlocksPerMultiprocessor = Channels * Pixels > 64 * 128 ? 2 : 3;
-  static constexpr int kEpilogueItems = 2;
-  static constexpr int kSharedBytes = kSlots * kSlotBytes;
-  static_assert(kSharedBytes >= kStageBytes + sizeof(StageTables));
-};
-
 struct PortableSchedule {
-  Divisor channel_tiles, tap_groups, row_taps;
-  int output_channels, filter_rows, height, width, row_dilation, column_dilation;
-  int steps;
-  bool flips_filter;
-  std::uint32_t flip;  ///< Turns UINT8 into INT8 with 128 less.
+  Reduction reduction;
+  int steps_per_share;
+  std::uint32_t flip;
+  VectorAxis axis;
 };
 
-/// One thread's share of the copies: the same group of every 32nd row.
-template <class Tile>
-class RingLoader {
- public:
-  CONVOY_DEVICE RingLoader(const PortableSchedule& s, const OperandAddresses& at, const PixelIndex& pixels,
-                           const StageWindow& tile)
-      : s_(s), at_(at) {
+using PortableStagedEpilogue = StagedEpilogue<2>;
+
+template <class Sum, int Rows, int Columns, class Order>
+CONVOY_DEVICE void store_share(Sum (&sums)[Rows][Columns][4], const Order& order, const SplitSums& split) {
 #pragma unroll
-    for (int i = 0; i < kFilterRows; ++i) {
-      filter_[i] = at.w.data + min(tile.first_channel + row(i), s.output_channels - 1) * at.w.outer;
-    }
+  for (int i = 0; i < 2 * Rows; i += SplitSums::kQuad) {
 #pragma unroll
-    for (int i = 0; i < kPixelRows; ++i) {
-      const PixelPlace corner = pixels.window(min(tile.first_pixel + row(i), pixels.count - 1));
-      pixels_[i] = at.x.data + corner.n * at.x.outer + corner.row * at.x.row + corner.column * at.x.column;
-      top_[i] = corner.row;
-      left_[i] = corner.column;
+    for (int j = 0; j < 2 * Columns; ++j) {
+      Words<SplitSums::kQuad> quad;
+#pragma unroll
+      for (int e = 0; e < SplitSums::kQuad; ++e) quad[e] = bit_cast<std::uint32_t>(sum_at(sums, i + e, j));
+      std::uint32_t* const to = split.address(static_cast<int>(blockIdx.y), order.pixel_of(Order::own_column(j)),
+                                              order.channel_of(Order::own_row(i)));
+      store_if(to != nullptr, to, quad);
     }
   }
+}
 
-  CONVOY_DEVICE void load(int step, char* slot) const {
-    const Quotient in_tap = s_.tap_groups.divide(step * kRowGroups + group());
-    const auto [r, s] = s_.row_taps.divide(in_tap.quotient);
-    const bool exists = r < s_.filter_rows;
-    const int down = r * s_.row_dilation;
-    const int right = s * s_.column_dilation;
-    const std::int64_t in_filter = (s_.flips_filter ? s_.filter_rows - 1 - r : r) * at_.w.row +
-                                   (s_.flips_filter ? s_.row_taps.value() - 1 - s : s) * at_.w.column +
-                                   in_tap.remainder * kFullAlignment;
-    const std::int64_t in_window = down * at_.x.row + right * at_.x.column + in_tap.remainder * kFullAlignment;
-    char* const to = slot + swizzled(row(0), group());
-#pragma unroll
-    for (int i = 0; i < kFilterRows; ++i) copy_async(to + i * kRowsAtOnce * kRowBytes, filter_[i] + in_filter, exists);
-#pragma unroll
-    for (int i = 0; i < kPixelRows; ++i) {
-      const bool inside = exists && static_cast<unsigned>(top_[i] + down) < static_cast<unsigned>(s_.height) &&
-                          static_cast<unsigned>(left_[i] + right) < static_cast<unsigned>(s_.width);
-      copy_async(to + (Tile::kChannels + i * kRowsAtOnce) * kRowBytes, pixels_[i] + in_window, inside);
-    }
-  }
-
- private:
-  static constexpr int kRowsAtOnce = kStageThreads / kRowGroups;
-  static constexpr int kFilterRows = Tile::kChannels / kRowsAtOnce;
-  static constexpr int kPixelRows = Tile::kPixels / kRowsAtOnce;
-
-  static CONVOY_DEVICE int group() { return static_cast<int>(threadIdx.x % kRowGroups); }
-  static CONVOY_DEVICE int row(int i) { return static_cast<int>(threadIdx.x / kRowGroups) + i * kRowsAtOnce; }
-
-  const PortableSchedule& s_;
-  const OperandAddresses& at_;
-  const char* filter_[kFilterRows];
-  const char* pixels_[kPixelRows];
-  int top_[kPixelRows], left_[kPixelRows];
-};
-
-template <class Products, class Tile, class Functor>
-__global__ void __launch_bounds__(kStageThreads, Tile::kBlocksPerMultiprocessor)
-    portable_kernel(const __grid_constant__ PortableSchedule schedule,
-                    const __grid_constant__ OperandAddresses operands,
-                    const __grid_constant__ StagedEpilogue<Tile::kEpilogueItems> epilogue, const Functor functor) {
-  using Sum = Accumulator<typename Products::Element>;
-  constexpr int kWarpChannels = Tile::kChannels / 2;
-  constexpr int kWarpPixels = Tile::kPixels / 2;
+template <class Tile, class Sum, int Rows, int Columns, class Functor>
+CONVOY_DEVICE void finish_in_stages(const Sum (&sums)[Rows][Columns][4], const StageWindow& tile,
+                                    const PortableStagedEpilogue& epilogue, const Functor& functor) {
+  static_assert(Tile::kThreads == kStageThreads);
   const auto member = static_cast<int>(threadIdx.x);
-  const int warp_channel = member / kWarpSize % 2 * kWarpChannels;
-  const int warp_pixel = member / kWarpSize / 2 * kWarpPixels;
-  const Quotient place = schedule.channel_tiles.divide(static_cast<int>(blockIdx.x));
-  const StageWindow tile{place.remainder * Tile::kChannels, place.quotient * Tile::kPixels, Tile::kPixels};
-  const auto slot_of = [](int step) { return shared_memory() + (step & (Tile::kSlots - 1)) * Tile::kSlotBytes; };
-
-  const RingLoader<Tile> loader(schedule, operands, epilogue.pixels(), tile);
-  Sum sums[kWarpChannels / 16][kWarpPixels / 8][4] = {};
-#pragma unroll 1
-  for (int step = 1 - Tile::kSlots; step < schedule.steps; ++step) {
-    if (step >= 0) {
-      wait_for_copies<Tile::kSlots - 2>();
-      __syncthreads();  // This step has landed, and every warp is done with the slot that is filled next.
-    }
-    if (const int ahead = step + Tile::kSlots - 1; ahead < schedule.steps) loader.load(ahead, slot_of(ahead));
-    commit_copies();
-    if (step < 0) continue;
-    Products::multiply(sums, slot_of(step) + warp_channel * kRowBytes,
-                       slot_of(step) + (Tile::kChannels + warp_pixel) * kRowBytes, schedule.flip);
-  }
-
   auto* const stage = reinterpret_cast<Sum*>(shared_memory());
   auto& tables = *reinterpret_cast<StageTables*>(shared_memory() + kStageBytes);
 #pragma unroll 1
   for (int part = 0; part < Tile::kChannels / kStageChannels * (Tile::kPixels / kStagePixels); ++part) {
     const int channel = part % (Tile::kChannels / kStageChannels) * kStageChannels;
     const int pixel = part / (Tile::kChannels / kStageChannels) * kStagePixels;
-    const StageWindow window{tile.first_channel + channel, tile.first_pixel + pixel, kStagePixels};
+    const StageWindow window{tile.first_channel + channel, tile.first_pixel + pixel, kStagePixels, tile.end_channel,
+                             tile.phase};
     __syncthreads();
-    if (warp_channel / kStageChannels * kStageChannels == channel &&
-        warp_pixel / kStagePixels * kStagePixels == pixel) {
+    if (Tile::warp_channel() / kStageChannels * kStageChannels == channel &&
+        Tile::warp_pixel() / kStagePixels * kStagePixels == pixel) {
 #pragma unroll
-      for (int i = 0; i < kWarpChannels / 16; ++i) {
-        epilogue.template stage<kWarpPixels>(&sums[i][0][0], stage + (warp_pixel - pixel) * kStagePitch,
-                                             warp_channel - channel + 16 * i);
+      for (int i = 0; i < Rows; ++i) {
+        epilogue.template stage<Tile::kWarpPixels>(&sums[i][0][0], stage + (Tile::warp_pixel() - pixel) * kStagePitch,
+                                                   Tile::warp_channel() - channel + 16 * i);
       }
     }
     epilogue.fill(tables, window, member);
     __syncthreads();
     epilogue.template drain<Sum>(
         tables, window, member, [&](int word) { return load_words<4>(stage + word); }, functor);
+  }
+}
+
+template <class Tile, class Functor>
+__global__ void __launch_bounds__(Tile::kThreads, Tile::kBlocksPerMultiprocessor)
+    portable_kernel(const __grid_constant__ PortableSchedule schedule,
+                    const __grid_constant__ OperandAddresses operands, const __grid_constant__ SplitSums split,
+                    const __grid_constant__ PortableStagedEpilogue staged, const Functor functor) {
+  const PixelIndex& pixels = staged.pixels();
+  const Slice slice = schedule.reduction.slices[static_cast<int>(blockIdx.x)];
+  const TileOrder<Tile> order{schedule.axis, slice.window};
+
+  RingLoader<Tile> loader(schedule.reduction, operands, slice, pixels, order);
+  Accumulator<typename Tile::Element> sums[Tile::kWarpChannels / 16][Tile::kWarpPixels / 8][4] = {};
+  const int groups = slice.rows.count * slice.columns.count * schedule.reduction.tap_groups.value();
+  const int steps = (max(groups, 1) - 1) / (Tile::kRowBytes / kFullAlignment) + 1;  // Without taps, one of zeros.
+  const int first = static_cast<int>(blockIdx.y) * schedule.steps_per_share;
+  Ring<Tile>(loader, first, min(first + schedule.steps_per_share, steps), schedule.flip).sum(sums);
+
+  if (split.shares() > 1) {
+    store_share(sums, order, split);
+  } else if (schedule.axis != VectorAxis::none) {
+    auto& tables = *reinterpret_cast<typename RegisterEpilogue<Tile>::Tables*>(shared_memory());
+    __syncthreads();
+    RegisterEpilogue<Tile>(staged.bound(), pixels, order, tables).finish(sums);
+  } else {
+    finish_in_stages<Tile>(sums, slice.window, staged, functor);
   }
 }
 

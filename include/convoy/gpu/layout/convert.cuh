@@ -10,9 +10,13 @@ namespace convoy::detail::CONVOY_GPU::layout {
 
 /// Both types are run-time values: the branches are uniform, and a kernel for each pair would make 36.
 struct ChangeType {
+  static constexpr bool kMayHaveRuns = true;
+
   DataType from_type, to_type;
   Quantization from_quantization, to_quantization;
-  float reciprocal;  ///< Of the destination's scale.
+  float reciprocal;         ///< Of the destination's scale.
+  std::uint32_t sign_bits;  ///< Flipping them makes the source's bytes unsigned.
+  float raised_zero;
 
   static bool takes(const Conversion& job) {
     return job.to.type != DataType::int32 && has_normal_reciprocal(job.to.quantization.scale);
@@ -23,7 +27,9 @@ struct ChangeType {
         to_type(job.to.type),
         from_quantization(job.from.quantization),
         to_quantization(job.to.quantization),
-        reciprocal(1 / to_quantization.scale) {}
+        reciprocal(1 / to_quantization.scale),
+        sign_bits(from_type == DataType::int8 ? 0x80808080U : 0),
+        raised_zero(0x1p23F + static_cast<float>(from_quantization.zero_point) + (sign_bits != 0 ? 128 : 0)) {}
 
   CONVOY_DEVICE void operator()(const repack::Quads& from, const repack::Quads& to) const {
     Values values;
@@ -57,17 +63,24 @@ struct ChangeType {
     for (int i = 0; i < 4 * repack::kQuads; ++i) values[i / 4][i % 4] = decode(element_of<T>(quads[i / 4], i % 4));
   }
 
+  /// An unsigned byte goes into the low bits of 2^23, from which one subtraction takes both that and the zero point.
+  CONVOY_DEVICE void load_bytes(const repack::Quads& from, Values& values) const {
+    Words<1> quads[repack::kQuads];
+    from.load(quads, static_cast<std::uint32_t>(from_quantization.zero_point));
+#pragma unroll
+    for (int i = 0; i < 4 * repack::kQuads; ++i) {
+      const float raised = __uint_as_float(__byte_perm(quads[i / 4][0] ^ sign_bits, 0x4b000000U, 0x7440 + i % 4));
+      values[i / 4][i % 4] = from_quantization.scale * __fsub_rn(raised, raised_zero);
+    }
+  }
+
   CONVOY_DEVICE void load(const repack::Quads& from, Values& values) const {
     const auto widen = [](auto value) { return to_float(value); };
-    const auto dequantize = [&](auto integer) {
-      return from_quantization.scale * static_cast<float>(integer - from_quantization.zero_point);
-    };
     if (from_type == DataType::fp32) return load_as<float>(from, values, widen);
     if (from_type == DataType::fp16) return load_as<Half>(from, values, widen);
-    if (from_type == DataType::int8) return load_as<std::int8_t>(from, values, dequantize);
-    if (from_type == DataType::uint8) return load_as<std::uint8_t>(from, values, dequantize);
+    if (from_type == DataType::int8 || from_type == DataType::uint8) return load_bytes(from, values);
     if (from_type == DataType::bf16) return load_as<BFloat16>(from, values, widen);
-    load_as<std::int32_t>(from, values, [&](std::int64_t wide) { return dequantize(wide); });
+    load_as<std::int32_t>(from, values, [&](std::int32_t integer) { return real_of(integer, from_quantization); });
   }
 };
 
@@ -75,13 +88,13 @@ struct ChangeType {
 template <class Mover = ChangeType>
 CONVOY_LOCAL Status convert(const Conversion& job, int multiprocessors, Stream stream) {
   if (!job.keeps_bits()) {
-    using Change = BasicRepack<Mover>;
-    return Mover::takes(job) ? Change::launch(job, multiprocessors, stream) : Change::launch_by_element(job, stream);
+    const BasicRepack<Mover> change{};
+    return Mover::takes(job) ? change.launch(job, multiprocessors, stream) : change.launch_by_element(job, stream);
   }
   switch (size_of(job.to.type)) {
-    case 1: return Repack<std::uint8_t>::launch(job, multiprocessors, stream);
-    case 2: return Repack<std::uint16_t>::launch(job, multiprocessors, stream);
-    default: return Repack<std::uint32_t>::launch(job, multiprocessors, stream);
+    case 1: return Repack<std::uint8_t>{}.launch(job, multiprocessors, stream);
+    case 2: return Repack<std::uint16_t>{}.launch(job, multiprocessors, stream);
+    default: return Repack<std::uint32_t>{}.launch(job, multiprocessors, stream);
   }
 }
 

@@ -112,7 +112,7 @@ Status launch_dense(const Preprocessing& job, Constants k, int multiprocessors, 
     const int wave = Tuning::kResidentBlocks * multiprocessors;
     const int blocks = std::min(total, round_up(ceil_div(total, Tuning::kBlockTiles), wave));
     const DenseTiles tiles{cut, Divisor(cut.pieces), Divisor(cut.bands), total / blocks, total % blocks};
-    CONVOY_TRY(launch_kernel(dense_kernel<Table>,
+    CONVOY_TRY(launch_kernel(&dense_kernel<Table>,
                              {dim3(static_cast<unsigned>(blocks)), Tuning::kThreads, k.shared_bytes()}, stream, k,
                              tiles, {job.batch, first, count}));
   }
@@ -126,7 +126,7 @@ Status launch_ragged(const Preprocessing& job, Constants k, int multiprocessors,
   for (std::int64_t first = 0; first < job.batch.count; first += most) {
     const std::int64_t count = std::min(most, job.batch.count - first);
     const auto blocks = std::min<std::int64_t>(count + room / k.tile_pixels, Tuning::kResidentBlocks * multiprocessors);
-    CONVOY_TRY(launch_kernel(ragged_kernel<Table>,
+    CONVOY_TRY(launch_kernel(&ragged_kernel<Table>,
                              {dim3(static_cast<unsigned>(blocks)), Tuning::kThreads, k.shared_bytes()}, stream, k,
                              static_cast<int>(count), room, job.y.layout == NHWC, {job.batch, first, count}));
     for (std::int64_t n = first; n < first + count && !job.batch.descriptors_on_device; ++n) {
@@ -146,7 +146,7 @@ Status launch_streaming(const Preprocessing& job, Streaming k, Stream stream) {
     const std::int64_t count = std::min(most, job.batch.count - first);
     k.y = static_cast<char*>(job.data) + first * k.image_bytes;
     const dim3 grid(ceil_div(k.pixels, Streaming::kBlockPixels), static_cast<unsigned>(count));
-    CONVOY_TRY(launch_kernel(streaming_kernel<Table>, {grid, Streaming::kThreads, k.shared_bytes()}, stream, k,
+    CONVOY_TRY(launch_kernel(&streaming_kernel<Table>, {grid, Streaming::kThreads, k.shared_bytes()}, stream, k,
                              {job.batch, first, count}));
   }
   return {};

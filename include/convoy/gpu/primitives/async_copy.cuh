@@ -44,4 +44,9 @@ CONVOY_DEVICE void sync_threads(int id, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
 
+/// Counts towards such a barrier without waiting for it.
+CONVOY_DEVICE void arrive_at(int id, int threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
+}
+
 }  // namespace convoy::detail::CONVOY_GPU

@@ -11,6 +11,7 @@ namespace convoy::detail::CONVOY_GPU {
 // NOLINTBEGIN(readability-make-member-function-const): the assembly writes the state
 class MemoryBarrier {
  public:
+  /// A warp runs this for one address at a time, so several barriers are best left to several warps.
   CONVOY_DEVICE void initialize(int arrivals) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(arrivals) : "memory");
   }
@@ -54,8 +55,16 @@ struct RingPosition {
   }
 };
 
-// Every thread of the cluster arrives and then waits. What it wrote before is visible to all after.
-CONVOY_DEVICE void arrive_in_cluster() { asm volatile("barrier.cluster.arrive.release;" ::: "memory"); }
+// Every thread of the cluster arrives and then waits. What it wrote to its shared memory before is visible to all
+// after.
+CONVOY_DEVICE void arrive_in_cluster() {
+#if CUDART_VERSION >= 12080  // A full release also waits for global memory.
+  asm volatile("fence.release.sync_restrict::shared::cta.cluster;\n\tbarrier.cluster.arrive.relaxed;" ::: "memory");
+#else
+  asm volatile("barrier.cluster.arrive.release;" ::: "memory");
+#endif
+}
+
 CONVOY_DEVICE void wait_for_cluster() { asm volatile("barrier.cluster.wait.acquire;" ::: "memory"); }
 
 /// For a thread with nothing to show, which need not wait for its stores.

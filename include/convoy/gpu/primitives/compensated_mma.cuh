@@ -14,8 +14,13 @@ inline Status check_compensated_products(const Request& request) {
   if (!allows(request.options.math, Math::standard)) return unsupported("the math mode allows direct sums only");
   // A very short direct sum has next to no error, and the bound is a multiple of that.
   constexpr std::int64_t kFewestProducts = 24;
-  const Shape2d& w = request.problem.w.shape;
-  if (w.elements() / w.k() >= kFewestProducts) return {};
+  const Geometry g = geometry_of(request.problem);
+  std::int64_t products = request.problem.w.shape.elements() / g.k;
+  if (request.problem.pass == Pass::backward_filter) products = request.problem.y.shape.elements() / g.k;
+  if (request.problem.pass == Pass::backward_data) {
+    products = g.k / g.groups * ceil_div(g.r, g.rows.stride) * ceil_div(g.s, g.columns.stride);
+  }
+  if (products >= kFewestProducts) return {};
   return unsupported("a sum of under ", kFewestProducts, " products would miss the error bound");
 }
 
@@ -50,6 +55,23 @@ CONVOY_DEVICE void compensated_mma(const Words<4>& a, const Words<2>& b, float& 
   top_right += sum[1];
   bottom_left += sum[2];
   bottom_right += sum[3];
+}
+
+/// One `a` with several `b`, and `Depth` of each after another. The same term of all the sums is issued together, so
+/// that none waits for the one before it. The small terms go first, where truncation costs nothing.
+template <int Depth, int Count>
+CONVOY_DEVICE void compensated_mma(const SplitWords<4> (&a)[Depth], const SplitWords<2> (&b)[Count][Depth],
+                                   float (&sums)[Count][4]) {
+#pragma unroll
+  for (int term = 0; term < 3; ++term) {
+#pragma unroll
+    for (int i = 0; i < Depth * Count; ++i) {
+      const SplitWords<4>& left = a[i / Count];
+      const SplitWords<2>& right = b[i % Count][i / Count];
+      float (&sum)[4] = sums[i % Count];
+      mma<float>(term == 0 ? left.low : left.high, term == 1 ? right.low : right.high, sum[0], sum[1], sum[2], sum[3]);
+    }
+  }
 }
 
 template <class T, bool Compensated, class... Sum>

@@ -39,13 +39,8 @@ inline Status status_of(cudaError_t error, const char* what) {
   }
 }
 
-/// Runs `call`, which returns a cudaError_t. Its failure goes into the status and not into cudaGetLastError(), and an
-/// error that was already pending stays pending.
-template <class Call>
-Status cuda_call(const char* what, Call call) {
-  const cudaError_t pending = cudaPeekAtLastError();
-  const cudaError_t error = call();
-  if (error == cudaSuccess) return {};
+/// `pending` is the error that was there before the call.
+CONVOY_LOCAL CONVOY_COLD inline Status failure_of(const char* what, cudaError_t error, cudaError_t pending) {
   Status status = status_of(error, what);
   if (pending == cudaSuccess) {
     static_cast<void>(cudaGetLastError());
@@ -54,6 +49,15 @@ Status cuda_call(const char* what, Call call) {
                                          ", so nothing can run; find that fault with compute-sanitizer")};
   }
   return status;
+}
+
+/// Runs `call`, which returns a cudaError_t. Its failure goes into the status and not into cudaGetLastError(), and an
+/// error that was already pending stays pending.
+template <class Call>
+Status cuda_call(const char* what, Call call) {
+  const cudaError_t pending = cudaPeekAtLastError();
+  const cudaError_t error = call();
+  return error == cudaSuccess ? Status{} : failure_of(what, error, pending);
 }
 
 /// Lets this thread load kernels and create pools while a stream is being captured, without ending the capture.

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "convoy/core/convert.hpp"
 #include "convoy/gpu/primitives/target.cuh"
 
 namespace convoy::detail::CONVOY_GPU {
@@ -18,7 +19,9 @@ class Divisor {
   Divisor() = default;
 
   explicit Divisor(std::int64_t divisor) : divisor_(static_cast<int>(divisor)) {
-    while ((std::int64_t{1} << shift_) < divisor) ++shift_;
+    if (divisor <= 1) return;
+    // The bits in divisor - 1, from a double's exponent. Planners make thousands of these.
+    shift_ = static_cast<int>(bit_cast<std::uint64_t>(static_cast<double>(divisor - 1)) >> 52) - 1022;
     const auto excess = static_cast<std::uint64_t>((std::int64_t{1} << shift_) - divisor);
     multiplier_ = static_cast<std::uint32_t>((excess << 32) / static_cast<std::uint64_t>(divisor) + 1);
   }

@@ -57,6 +57,8 @@ CONVOY_DEVICE float float_of_byte(std::uint32_t word, std::uint32_t selector) {
   return __fsub_rn(__uint_as_float(bits), 0x1p23F);
 }
 
-constexpr std::uint32_t byte_selector(int byte) { return 0x7440U + static_cast<std::uint32_t>(byte); }
+constexpr CONVOY_HOST_DEVICE std::uint32_t byte_selector(int byte) {
+  return 0x7440U + static_cast<std::uint32_t>(byte);
+}
 
 }  // namespace convoy::detail::CONVOY_GPU

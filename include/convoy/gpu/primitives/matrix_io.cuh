@@ -8,10 +8,39 @@
 
 namespace convoy::detail::CONVOY_GPU {
 
+/// Only the first two matrices.
+template <bool Transposed>
+CONVOY_DEVICE Words<2> load_two_matrices([[maybe_unused]] const void* row) {
+  Words<2> words{};
+#if CONVOY_ARCH >= 750
+  if constexpr (Transposed) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%0, %1}, [%2];"
+                 : "=r"(words[0]), "=r"(words[1])
+                 : "r"(shared_address(row)));
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];"
+                 : "=r"(words[0]), "=r"(words[1])
+                 : "r"(shared_address(row)));
+  }
+#endif
+  return words;
+}
+
 CONVOY_DEVICE Words<4> load_matrices([[maybe_unused]] const void* row) {
   Words<4> words{};
 #if CONVOY_ARCH >= 750
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+               : "r"(shared_address(row)));
+#endif
+  return words;
+}
+
+/// Word m of lane i is column i / 4, rows 2 (i % 4) and the next.
+CONVOY_DEVICE Words<4> load_matrices_transposed([[maybe_unused]] const void* row) {
+  Words<4> words{};
+#if CONVOY_ARCH >= 750
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
                : "r"(shared_address(row)));
 #endif

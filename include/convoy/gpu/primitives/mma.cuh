@@ -8,12 +8,23 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "convoy/core/device.hpp"
 #include "convoy/gpu/primitives/vector.cuh"
 
 namespace convoy::detail::CONVOY_GPU {
 
+/// Whether any architecture being compiled has these instructions for T.
+template <class T>
+inline constexpr bool kMayHaveTensorCores = is_compiled_for(is_one_of<T, Half, std::int8_t> ? 750 : 800, INT32_MAX);
+
 /// What these instructions reach of a Hopper GPU's peak, which takes wgmma.
 inline constexpr double kMmaShareOfPeak = 0.6;
+
+/// What they reach of one of the device's peak rates. Up to 2048 FP16 operations a clock, that is all of it.
+inline double mma_rate(const Device& device, double peak) {
+  const bool is_wide = device.tensor_fp16_rate > 3000 * device.multiprocessors * device.clock_hz;
+  return is_wide ? kMmaShareOfPeak * peak : peak;
+}
 
 #define CONVOY_MMA(instruction, sum)                                                 \
   asm(instruction " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
@@ -53,5 +64,22 @@ CONVOY_DEVICE void mma([[maybe_unused]] const Words<4>& a, [[maybe_unused]] cons
 }
 
 #undef CONVOY_MMA
+
+/// As mma<Half>(), with the four sums in FP16.
+CONVOY_DEVICE void mma_with_fp16_sums([[maybe_unused]] const Words<4>& a, [[maybe_unused]] const Words<2>& b,
+                                      [[maybe_unused]] Words<2>& sums) {
+#if CONVOY_ARCH >= 800
+  asm("mma.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16 {%0, %1}, {%2, %3, %4, %5}, {%6, %7}, {%0, %1};"
+      : "+r"(sums[0]), "+r"(sums[1])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+#elif CONVOY_ARCH >= 750
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    asm("mma.sync.aligned.m16n8k8.row.col.f16.f16.f16.f16 {%0, %1}, {%2, %3}, {%4}, {%0, %1};"
+        : "+r"(sums[0]), "+r"(sums[1])
+        : "r"(a[2 * half]), "r"(a[2 * half + 1]), "r"(b[half]));
+  }
+#endif
+}
 
 }  // namespace convoy::detail::CONVOY_GPU

@@ -140,6 +140,29 @@ CONVOY_DEVICE float real_of(T element, [[maybe_unused]] Quantization quantizatio
   }
 }
 
+/// The multipliers and biases of channels k, k + step and so on. Each array's type is branched on once, so its loads
+/// overlap.
+template <int Count>
+CONVOY_DEVICE void load_channel_values(const BoundEpilogue& e, int k, float (&multiplier)[Count], float (&bias)[Count],
+                                       int step = 1) {
+  const auto load = [&](const void* data, DataType type, float absent, float (&values)[Count]) {
+#pragma unroll
+    for (float& value : values) value = absent;
+    if (data == nullptr) return;
+    with_element_type(type, [&](auto element) {
+#pragma unroll
+      for (int c = 0; c < Count; ++c) {
+        values[c] =
+            real_of(load_element<decltype(element)>(data, min(k + c * step, static_cast<int>(e.channels) - 1)), {});
+      }
+    });
+  };
+  load(e.scale, e.scale_type, 1, multiplier);
+  load(e.bias, e.bias_type, 0, bias);
+#pragma unroll
+  for (float& value : multiplier) value *= e.alpha;
+}
+
 /// value / scale. The product with the reciprocal alone would put some ties on the wrong side, so its error is
 /// corrected. Both the scale and its reciprocal must be normal numbers.
 CONVOY_DEVICE float divide_by_scale(float value, float scale, float reciprocal) {

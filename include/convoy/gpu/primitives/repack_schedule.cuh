@@ -15,7 +15,7 @@ namespace convoy::detail::CONVOY_GPU::repack {
 struct Tuning {
   static constexpr int kThreads = 128;
   static constexpr int kTileBytes = 16384;      ///< Of both arrays together.
-  static constexpr int kWideTileBytes = 24576;  ///< For odd planes, and between a 4-byte type and a narrower one.
+  static constexpr int kWideTileBytes = 24576;  ///< For odd planes, and where one side would have short rows.
   static constexpr int kLeastTileBytes = 4096;  ///< Small tensors go down to this to fill the GPU.
   static constexpr int kRunBytes = 128;         ///< A pixel's channels in one tile, if it has that many.
   static constexpr int kSmallPlane = 256;       ///< Pixels. Such a plane stays whole, so that planes join up.
@@ -35,6 +35,7 @@ struct Side {
   bool row_is_pixel;  ///< A row holds one pixel's channels, and not the pixels of one channel or group of lanes.
   bool rows_join;     ///< They follow each other without a gap, and move as one.
   bool has_quads;     ///< Four channels are one aligned access.
+  bool has_runs;      ///< Four pixels of a channel are.
 };
 
 struct Schedule {
@@ -43,6 +44,7 @@ struct Schedule {
   std::int64_t channels, pixels;
   int tile_channels, tile_pixels, last_tile_pixels;
   int warp_quad_bits, quad_bits;  ///< log2 of the quads of channels that a warp and the block work on at once.
+  bool has_runs;                  ///< A thread takes consecutive pixels, for the sake of a side that has runs.
   unsigned blocks;
 };
 
@@ -119,6 +121,7 @@ inline std::optional<Side> side_of(const TensorDesc& desc, const void* data, con
   side.pixel_step = by_pixel ? side.shared_pitch : desc.lanes * bytes;
   side.channel_step = planar ? side.shared_pitch : bytes;
   side.has_quads = !planar && alignment >= 4 * bytes;
+  side.has_runs = planar && bytes < 4 && alignment >= 4 * bytes && (tiles.pixels | tiles.tile_pixels) % 4 == 0;
   return side;
 }
 
@@ -145,12 +148,19 @@ inline void shape_tile(const Conversion& job, bool from_pixels, bool to_pixels, 
 
   const bool whole_planes = tiles.pixels <= Tuning::kSmallPlane && tiles.pixels * channel_unit <= 2 * elements;
   std::int64_t most = has_pixel_rows ? Tuning::kRunBytes / narrowest : 8;
+  // Planes of bytes need twice the pixels for rows of the usual length.
+  const auto has_byte_planes = [](const TensorDesc& desc, bool by_pixel) {
+    return !by_pixel && desc.lanes * size_of(desc.type) == 1;
+  };
+  if (has_pixel_rows && (has_byte_planes(job.from, from_pixels) || has_byte_planes(job.to, to_pixels))) {
+    most = Tuning::kRunBytes / 2 / size_of((from_pixels ? job.from : job.to).type);
+  }
   if (whole_planes) {
     most = elements / tiles.pixels;
   } else if (splits_sectors(job.to, to_pixels, tiles.pixels)) {
     most = channel_unit;
   } else if (splits_sectors(job.from, from_pixels, tiles.pixels)) {
-    most /= 2;
+    most = narrowest == 1 ? channel_unit : most / 2;
   } else if (has_pixel_rows && channels < 2 * most) {
     most = channels;
   }
@@ -171,7 +181,8 @@ inline std::optional<Schedule> schedule_of(const Conversion& job, int multiproce
   tiles.pixels = axes[0].extent;
   const int pair_bytes = size_of(job.from.type) + size_of(job.to.type);
   const std::int64_t share = job.to.shape.elements() / (4 * multiprocessors);
-  const bool has_short_rows = std::max(size_of(job.from.type), size_of(job.to.type)) == 4 && pair_bytes < 8;
+  const bool has_planes = (!*from_pixels && job.from.lanes == 1) || (!*to_pixels && job.to.lanes == 1);
+  const bool has_short_rows = size_of(job.from.type) != size_of(job.to.type) && (has_planes || pair_bytes > 4);
   const int tile_bytes = has_short_rows || splits_sectors(job.from, *from_pixels, tiles.pixels) ? Tuning::kWideTileBytes
                                                                                                 : Tuning::kTileBytes;
   std::int64_t elements =
@@ -187,6 +198,7 @@ inline std::optional<Schedule> schedule_of(const Conversion& job, int multiproce
   } while (from->shared_bytes + to->shared_bytes > Tuning::kMostSharedBytes);
   tiles.from = *from;
   tiles.to = *to;
+  tiles.has_runs = from->has_runs || to->has_runs;
 
   const std::int64_t channel_tiles = ceil_div(to->stored_channels, tiles.tile_channels);
   const std::int64_t pixel_tiles = ceil_div(tiles.pixels, tiles.tile_pixels);
@@ -198,9 +210,11 @@ inline std::optional<Schedule> schedule_of(const Conversion& job, int multiproce
   tiles.pixel_tiles = Divisor(pixel_tiles);
   tiles.inner_outer = Divisor(axes[1].extent);
 
-  // Quads of a planar array lie four rows apart, and only two such places fall into different banks.
+  // Quads of a planar array lie four rows apart, and only two such places fall into different banks. With runs,
+  // the other array's banks matter more.
   const bool planar = from->channel_step != from->element_bytes || to->channel_step != to->element_bytes;
-  const int warp_bits = planar ? 1 : 3;
+  const int planar_bits = tiles.has_runs ? 2 : 1;
+  const int warp_bits = planar ? planar_bits : 3;
   const std::int64_t quads = ceil_div(std::min<std::int64_t>(tiles.tile_channels, to->stored_channels), 4);
   while ((2 << tiles.quad_bits) <= std::min<std::int64_t>(quads, (Tuning::kThreads / kWarpSize) << warp_bits)) {
     ++tiles.quad_bits;

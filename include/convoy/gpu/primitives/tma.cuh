@@ -19,6 +19,8 @@ struct MappedArray {
   bool rounds_to_tf32;
   std::array<cuuint64_t, Rank> extents;
   std::array<cuuint64_t, Rank - 1> stride_bytes;
+  bool is_swizzled = true;
+  CUtensorMapL2promotion fetch = CU_TENSOR_MAP_L2_PROMOTION_L2_256B;  ///< What a miss in L2 brings in.
 
   [[nodiscard]] CUtensorMapDataType type() const {
     if (element_bytes == 4) return rounds_to_tf32 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : CU_TENSOR_MAP_DATA_TYPE_UINT32;
@@ -28,6 +30,7 @@ struct MappedArray {
   /// In shared memory, a row of 32, 64 or 128 bytes is swizzled across its own width.
   [[nodiscard]] CUtensorMapSwizzle swizzle(cuuint32_t row_elements) const {
     const auto row_bytes = static_cast<int>(row_elements) * element_bytes;
+    if (!is_swizzled) return CU_TENSOR_MAP_SWIZZLE_NONE;
     if (row_bytes == 128) return CU_TENSOR_MAP_SWIZZLE_128B;
     return row_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B : CU_TENSOR_MAP_SWIZZLE_32B;
   }
@@ -39,7 +42,7 @@ struct TensorMapEncoders {
 };
 
 CONVOY_LOCAL inline const TensorMapEncoders& tensor_map_encoders() {
-  static const TensorMapEncoders encoders;
+  static const TensorMapEncoders encoders{};
   return encoders;
 }
 
@@ -50,7 +53,17 @@ Status map_boxes(CUtensorMap& map, const MappedArray<Rank>& array, const std::ar
   steps.fill(1);
   return tensor_map_encoders().tiled(&map, array.type(), Rank, const_cast<void*>(array.data), array.extents.data(),
                                      array.stride_bytes.data(), box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-                                     array.swizzle(box[0]), CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+                                     array.swizzle(box[0]), array.fetch, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+}
+
+/// The same for a box whose rows, of any whole number of 16 bytes, lie in shared memory one after another.
+template <std::size_t Rank>
+Status map_plain_boxes(CUtensorMap& map, const MappedArray<Rank>& array, const std::array<cuuint32_t, Rank>& box) {
+  std::array<cuuint32_t, Rank> steps{};
+  steps.fill(1);
+  return tensor_map_encoders().tiled(&map, array.type(), Rank, const_cast<void*>(array.data), array.extents.data(),
+                                     array.stride_bytes.data(), box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+                                     CU_TENSOR_MAP_SWIZZLE_NONE, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                                      CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
 }
 
@@ -59,7 +72,8 @@ inline bool has_mappable_windows(const Geometry& g) {
   const auto fits = [](const ConvAxis& axis, std::int64_t taps) {
     const std::int64_t reach = axis.window(taps) - 1;
     const std::int64_t upper_corner = axis.pad_after - reach;
-    return axis.stride <= 8 && reach < 255 && axis.pad_before <= 128 && upper_corner >= -128 && upper_corner <= 127;
+    return axis.stride <= 8 && reach < 255 && axis.pad_before >= -127 && axis.pad_before <= 128 &&
+           upper_corner >= -128 && upper_corner <= 127;
   };
   return fits(g.rows, g.r) && fits(g.columns, g.s);
 }
@@ -75,8 +89,8 @@ inline Status map_windows(CUtensorMap& map, const MappedArray<4>& x, const Geome
                                         static_cast<cuuint32_t>(g.rows.stride), 1};
   return tensor_map_encoders().im2col(&map, x.type(), 4, const_cast<void*>(x.data), x.extents.data(),
                                       x.stride_bytes.data(), lower.data(), upper.data(), channels, pixels, steps.data(),
-                                      CU_TENSOR_MAP_INTERLEAVE_NONE, x.swizzle(channels),
-                                      CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+                                      CU_TENSOR_MAP_INTERLEAVE_NONE, x.swizzle(channels), x.fetch,
+                                      CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
 }
 
 CONVOY_DEVICE void prefetch_map(const CUtensorMap& map) {
@@ -92,12 +106,30 @@ CONVOY_DEVICE void load_box(std::uint32_t to, const CUtensorMap& map, const Memo
       : "memory");
 }
 
+CONVOY_DEVICE void load_box(std::uint32_t to, const CUtensorMap& map, const MemoryBarrier& landed, int inner,
+                            int middle, int outer) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5}], [%2];" ::
+          "r"(to),
+      "l"(&map), "r"(landed.address()), "r"(inner), "r"(middle), "r"(outer)
+      : "memory");
+}
+
 CONVOY_DEVICE void load_box(std::uint32_t to, const CUtensorMap& map, const MemoryBarrier& landed, int c, int w, int h,
                             int n) {
   asm volatile(
       "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5, %6}], "
       "[%2];" ::"r"(to),
       "l"(&map), "r"(landed.address()), "r"(c), "r"(w), "r"(h), "r"(n)
+      : "memory");
+}
+
+CONVOY_DEVICE void load_box(std::uint32_t to, const CUtensorMap& map, const MemoryBarrier& landed, int inner, int c,
+                            int w, int h, int n) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5, %6, %7}], "
+      "[%2];" ::"r"(to),
+      "l"(&map), "r"(landed.address()), "r"(inner), "r"(c), "r"(w), "r"(h), "r"(n)
       : "memory");
 }
 
@@ -119,6 +151,20 @@ CONVOY_DEVICE void store_box(const CUtensorMap& map, std::uint32_t from, int inn
   asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%2, %3, %4}], [%1];" ::"l"(&map), "r"(from),
                "r"(inner), "r"(middle), "r"(outer)
                : "memory");
+}
+
+CONVOY_DEVICE void store_box(const CUtensorMap& map, std::uint32_t from, int c, int w, int h, int n) {
+  asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%2, %3, %4, %5}], [%1];" ::"l"(&map),
+               "r"(from), "r"(c), "r"(w), "r"(h), "r"(n)
+               : "memory");
+}
+
+/// To consecutive pixels from (w, h, n) on, across rows and images, with a map_windows() of a 1 x 1 filter.
+CONVOY_DEVICE void store_pixels(const CUtensorMap& map, std::uint32_t from, int c, int w, int h, int n) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.global.shared::cta.im2col_no_offs.bulk_group [%0, {%2, %3, %4, %5}], [%1];" ::"l"(&map),
+      "r"(from), "r"(c), "r"(w), "r"(h), "r"(n)
+      : "memory");
 }
 
 CONVOY_DEVICE void commit_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }

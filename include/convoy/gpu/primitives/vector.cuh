@@ -79,6 +79,16 @@ CONVOY_DEVICE std::uint32_t load_constant_bits(const void* address) {
   return __ldg(static_cast<const Bits<Bytes>*>(address));
 }
 
+/// 16 bytes of global memory, or zeros. It needs no branch, so a run of them is in flight together. Unlike the constant
+/// loads, it sees what the kernel ahead of a dependent launch wrote.
+CONVOY_DEVICE Words<4> load_if(bool condition, const void* address) {
+  Words<4> words{};
+  asm volatile("{\n\t.reg .pred p;\n\tsetp.ne.b32 p, %4, 0;\n\t@p ld.global.v4.b32 {%0, %1, %2, %3}, [%5];\n}"
+               : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3])
+               : "r"(static_cast<int>(condition)), "l"(address));
+  return words;
+}
+
 template <int Count>
 CONVOY_DEVICE void store_words(void* address, const Words<Count>& words) {
   if constexpr (Count == 1) {

@@ -26,16 +26,25 @@ struct MatrixDescriptor {
 /// In sixteenths. A shared address also holds the block's rank in its cluster, which must not reach a descriptor.
 CONVOY_DEVICE std::uint32_t matrix_address(const void* shared) { return shared_address(shared) / 16 & 0x3fff; }
 
-/// For rows of 32, 64 or 128 bytes as the copy engine swizzles them, at address 0.
-constexpr MatrixDescriptor matrix_descriptor(std::uint32_t row_bytes) {
+/// For rows of 32, 64 or 128 bytes as the copy engine swizzles them, at address 0. Every 8 rows lie `pitch` rows
+/// after the 8 before. The swizzle goes by the address, so a matrix may start at any row.
+constexpr MatrixDescriptor matrix_descriptor(std::uint32_t row_bytes, std::uint32_t pitch = 8) {
   const std::uint32_t swizzle = 3 - row_bytes / 64;
-  const std::uint32_t eight_rows = 8 * row_bytes / 16;
+  const std::uint32_t eight_rows = pitch * row_bytes / 16;
   return {1U << 16, swizzle << 30 | eight_rows};
 }
 
 /// For a 16-bit B that lies the other way round: blocks of `depth` rows, each row 64 columns in 128 swizzled bytes.
 template <class T>
 struct Transposed {};
+
+/// For an A and a B that both lie so.
+template <class T>
+struct BothTransposed {};
+
+/// For an A that lies so and a B that does not.
+template <class T>
+struct FirstTransposed {};
 
 constexpr MatrixDescriptor transposed_matrix_descriptor(std::uint32_t depth) {
   const std::uint32_t block = depth * 128 / 16;
@@ -81,6 +90,14 @@ constexpr MatrixDescriptor transposed_matrix_descriptor(std::uint32_t depth) {
       CONVOY_WGMMA(n, "k16.f32.f16.f16", ", 1, 1, 0, 1", "+f");                                         \
     } else if constexpr (std::is_same_v<B, Transposed<BFloat16>>) {                                     \
       CONVOY_WGMMA(n, "k16.f32.bf16.bf16", ", 1, 1, 0, 1", "+f");                                       \
+    } else if constexpr (std::is_same_v<B, BothTransposed<Half>>) {                                     \
+      CONVOY_WGMMA(n, "k16.f32.f16.f16", ", 1, 1, 1, 1", "+f");                                         \
+    } else if constexpr (std::is_same_v<B, BothTransposed<BFloat16>>) {                                 \
+      CONVOY_WGMMA(n, "k16.f32.bf16.bf16", ", 1, 1, 1, 1", "+f");                                       \
+    } else if constexpr (std::is_same_v<B, FirstTransposed<Half>>) {                                    \
+      CONVOY_WGMMA(n, "k16.f32.f16.f16", ", 1, 1, 1, 0", "+f");                                         \
+    } else if constexpr (std::is_same_v<B, FirstTransposed<BFloat16>>) {                                \
+      CONVOY_WGMMA(n, "k16.f32.bf16.bf16", ", 1, 1, 1, 0", "+f");                                       \
     } else if constexpr (std::is_same_v<B, float>) {                                                    \
       CONVOY_WGMMA(n, "k8.f32.tf32.tf32", ", 1, 1", "+f");                                              \
     } else if constexpr (std::is_same_v<B, std::int8_t>) {                                              \
@@ -98,6 +115,25 @@ CONVOY_DEFINE_WGMMA(96)
 CONVOY_DEFINE_WGMMA(128)
 CONVOY_DEFINE_WGMMA(192)
 
+// For TF32 with A in registers, as in mma.cuh, which must stay untouched until the product has been waited for. Unless
+// it `adds`, the product replaces the sums.
+#define CONVOY_DEFINE_REGISTER_WGMMA(n, a_names)                                                              \
+  CONVOY_DEVICE void wgmma(float (&sums)[(n) / 2], const Words<4>& a, MatrixDescriptor b_matrix, bool adds) { \
+    std::uint32_t keeps = adds ? 1 : 0;                                                                       \
+    std::uint64_t b = b_matrix.bits();                                                                        \
+    asm volatile(                                                                                             \
+        "{\n\t.reg .pred adds;\n\tsetp.ne.b32 adds, %0, 0;\n\t"                                               \
+        "wgmma.mma_async.sync.aligned.m64n" #n "k8.f32.tf32.tf32 {" CONVOY_NAMES_##n "}, {" a_names           \
+                                                                                     "}, %1, adds, 1, 1;\n}"  \
+        : "+r"(keeps), "+l"(b), CONVOY_SUMS_##n("+f")                                                         \
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));                                                        \
+  }
+
+CONVOY_DEFINE_REGISTER_WGMMA(64, "%34, %35, %36, %37")
+CONVOY_DEFINE_REGISTER_WGMMA(96, "%50, %51, %52, %53")
+CONVOY_DEFINE_REGISTER_WGMMA(128, "%66, %67, %68, %69")
+
+#undef CONVOY_DEFINE_REGISTER_WGMMA
 #undef CONVOY_DEFINE_WGMMA
 #undef CONVOY_WGMMA
 
@@ -113,11 +149,11 @@ CONVOY_DEVICE void wait_for_wgmma() {
 template <class Sum, int Count>
 CONVOY_DEVICE void pin_registers(Sum (&sums)[Count]) {
 #pragma unroll
-  for (Sum& sum : sums) {
+  for (int i = 0; i < Count; ++i) {  // NOLINT(modernize-loop-convert): nvcc does not always unroll a long range
     if constexpr (std::is_integral_v<Sum>) {
-      asm volatile("" : "+r"(sum)::"memory");
+      asm volatile("" : "+r"(sums[i])::"memory");
     } else {
-      asm volatile("" : "+f"(sum)::"memory");
+      asm volatile("" : "+f"(sums[i])::"memory");
     }
   }
 }

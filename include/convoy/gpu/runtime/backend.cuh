@@ -9,6 +9,7 @@
 #include "convoy/core/backend.hpp"
 #include "convoy/gpu/primitives/cuda_call.cuh"
 #include "convoy/gpu/runtime/describe_device.cuh"
+#include "convoy/gpu/runtime/graph_stopwatch.cuh"
 #include "convoy/gpu/runtime/pool_allocator.cuh"
 
 namespace convoy::detail::CONVOY_GPU {
@@ -63,14 +64,22 @@ class CONVOY_LOCAL CudaBackend final : public Backend {
   Result<std::shared_ptr<Allocator>> make_allocator(int ordinal) const override { return PoolAllocator::make(ordinal); }
 
   Result<std::shared_ptr<const Kernel>> load(const Algorithm& algorithm, const Request& request,
-                                             Resources& resources) const override {
+                                             const Estimate& estimate, Resources& resources) const override {
     const RelaxedCapture relaxed;
-    return algorithm.load(request, resources);
+    return algorithm.load(request, estimate, resources);
+  }
+
+  Result<std::shared_ptr<Stopwatch>> make_stopwatch(int ordinal) const override {
+    std::unique_lock lock(mutex_);
+    TimingStream& timing = timing_streams_[ordinal];
+    lock.unlock();  // The stopwatch may have to wait for its turn.
+    return GraphStopwatch::make(timing);
   }
 
  private:
   mutable std::mutex mutex_;
   mutable std::map<int, Device> devices_;  ///< Asking the driver takes milliseconds.
+  mutable std::map<int, TimingStream> timing_streams_;
 };
 
 }  // namespace convoy::detail::CONVOY_GPU

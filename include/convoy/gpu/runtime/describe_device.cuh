@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <string>
 
 #include "convoy/core/device.hpp"
 #include "convoy/gpu/primitives/cuda_call.cuh"
@@ -58,13 +59,18 @@ CONVOY_LOCAL inline Result<Device> describe_device(int ordinal) {
   const double clocks = device.multiprocessors * device.clock_hz;
   const double tensor_rate = rates_of(hardware).tensor_fp16 * clocks;
   device.fp32_rate = rates_of(hardware).fp32 * clocks;
-  // Turing has tensor cores for FP16 and INT8 too, but their branch of mma.cuh has not been run on a GPU.
-  if (compiled >= 80) {
-    device.tensor_fp16_rate = tensor_rate;
+  // A GeForce card's tensor cores run at half their rate when the sums are FP32.
+  const double fp32_sums_rate = device.name.find("GeForce") == std::string::npos ? tensor_rate : tensor_rate / 2;
+  if (compiled >= 75) {
+    device.tensor_fp16_rate = fp32_sums_rate;
+    device.tensor_fp16_sums_rate = tensor_rate;
     device.tensor_int8_rate = 2 * tensor_rate;
-    device.tensor_bf16_rate = tensor_rate;
-    device.tensor_tf32_rate = tensor_rate / 2;
   }
+  if (compiled >= 80) {
+    device.tensor_bf16_rate = fp32_sums_rate;
+    device.tensor_tf32_rate = fp32_sums_rate / 2;
+  }
+  device.has_async_copies = compiled >= 80;
   device.has_warpgroup_mma = image.maxThreadsPerBlock == kWarpgroupMarker;
   if (hardware == 90 ? !device.has_warpgroup_mma : (compiled < 80 && hardware >= 80)) {
     device.build_advice = text("this program was compiled for compute_", compiled,

@@ -1,0 +1,85 @@
+// The Hopper kernel's warpgroup between the copy engine and the tensor cores, for pixels that they cannot multiply as
+// they land. A warp takes 32 pixels of a step, one for each lane. It transposes planes of words in place, and writes
+// the low parts of FP32 to one of two slots behind the ring.
+#pragma once
+
+#include <cstdint>
+
+#include "convoy/gpu/implicit_gemm/hopper_maps.cuh"
+#include "convoy/gpu/primitives/compensated_mma.cuh"
+#include "convoy/gpu/primitives/piece_copy.cuh"
+
+namespace convoy::detail::CONVOY_GPU::implicit_gemm {
+
+/// Where 16 bytes of a 128-byte row lie, as the copy engine swizzles them.
+CONVOY_DEVICE int swizzled_chunk(int row, int chunk) { return row * kStepBytes + (chunk ^ row % 8) * kFullAlignment; }
+
+template <Feed F>
+class Converter {
+ public:
+  CONVOY_DEVICE explicit Converter(const HopperWork& work) : work_(work), s_(work.s) {}
+
+  CONVOY_DEVICE void run(HopperShared& shared, int warp) const {
+    RingPosition ring;
+    RingPosition two_behind{s_.slots - 2, 1};  // The last reader of the low parts' slot.
+    int low_slot = 0;
+    for (int index = work_.first_tile; index < s_.tiles; index += s_.blocks) {
+#pragma unroll 1
+      for (int steps = work_.steps_of(index).steps; steps > 0; --steps) {
+        shared.landed[ring.slot].wait(ring.parity);
+        if constexpr (F == Feed::compensated) shared.consumed[two_behind.slot].wait(two_behind.parity);
+        char* const pixels = shared_memory() + ring.slot * s_.slot_bytes;
+        char* const lows = shared_memory() + s_.lows_start + low_slot * s_.slot_bytes;
+#pragma unroll 1
+        for (int pixel = warp * kBlockPixels; pixel < s_.tile_pixels; pixel += kWarpgroupThreads) {
+          convert(pixels + pixel * kStepBytes, lows + pixel * kStepBytes);
+        }
+        release_to_copy_engine();
+        __syncwarp();
+        if (lane() == 0) shared.converted[ring.slot].arrive();
+        ring.advance(s_.slots);
+        two_behind.advance(s_.slots);
+        low_slot ^= 1;
+      }
+    }
+  }
+
+ private:
+  static constexpr int kChunks = kStepBytes / kFullAlignment;
+
+  static CONVOY_DEVICE int lane() { return static_cast<int>(threadIdx.x % kWarpSize); }
+
+  CONVOY_DEVICE void convert(char* block, [[maybe_unused]] char* lows) const {
+    const auto pixel = static_cast<int>(pinned(lane()));  // Addresses kept across steps would cost too many registers.
+    Words<4> chunks[kChunks];
+    const auto each = [&](auto use) {
+#pragma unroll
+      for (int i = 0; i < kChunks; ++i) use(chunks[i], i);
+    };
+    if (F == Feed::compensated && s_.form != InputForm::word_planes) {
+      each([&](Words<4>& chunk, int i) { chunk = load_words<4>(block + swizzled_chunk(pixel, i)); });
+    } else {
+      if (F == Feed::transposed && s_.pixel_words > 1) {
+        each([&](Words<4>& chunk, int i) { chunk = load_words<4>(block + (i / 2 * 32 + pixel) * 32 + i % 2 * 16); });
+      } else {
+        const auto* const planes = reinterpret_cast<const std::uint32_t (*)[kBlockPixels]>(block);
+        each([&](Words<4>& chunk, int i) {
+#pragma unroll
+          for (int j = 0; j < 4; ++j) chunk[j] = planes[4 * i + j][pixel];
+        });
+      }
+      __syncwarp();
+      each([&](const Words<4>& chunk, int i) { store_words(block + swizzled_chunk(pixel, i), chunk); });
+    }
+    if constexpr (F == Feed::compensated) {
+      each([&](const Words<4>& chunk, int i) {
+        store_words(lows + swizzled_chunk(pixel, i), split_for_tf32(chunk).low);
+      });
+    }
+  }
+
+  const HopperWork& work_;
+  const HopperSchedule& s_;
+};
+
+}  // namespace convoy::detail::CONVOY_GPU::implicit_gemm
