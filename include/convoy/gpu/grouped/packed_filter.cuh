@@ -1,0 +1,93 @@
+// The filter in the order of the tensor cores' fragments: by strip, step, filter row and column, with a block of 16
+// outputs by 32 bytes of inputs for each half of a strip. The zeros off the diagonal are stored, and a data gradient's
+// filter is transposed and reversed here, so the kernel knows only one pass.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "convoy/core/accessors.hpp"
+#include "convoy/gpu/grouped/band.cuh"
+#include "convoy/gpu/primitives/launch.cuh"
+#include "convoy/gpu/primitives/vector.cuh"
+
+namespace convoy::detail::CONVOY_GPU::grouped {
+
+inline constexpr int kStepBytes = 32;
+inline constexpr int kStepWords = kStepBytes / 4;
+inline constexpr int kHalfChannels = 16;
+inline constexpr int kHalfBytes = kHalfChannels * kStepBytes;
+
+/// Where the lane with g = lane / 4 and t = lane % 4 finds its 16 bytes of a block. The exchange among four lanes costs
+/// them nothing, and spares the scalar products a conflict of banks.
+CONVOY_DEVICE int fragment_offset(int g, int t) { return (4 * g + (t ^ (g / 2))) * kChunkBytes; }
+
+/// Where a word of a step lies for one output of a strip. The outputs are shuffled so that a thread's sums are for
+/// Strip / 4 consecutive channels.
+template <int Strip>
+CONVOY_DEVICE int weight_offset(int output, int word) {
+  const int own = output % (Strip / 4);
+  const int g = output / (Strip / 4) * 2 + own % 2;
+  return own / 4 * kHalfBytes + fragment_offset(g, word % 4) + own / 2 % 2 * 8 + word / 4 * 4;
+}
+
+template <class T, int Strip>
+class FilterPacker {
+ public:
+  FilterPacker(const Problem& problem, const Arguments& args, const Band& band, void* packed)
+      : w_(problem, args),
+        band_(band),
+        packed_(static_cast<char*>(packed)),
+        steps_(band.most_steps()),
+        rows_(problem.w.shape.r()),
+        columns_(problem.w.shape.s()),
+        is_transposed_(problem.pass == Pass::backward_data) {}
+
+  /// A pair is the two words that a lane has for one product.
+  [[nodiscard]] CONVOY_HOST_DEVICE int pairs() const {
+    return band_.strips() * steps_.value() * rows_.value() * columns_.value() * Strip * 4;
+  }
+
+  CONVOY_DEVICE void pack_pair(unsigned index) const {
+    constexpr int kPerWord = 4 / sizeof(T);
+    const auto word = static_cast<int>(index % 4);
+    const auto own_output = static_cast<int>(index / 4 % Strip);
+    const auto tap = static_cast<int>(index / 4 / Strip);
+    const auto [line, s] = columns_.divide(tap);
+    const auto [layer, r] = rows_.divide(line);
+    const auto [strip, step] = steps_.divide(layer);
+    const int output = strip * Strip + own_output;
+    const ChannelRange group = band_.inputs_of(output, output);
+    const Coordinates corner = is_transposed_ ? Coordinates{group.begin, band_.place_in_group(output),
+                                                            rows_.value() - 1 - r, columns_.value() - 1 - s}
+                                              : Coordinates{output, 0, r, s};
+    const T* const weights = static_cast<const T*>(w_.data) + w_.offset(corner);
+    const int first = band_.reach(strip).first - group.begin + (step * kStepWords + word) * kPerWord;
+    const int inputs = output < band_.outputs() ? group.end - group.begin : 0;
+    std::uint32_t bits[2 * kPerWord];
+#pragma unroll
+    for (int i = 0; i < 2 * kPerWord; ++i) {
+      const int input = first + i / kPerWord * 4 * kPerWord + i % kPerWord;
+      const std::int64_t offset = is_transposed_ ? input * w_.addressing.outer : w_.addressing.channel_offset(input);
+      bits[i] = input >= 0 && input < inputs ? load_constant_bits<sizeof(T)>(weights + offset) : 0;
+    }
+    Words<2> pair{};
+#pragma unroll
+    for (int i = 0; i < 2 * kPerWord; ++i) pair[i / kPerWord] |= bits[i] << (i % kPerWord * 32 / kPerWord);
+    store_words(packed_ + tap * Strip * kStepBytes + weight_offset<Strip>(own_output, word), pair);
+  }
+
+ private:
+  FilterAccessor w_;
+  Band band_;
+  char* packed_;
+  Divisor steps_, rows_, columns_;
+  bool is_transposed_;
+};
+
+template <class Packer>
+__global__ void pack_filter_kernel(const Packer packer) {
+  if (first_item() < packer.pairs()) packer.pack_pair(static_cast<unsigned>(first_item()));
+}
+
+}  // namespace convoy::detail::CONVOY_GPU::grouped
