@@ -7,7 +7,9 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <numeric>
 #include <type_traits>
+#include <utility>
 
 #include "convoy/core/accessors.hpp"
 #include "convoy/core/counts.hpp"
@@ -37,17 +39,73 @@ struct Axis {
 
   /// From the first tap to the last.
   [[nodiscard]] CONVOY_HOST_DEVICE int reach() const { return (taps - 1) * dilation; }
+
+  /// The most that consecutive outputs need.
+  [[nodiscard]] int inputs_under(int count) const {
+    return static_cast<int>(std::min<std::int64_t>((std::int64_t{count - 1} * down + reach()) / up + 1, inputs));
+  }
+};
+
+/// Finds inputs under upsampling, where most positions have none.
+struct Upsampling {
+  Divisor up;
+  int shift = 0;  ///< In inputs. It keeps dividends positive.
+
+  explicit Upsampling(const Axis& axis) : up(axis.up), shift(std::max(axis.pad, 0)) {}
+
+  /// There is an input if the remainder is 0.
+  [[nodiscard]] CONVOY_DEVICE Quotient input_at(int position) const {
+    const Quotient q = up.divide(position + shift * up.value());
+    return {q.quotient - shift, q.remainder};
+  }
+
+  /// The first tap that meets an input if tap 0 lies at `start`, or the number of taps if none does.
+  [[nodiscard]] CONVOY_DEVICE int first_tap(const Axis& axis, int start) const {
+    int tap = 0;
+#pragma unroll 1
+    while (axis.up > 1 && tap < axis.taps && input_at(start + tap * axis.dilation).remainder != 0) ++tap;
+    return tap;
+  }
+};
+
+/// From one tap that meets an input to the next, and between those inputs.
+struct TapSteps {
+  int taps, inputs;
+
+  explicit TapSteps(const Axis& axis)
+      : taps(axis.up / std::gcd(axis.up, axis.dilation)), inputs(taps * axis.dilation / axis.up) {}
 };
 
 struct Correlation {
   Axis rows, columns;
   int images, groups;
   int fan_in, fan_out;  ///< Input and output channels in a group. One of them is 1, and the other the multiplier.
+  bool images_as_rows = false;
 
   explicit Correlation(const Problem& problem) : Correlation(problem.pass, geometry_of(problem)) {}
 
   [[nodiscard]] CONVOY_HOST_DEVICE int filters() const { return groups * fan_in * fan_out; }
   [[nodiscard]] CONVOY_HOST_DEVICE int taps() const { return rows.taps * columns.taps; }
+
+  /// If the problem is 1-D, its images become the rows of a single one.
+  [[nodiscard]] Correlation with_images_as_rows() const {
+    Correlation changed = *this;
+    if (rows.inputs != 1 || rows.outputs != 1 || rows.taps != 1 || rows.pad != 0) return changed;
+    changed.rows.inputs = changed.rows.outputs = images;
+    changed.images = changed.rows.down = changed.rows.up = 1;
+    changed.images_as_rows = true;
+    return changed;
+  }
+
+  // A tensor of this problem, with its rows counted as they are here.
+  [[nodiscard]] int rows_of(const TensorDesc& tensor) const {
+    return static_cast<int>(images_as_rows ? tensor.shape.n() : tensor.shape.h());
+  }
+  [[nodiscard]] Addressing addressing_for(const TensorDesc& tensor) const {
+    Addressing at = addressing_of(tensor);
+    if (images_as_rows) at.row = at.outer;
+    return at;
+  }
 
  private:
   Correlation(Pass pass, const Geometry& g)
@@ -138,6 +196,10 @@ class FilterReader {
     w_.addressing.column = -w_.addressing.column;
   }
 
+  [[nodiscard]] CONVOY_DEVICE Accumulator<T> weight(int k, int r, int s) const {
+    return load_factor<T>(w_.data, w_.offset({k, 0, r, s}), w_.type, std::is_integral_v<T> ? w_.zero_point_of(k) : 0);
+  }
+
   /// The block calls put(i, r, s, weight) for each tap of filters first + i, with i below `count`. Past the last filter
   /// it repeats that one.
   template <class Put>
@@ -152,8 +214,7 @@ class FilterReader {
         filter[i] = taps_.divide(min(start + i * threads, total - 1));
         tap[i] = columns_.divide(filter[i].remainder);
         const int k = min(first + filter[i].quotient, filters_ - 1);
-        weights[i] = load_factor<T>(w_.data, w_.offset({k, 0, tap[i].quotient, tap[i].remainder}), w_.type,
-                                    std::is_integral_v<T> ? w_.zero_point_of(k) : 0);
+        weights[i] = weight(k, tap[i].quotient, tap[i].remainder);
       }
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
@@ -168,6 +229,16 @@ class FilterReader {
   int filters_;
   Divisor taps_, columns_;
 };
+
+/// What short runs of bytes add to the traffic of a tile with these extents.
+inline double traffic_factor(const TensorDesc& tensor, int channels, int columns) {
+  const std::int64_t together = tensor.lanes > 1 ? tensor.lanes : tensor.shape.c();
+  std::int64_t run = columns == tensor.shape.w() ? 1024 : columns;
+  if (has_channels_last(tensor))
+    run = channels == together ? together * columns : std::min<std::int64_t>(channels, together);
+  const auto bytes = static_cast<double>(run * size_of(tensor.type));
+  return std::max(1.0, 32 / bytes) + 16 / bytes;
+}
 
 /// The time for a kernel that issues `instructions`, counted for each thread, and moves `bytes`.
 inline double seconds_for(const Device& device, double instructions, double bytes) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #include "convoy/core/algorithm.hpp"
 #include "convoy/gpu/depthwise/correlation.cuh"
@@ -91,12 +92,24 @@ __global__ void add_parts_kernel(const Sums sums) {
   sums.store_total(index, total);
 }
 
-template <class Sums>
-Status add_parts(const Sums& sums, Stream stream) {
-  if (sums.parts() == 1) return {};
-  const int warps = std::min(ceil_div(sums.parts(), 8), kWarpSize);
-  const auto blocks = static_cast<unsigned>(ceil_div(sums.count(), kWarpSize));
-  return launch_kernel(add_parts_kernel<Sums>, {dim3(blocks), warps * kWarpSize}, stream, sums);
-}
+template <class Sums = PartialSums>
+class PartsAdder {
+ public:
+  Status load(const Device& device) const { return load_kernel(kernel_, device); }
+
+  Status launch(const Sums& sums, Stream stream) const {
+    if (sums.parts() == 1) return {};
+    const int warps = std::min(ceil_div(sums.parts(), 8), kWarpSize);
+    const auto blocks = static_cast<unsigned>(ceil_div(sums.count(), kWarpSize));
+    return launch_kernel(kernel_, {dim3(blocks), warps * kWarpSize}, stream, sums);
+  }
+
+ private:
+  void (*kernel_)(Sums) = add_parts_kernel<Sums>;
+};
+
+/// Leaves the kernel out of a file that has no filter gradient.
+template <bool IsGradient>
+using PartsAdderIf = std::conditional_t<IsGradient, PartsAdder<>, std::nullptr_t>;
 
 }  // namespace convoy::detail::CONVOY_GPU::depthwise

@@ -64,11 +64,11 @@ class RowSource {
   /// Each channel serves `fan_out` consecutive filters.
   RowSource(const TensorDesc& desc, const void* data, const Correlation& shape, int fan_out)
       : data_(static_cast<const char*>(data)),
-        addressing_(addressing_of(desc)),
+        addressing_(shape.addressing_for(desc)),
         decode_(desc),
         fan_out_(fan_out),
         channels_(static_cast<int>(desc.shape.c())),
-        rows_(static_cast<int>(desc.shape.h())),
+        rows_(shape.rows_of(desc)),
         columns_(static_cast<int>(desc.shape.w())),
         row_step_(shape.rows.dilation),
         dilation_(shape.columns.dilation),
@@ -192,11 +192,10 @@ CONVOY_DEVICE bool is_padding_for_warp(const RowSource<Window>& source, int row)
 
 /// The blocks that share a multiprocessor, going by the registers that a window needs.
 template <class Window>
-inline constexpr int kResidentBlocks =
-    std::clamp(512 / round_up(Window::kChannels * (Window::kTaps * Window::kTaps + Window::kSlots * Window::kColumns) +
-                                  Window::kValues + 48,
-                              8),
-               2, 6);
+inline constexpr int kResidentBlocks = std::clamp(
+    512 /
+        round_up(Window::kChannels * (Window::kWeights + Window::kSlots * Window::kColumns) + Window::kValues + 48, 8),
+    2, 6);
 
 /// As many as leave a third of the memory to the L1 cache, through which the copies pass.
 template <class Window>
@@ -225,7 +224,7 @@ class Ring {
   CONVOY_DEVICE void refill() {
     if (step_ == walk_.end_step) {
       seek_(walk_.item<Window>(next_item_));
-      next_item_ += walk_.workers();
+      next_item_ += walk_.workers;
       step_ = walk_.first_step;
     }
     copy_(slots_.plus(stage_), step_++);

@@ -9,6 +9,7 @@
 
 #include "convoy/gpu/depthwise/sliding_gradient_kernel.cuh"
 #include "convoy/gpu/depthwise/sliding_kernel.cuh"
+#include "convoy/gpu/depthwise/walk_planner.cuh"
 
 namespace convoy::detail::CONVOY_GPU::depthwise {
 
@@ -20,15 +21,30 @@ constexpr auto windows_for() {
   using StridedThree = ChannelWindow<T, 3, 2, 1, sizeof(T) == 1 ? 4 : 2>;
   using Five = ChannelWindow<T, 5, 1, 1, sizeof(T) == 4 ? 4 : 8>;
   using Seven = ChannelWindow<T, 7, 1, 1, 4>;
+  using Line = ChannelWindow<T, 4, 1, 1, 6, 1, sizeof(T) == 4 ? 2 : 4, Form::line>;
+  using CausalLine = RowWindow<T, 4, 1, P == Pass::backward_data ? 0 : 3, Form::line>;
   if constexpr (std::is_integral_v<T>) {
     return std::conditional_t<P == Pass::forward, Windows<Three, StridedThree, Five, Seven>,
                               Windows<Three, Five, Seven>>{};
   } else if constexpr (P == Pass::backward_data) {
     return Windows<Three, OtherThree, ChannelWindow<T, 3, 1, 2, 4>, ChannelWindow<T, 3, 1, 1, 4, 2>, Five, Seven,
-                   RowWindow<T, 3, 1>, UpsamplingRowWindow<T>, SpacedRowWindow<T, 3>, RowWindow<T, 5, 1>>{};
+                   RowWindow<T, 3, 1>, UpsamplingRowWindow<T>, SpacedRowWindow<T, 3>, RowWindow<T, 5, 1>, Line,
+                   CausalLine>{};
   } else {
     return Windows<Three, OtherThree, StridedThree, Five, Seven, RowWindow<T, 3, 1>, RowWindow<T, 3, 2>,
-                   SpacedRowWindow<T, 3>, RowWindow<T, 5, 1>>{};
+                   SpacedRowWindow<T, 3>, RowWindow<T, 5, 1>, Line, CausalLine>{};
+  }
+}
+
+/// For channel counts and alignments that leave the other windows no whole vectors. These need only 4 bytes.
+template <class T, Pass P>
+constexpr auto narrow_windows_for() {
+  using Three = ChannelWindow<T, 3, 1, 1, 8, 1, 4 / sizeof(T)>;
+  using StridedThree = ChannelWindow<T, 3, 2, 1, 4, 1, 4 / sizeof(T)>;
+  if constexpr (std::is_integral_v<T>) {
+    return Windows<>{};
+  } else {
+    return std::conditional_t<P == Pass::backward_data, Windows<Three>, Windows<Three, StridedThree>>{};
   }
 }
 
@@ -46,7 +62,7 @@ class CONVOY_LOCAL SlidingKernel final : public Kernel {
   /// Empty if the window does not fit the problem.
   static std::optional<RatedWalk> plan(const Request& request) {
     const Problem& problem = request.problem;
-    const Correlation shape(problem);
+    const Correlation shape = Correlation(problem).with_images_as_rows();
     if (!fits(problem, shape)) return {};
     const auto filters = static_cast<int>(IsGradient ? shape.filters()
                                                      : round_up(problem.y.shape.c(), problem.y.lanes) * Window::kMerge);
@@ -60,7 +76,7 @@ class CONVOY_LOCAL SlidingKernel final : public Kernel {
     needs.down = Window::kDown;
     needs.up = Window::kUp;
     needs.warm_up = Window::kWarmUp;
-    needs.products = Window::kChannels * Window::kColumns * Window::kTaps * Window::kTaps / Window::kUp;
+    needs.products = Window::kChannels * Window::kColumns * Window::kWeights / Window::kUp;
     const auto room = static_cast<int>(request.device.shared_memory_per_multiprocessor * 85 / 100);
     needs.resident_blocks = std::clamp(room / (Params::kStages * Params::kStageBytes), 1, kResidentBlocks<Window>);
     needs.tail = IsGradient ? 0 : 0.25;
@@ -71,9 +87,9 @@ class CONVOY_LOCAL SlidingKernel final : public Kernel {
     return rated;
   }
 
-  static Status load(const Device& device) {
-    if constexpr (IsGradient) CONVOY_TRY(load_kernel(add_parts_kernel<PartialSums>, device));
-    return load_kernel(kernel(), device);
+  Status load(const Device& device) const override {
+    if constexpr (IsGradient) CONVOY_TRY(adder_.load(device));
+    return load_kernel(kernel_, device);
   }
 
   [[nodiscard]] MemoryNeeds memory() const override { return {0, scratch_}; }
@@ -82,10 +98,10 @@ class CONVOY_LOCAL SlidingKernel final : public Kernel {
     const Params params(walk_, call.problem, call.args);
     const LaunchShape shape{walk_.grid(), kSlidingThreads, static_cast<std::size_t>(Params::shared_bytes(walk_))};
     if constexpr (IsGradient) {
-      CONVOY_TRY(launch_kernel(kernel(), shape, call.stream, params));
-      return add_parts(params.sums, call.stream);
+      CONVOY_TRY(launch_kernel(kernel_, shape, call.stream, params));
+      return adder_.launch(params.sums, call.stream);
     } else {
-      return launch_kernel(kernel(), shape, call.stream, params, functor_of<Functor>(call.problem));
+      return launch_kernel(kernel_, shape, call.stream, params, functor_of<Functor>(call.problem));
     }
   }
 
@@ -99,7 +115,7 @@ class CONVOY_LOCAL SlidingKernel final : public Kernel {
   }
 
   static bool fits(const Problem& problem, const Correlation& shape) {
-    if (!Window::moves_like(shape.rows) || !Window::moves_like(shape.columns) || shape.fan_in != Window::kMerge ||
+    if (!Window::moves_like(shape) || shape.fan_in != Window::kMerge ||
         !RowSource<Window>::can_read(problem.x, shape.columns)) {
       return false;
     }
@@ -112,6 +128,8 @@ class CONVOY_LOCAL SlidingKernel final : public Kernel {
 
   Walk walk_;
   std::size_t scratch_;
+  decltype(kernel()) kernel_ = kernel();
+  PartsAdderIf<IsGradient> adder_{};
 };
 
 template <class T, class Functor, Pass P>
@@ -122,52 +140,33 @@ class CONVOY_LOCAL Sliding final : public Algorithm {
   }
 
   Result<Estimate> estimate(const Request& request) const override {
-    const Result<Chosen> chosen = choose(request);
-    CONVOY_TRY(chosen.status());
-    return chosen->estimate;
-  }
-
-  Result<std::shared_ptr<const Kernel>> load(const Request& request, Resources& /*resources*/) const override {
-    const Result<Chosen> chosen = choose(request);
-    CONVOY_TRY(chosen.status());
-    CONVOY_TRY(chosen->load(request.device));
-    return chosen->kernel;
-  }
-
- private:
-  struct Chosen {
-    Estimate estimate;
-    std::shared_ptr<const Kernel> kernel;
-    Status (*load)(const Device&) = nullptr;
-  };
-
-  static Result<Chosen> choose(const Request& request) {
     CONVOY_TRY(check_fits_family(request.problem));
     if (P == Pass::backward_filter && request.options.math == Math::strict) {
       return unsupported("the math mode is strict, and a NaN in x would reach every tap of its filter");
     }
-    Chosen chosen;
+    Estimate chosen;
     try_each(windows_for<T, P>(), request, chosen);
+    if (!chosen.kernel) try_each(narrow_windows_for<T, P>(), request, chosen);
     if (chosen.kernel) return chosen;
     return unsupported(
         "it has no window for this filter, stride and multiplier, or the tensors' vectors are not aligned");
   }
 
+ private:
   template <class... Window>
-  static void try_each(Windows<Window...> /*windows*/, const Request& request, Chosen& chosen) {
+  static void try_each(Windows<Window...> /*windows*/, [[maybe_unused]] const Request& request,
+                       [[maybe_unused]] Estimate& chosen) {
     (try_one<SlidingKernel<Window, Functor, P == Pass::backward_filter>>(request, chosen), ...);
   }
 
   template <class Loaded>
-  static void try_one(const Request& request, Chosen& chosen) {
+  static void try_one(const Request& request, Estimate& chosen) {
     const std::optional<RatedWalk> rated = Loaded::plan(request);
     if (!rated) return;
     const double seconds =
-        kLaunchSeconds + seconds_for(request.device, 0.7 * rated->instructions, nominal_bytes(request.problem));
-    if (chosen.kernel && chosen.estimate.seconds <= seconds) return;
-    chosen.kernel = make_kernel<Loaded>(request.problem, rated->walk);
-    chosen.estimate = {seconds, 2 * rated->products, chosen.kernel->memory()};
-    chosen.load = Loaded::load;
+        kLaunchSeconds + seconds_for(request.device, 0.82 * rated->instructions, nominal_bytes(request.problem));
+    if (chosen.kernel && chosen.seconds <= seconds) return;
+    chosen = {seconds, 2 * rated->products, make_kernel<Loaded>(request.problem, rated->walk)};
   }
 };
 

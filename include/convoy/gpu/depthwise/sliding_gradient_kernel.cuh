@@ -13,7 +13,7 @@ namespace convoy::detail::CONVOY_GPU::depthwise {
 template <class Window>
 struct SlidingGradientParams {
   using Outputs = typename Window::Outputs;
-  static constexpr int kTaps = Window::kTaps * Window::kTaps;
+  static constexpr int kTaps = Window::kWeights;
   static constexpr int kStageBytes = RowSource<Outputs>::kRowBytes + Window::kDown * RowSource<Window>::kRowBytes;
   static constexpr int kStages = stages_for<Window>(kStageBytes);
   static constexpr int kSumPitch = kSlidingThreads + 1;
@@ -129,7 +129,7 @@ __global__ void __launch_bounds__(kSlidingThreads, kResidentBlocks<Window>)
 
   GradientSlots<Window> slots;
   for (int round = 0; round < walk.rounds; ++round) {
-    int input_row = walk.item<Window>(seat.worker + round * walk.workers()).input_row;
+    int input_row = walk.item<Window>(seat.worker + round * walk.workers).input_row;
     slots.clear_rows();
 #pragma unroll 1
     for (int step = 0; step < walk.end_step; ++step, input_row += Window::kDown * walk.shape.rows.dilation) {

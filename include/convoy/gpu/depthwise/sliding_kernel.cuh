@@ -31,7 +31,7 @@ struct SlidingParams {
         x(problem.x, args.x, walk.shape, walk.shape.fan_out),
         filter(problem, args),
         epilogue(problem, args, line_step(walk.shape)),
-        row_step_bytes(walk.shape.rows.dilation * addressing_of(problem.y).row * size_of(problem.y.type)) {}
+        row_step_bytes(walk.shape.rows.dilation * walk.shape.addressing_for(problem.y).row * size_of(problem.y.type)) {}
 
   static LineStep line_step(const Correlation& shape) {
     return {0, 0, Window::kChannelsLast ? shape.columns.dilation : 1};
@@ -51,15 +51,16 @@ class SlidingSums {
 
   /// Through shared memory, because each thread's own loads would lie a whole filter apart.
   CONVOY_DEVICE SlidingSums(const SlidingParams<Window>& p, const Seat& seat) {
-    constexpr int kPitch = kChannels * kTaps * kTaps + 1;
+    constexpr int kPitch = kChannels * Window::kWeights + 1;
     auto* const staged = reinterpret_cast<float*>(shared_memory() + (p.kStages - 1) * p.kStageBytes);
-    p.filter.read(
-        seat.first_vector * kChannels, p.walk.lanes * kChannels, kSlidingThreads,
-        [&](int i, int r, int s, float weight) { staged[i / kChannels + (i * kTaps + r) * kTaps + s] = weight; });
+    p.filter.read(seat.first_vector * kChannels, p.walk.lanes * kChannels, kSlidingThreads,
+                  [&](int i, int r, int s, float weight) {
+                    staged[i / kChannels + (i * Window::kFilterRows + r) * kTaps + s] = weight;
+                  });
     __syncthreads();
 #pragma unroll
     for (int i = 0; i < kPitch - 1; ++i)
-      weights_[i / (kTaps * kTaps)][i / kTaps % kTaps][i % kTaps] = staged[seat.lane * kPitch + i];
+      weights_[i / Window::kWeights][i / kTaps % Window::kFilterRows][i % kTaps] = staged[seat.lane * kPitch + i];
     __syncthreads();
   }
 
@@ -109,7 +110,7 @@ class SlidingSums {
   }
 
  private:
-  float weights_[kChannels][kTaps][kTaps];
+  float weights_[kChannels][Window::kFilterRows][kTaps];
   float sums_[Window::kSlots][kColumns * kChannels];
 };
 
@@ -171,10 +172,12 @@ __global__ void __launch_bounds__(kSlidingThreads, kResidentBlocks<Window>)
   SlidingSums<Window> sums(p, seat);
 
   for (int round = 0; round < walk.rounds; ++round) {
-    const Item item = walk.item<Window>(seat.worker + round * walk.workers());
+    const Item item = walk.item<Window>(seat.worker + round * walk.workers);
     const unsigned inside = p.x.pieces_inside(item.input_column);
-    Line line{item.image,  channel, item.row,
-              item.column, 0,       p.epilogue.address_of(item.image, channel, item.row, item.column)};
+    Line line{item.image, channel, 0, item.column, 0, nullptr};
+    int& row = Window::kIsLine ? line.image : line.row;
+    row = item.row;
+    line.address = p.epilogue.address_of(line.image, channel, line.row, item.column);
     const bool writes = item.exists && channel < p.epilogue.stored_channels();
     const unsigned present = writes ? columns_present<Window>(walk.shape.columns, item.column) : 0;
 
@@ -185,8 +188,8 @@ __global__ void __launch_bounds__(kSlidingThreads, kResidentBlocks<Window>)
       slide(p, sums, ring, step, channels, input_row, inside);
       if (step < Window::kWarmUp) continue;
 #pragma unroll
-      for (int slot = 0; slot < Window::kUp; ++slot, line.row += rows.dilation, line.address += p.row_step_bytes) {
-        line.present = static_cast<unsigned>(line.row) < static_cast<unsigned>(rows.outputs) ? present : 0;
+      for (int slot = 0; slot < Window::kUp; ++slot, row += rows.dilation, line.address += p.row_step_bytes) {
+        line.present = static_cast<unsigned>(row) < static_cast<unsigned>(rows.outputs) ? present : 0;
         float outputs[SlidingParams<Window>::Epilogue::kValues];
         sums.read(slot, outputs);
         p.epilogue.finish(outputs, affine, line, functor);

@@ -44,17 +44,16 @@ struct Chains {
   }
 };
 
-/// Finds inputs under upsampling, where most positions have none.
-struct Upsampling {
-  Divisor up;
-  int shift = 0;  ///< In inputs. It keeps dividends positive.
+/// What a box has to know of its tensor.
+struct BoxedTensor {
+  bool channels_last;
+  int element_bytes;
+  int piece_bytes = 0;  ///< The most that can be copied together, if that is at least 4.
+  std::int64_t width;
 
-  explicit Upsampling(const Axis& axis) : up(axis.up), shift(std::max(axis.pad, 0)) {}
-
-  /// There is an input if the remainder is 0.
-  [[nodiscard]] CONVOY_DEVICE Quotient input_at(int position) const {
-    const Quotient q = up.divide(position + shift * up.value());
-    return {q.quotient - shift, q.remainder};
+  explicit BoxedTensor(const TensorDesc& tensor)
+      : channels_last(has_channels_last(tensor)), element_bytes(size_of(tensor.type)), width(tensor.shape.w()) {
+    for (int bytes = 4; bytes <= 16 && has_pieces(tensor, channels_last, bytes); bytes *= 2) piece_bytes = bytes;
   }
 };
 
@@ -70,14 +69,15 @@ struct Box {
   Box() = default;
 
   /// Large enough for these extents. `columns` may start anywhere, and `channels` at a multiple of itself.
-  Box(const TensorDesc& tensor, bool last, int most_rows, int most_columns, int most_channels)
-      : channels_last(last), rows(most_rows), columns(most_columns), channels(most_channels) {
-    const int size = size_of(tensor.type);
-    for (int bytes = 4; bytes <= 16; bytes *= 2) {
-      if (has_pieces(tensor, last, bytes) && (!last || channels * size % bytes == 0)) piece = bytes / size;
-    }
+  Box(const BoxedTensor& tensor, int most_rows, int most_columns, int most_channels)
+      : channels_last(tensor.channels_last), rows(most_rows), columns(most_columns), channels(most_channels) {
+    const bool last = channels_last;
+    const int size = tensor.element_bytes;
+    const int bytes =
+        last ? std::min(tensor.piece_bytes, alignment_of(std::uint64_t{1} * channels * size)) : tensor.piece_bytes;
+    if (bytes >= 4) piece = bytes / size;
     if (!last) columns = round_up(columns + piece - 1, piece);
-    columns = static_cast<int>(std::min<std::int64_t>(columns, tensor.shape.w()));
+    columns = static_cast<int>(std::min<std::int64_t>(columns, tensor.width));
     column_bytes = last ? channels * size : size;
     channel_bytes = last ? size : columns * size;
     pitch = channels * columns * size;
@@ -105,16 +105,14 @@ struct BoxView {
 template <class T>
 class BoxSource {
  public:
-  BoxSource(const TensorDesc& desc, const void* data, const Box& planned, bool images_as_rows)
+  BoxSource(const TensorDesc& desc, const void* data, const Box& planned, const Correlation& shape)
       : box(planned),
         decode(desc),
         data_(static_cast<const T*>(data)),
-        addressing_(addressing_of(desc)),
-        rows_(static_cast<int>(images_as_rows ? desc.shape.n() : desc.shape.h())),
+        addressing_(shape.addressing_for(desc)),
+        rows_(shape.rows_of(desc)),
         columns_(static_cast<int>(desc.shape.w())),
-        channels_(static_cast<int>(desc.shape.c())) {
-    if (images_as_rows) addressing_.row = addressing_.outer;
-  }
+        channels_(static_cast<int>(desc.shape.c())) {}
 
   /// The block starts to copy what exists of a box. It has arrived after a wait and a barrier.
   CONVOY_DEVICE BoxView<T> fill(char* to, int image, int channel, int row, int column) const {
@@ -176,7 +174,6 @@ struct TilePlace {
 
 struct Tiling {
   Correlation shape;
-  bool images_as_rows;  ///< A 1-D problem has its strips along the batch.
   Chains chains;
   Upsampling row_inputs, column_inputs;
   int groups = 1, strips = 1, rows = 1;  ///< In a tile.
@@ -190,12 +187,8 @@ struct Tiling {
   int jobs = 1, parts = 1;
   Divisor block_jobs, job_blocks, shares;
 
-  Tiling(const Correlation& correlation, bool batch_is_rows, bool reuse)
-      : shape(correlation),
-        images_as_rows(batch_is_rows),
-        chains(shape.rows, reuse),
-        row_inputs(shape.rows),
-        column_inputs(shape.columns) {}
+  Tiling(const Correlation& correlation, bool reuse)
+      : shape(correlation), chains(shape.rows, reuse), row_inputs(shape.rows), column_inputs(shape.columns) {}
 
   /// Floats from one filter to the next in shared memory. It is odd, so that neighbours are in different banks.
   [[nodiscard]] CONVOY_HOST_DEVICE int filter_pitch() const {

@@ -23,27 +23,22 @@ class TilePlanner {
   explicit TilePlanner(const Request& request)
       : request_(request),
         problem_(request.problem),
-        shape_(problem_),
-        is_gradient_(problem_.pass == Pass::backward_filter) {
-    Axis& rows = shape_.rows;
-    images_as_rows_ = rows.inputs == 1 && rows.outputs == 1 && rows.taps == 1 && rows.pad == 0;
-    if (!images_as_rows_) return;
-    rows.inputs = rows.outputs = std::exchange(shape_.images, 1);
-    rows.down = rows.up = 1;
-  }
+        shape_(Correlation(problem_).with_images_as_rows()),
+        x_(problem_.x),
+        y_(problem_.y),
+        is_gradient_(problem_.pass == Pass::backward_filter),
+        stored_channels_(is_gradient_ ? shape_.filters() : round_up(problem_.y.shape.c(), problem_.y.lanes)),
+        result_bytes_(static_cast<double>(problem_.y.shape.elements()) * size_of(problem_.y.type)) {}
 
   [[nodiscard]] std::optional<RatedTiling> best() const {
     std::optional<RatedTiling> best;
-    const auto halved = [](int count) { return count > 1 ? ceil_div(count, 2) : 0; };
     for (const bool reuse : {true, false}) {
-      const Tiling blank(shape_, images_as_rows_, reuse);
+      const Tiling blank(shape_, reuse);
+      // The same tiles would only take more instructions. A gradient may gain from having more jobs.
+      if (!reuse && !is_gradient_ && shape_.rows.down * shape_.rows.up * shape_.rows.dilation == 1) break;
       for (int most_groups = 1; most_groups < std::min(2 * shape_.groups, 512); most_groups *= 2) {
         for (int columns = std::min(shape_.columns.outputs, 4096); columns > 0; columns = halved(columns)) {
-          for (int bands = std::min(ceil_div(shape_.rows.outputs, kStripRows * blank.chains.spacing), 64); bands > 0;
-               bands = halved(bands)) {
-            const std::optional<RatedTiling> rated = rate(blank, std::min(most_groups, shape_.groups), columns, bands);
-            if (rated && (!best || rated->seconds < best->seconds)) best = rated;
-          }
+          try_heights(blank, std::min(most_groups, shape_.groups), columns, best);
         }
       }
     }
@@ -53,9 +48,30 @@ class TilePlanner {
  private:
   static constexpr int kMostResidentBlocks = 4;
 
-  static int inputs_under(const Axis& axis, int outputs) {
-    return static_cast<int>(
-        std::min<std::int64_t>((std::int64_t{outputs - 1} * axis.down + axis.reach()) / axis.up + 1, axis.inputs));
+  static int halved(int count) { return count > 1 ? ceil_div(count, 2) : 0; }
+
+  /// Most tiles are ruled out by bounds on their size and time, which cost far less than a rating.
+  void try_heights(const Tiling& blank, int groups, int columns, std::optional<RatedTiling>& best) const {
+    constexpr double kLeastPerTile = 490;  // A thread's instructions.
+    const Device& device = request_.device;
+    const int channels = groups * shape_.fan_out;
+    const double row_bytes =
+        static_cast<double>(std::min<std::int64_t>(shape_.columns.inputs_under(columns), x_.width)) * groups *
+        shape_.fan_in * x_.element_bytes;
+    const double tiles_across = static_cast<double>(shape_.images) * ceil_div(shape_.columns.outputs, columns) *
+                                static_cast<double>(stored_channels_) / channels;
+    const double output_traffic = result_bytes_ * traffic_factor(problem_.y, channels, columns);
+    const int band_rows = kStripRows * blank.chains.spacing;
+    for (int bands = std::min(ceil_div(shape_.rows.outputs, band_rows), 64); bands > 0; bands = halved(bands)) {
+      const double input_bytes = row_bytes * static_cast<double>(shape_.rows.inputs_under(bands * band_rows));
+      if (input_bytes > static_cast<double>(device.shared_memory_per_block)) continue;
+      const double tiles = tiles_across * ceil_div(shape_.rows.outputs, bands * band_rows);
+      const double least =
+          seconds_for(device, tiles * kTiledThreads * kLeastPerTile, tiles * input_bytes + output_traffic);
+      if (best && least >= best->seconds) continue;
+      const std::optional<RatedTiling> rated = rate(blank, groups, columns, bands);
+      if (rated && (!best || rated->seconds < best->seconds)) best = rated;
+    }
   }
 
   [[nodiscard]] std::optional<RatedTiling> rate(Tiling t, int groups, int columns, int bands) const {
@@ -64,17 +80,15 @@ class TilePlanner {
     t.groups = groups;
     t.strips = bands * t.chains.spacing;
     t.rows = t.strips * kStripRows;
-    const int input_columns = inputs_under(shape_.columns, columns);
+    const int input_columns = shape_.columns.inputs_under(columns);
     if (std::int64_t{groups} * shape_.fan_in * shape_.fan_out * std::max(columns, input_columns) > (1 << 16) ||
         std::int64_t{t.strips} * columns * channels > (1 << 24) || (is_gradient_ && channels > kTiledThreads)) {
       return {};
     }
-    const bool last = has_channels_last(problem_.x);
-    t.input = Box(problem_.x, last, inputs_under(shape_.rows, t.rows), input_columns, groups * shape_.fan_in);
+    t.input = Box(x_, shape_.rows.inputs_under(t.rows), input_columns, groups * shape_.fan_in);
     std::int64_t shared = t.input.bytes() + std::int64_t{4} * channels * shape_.fan_in * t.filter_pitch();
     if (is_gradient_) {
-      t.gradient =
-          Box(problem_.y, has_channels_last(problem_.y), std::min(t.rows, shape_.rows.outputs), columns, channels);
+      t.gradient = Box(y_, std::min(t.rows, shape_.rows.outputs), columns, channels);
       shared = std::max<std::int64_t>(t.input.bytes() + t.gradient.bytes(), 4 * kMostLinks * kTiledThreads);
     }
     // Offsets of rows in the padding must not wrap around into the box.
@@ -85,13 +99,12 @@ class TilePlanner {
       return {};
     }
 
-    const std::int64_t stored = is_gradient_ ? shape_.filters() : round_up(problem_.y.shape.c(), problem_.y.lanes);
     t.columns = Divisor(columns);
     t.channels = Divisor(channels);
     t.spacing = Divisor(t.chains.spacing);
     t.tap_step = Divisor(t.chains.tap_step);
     t.fan_out = Divisor(shape_.fan_out);
-    t.channel_tiles = Divisor(ceil_div(stored, channels));
+    t.channel_tiles = Divisor(ceil_div(stored_channels_, channels));
     t.column_tiles = Divisor(ceil_div(shape_.columns.outputs, columns));
     t.row_tiles = Divisor(ceil_div(shape_.rows.outputs, t.rows));
     const double places = static_cast<double>(shape_.images) * t.row_tiles.value() * t.column_tiles.value();
@@ -107,27 +120,22 @@ class TilePlanner {
     const double tiles = places * t.channel_tiles.value();
     rated.products =
         tiles * t.rows * columns * channels * shape_.fan_in * shape_.taps() / (shape_.rows.up * shape_.columns.up);
-    const double results = static_cast<double>(problem_.y.shape.elements()) * size_of(problem_.y.type);
-    const double bytes = tiles * t.input.rows * t.input.pitch * waste(problem_.x, t.input.channels, t.input.columns) +
-                         results * waste(problem_.y, channels, columns);
+    const double bytes =
+        tiles * t.input.rows * t.input.pitch * traffic_factor(problem_.x, t.input.channels, t.input.columns) +
+        result_bytes_ * traffic_factor(problem_.y, channels, columns);
     const double blocks = std::max<double>(rated.blocks + device.multiprocessors, 3 * device.multiprocessors);
     const double exposure = 1 + 0.8 / (resident * resident);  // Few blocks cannot hide each other's copies.
-    rated.seconds = exposure * seconds_for(device, blocks * kTiledThreads * per_thread, bytes);
+    // Copies pass through the L1 cache, which has what shared memory leaves.
+    const bool is_cramped =
+        !is_gradient_ && 3 * rated.shared_bytes * resident > 2 * device.shared_memory_per_multiprocessor;
+    rated.seconds =
+        (is_cramped ? 1.12 : 1) * exposure * seconds_for(device, blocks * kTiledThreads * per_thread, bytes);
     return rated;
   }
 
-  /// What short runs of bytes add to the traffic.
-  static double waste(const TensorDesc& tensor, int channels, int columns) {
-    const std::int64_t together = tensor.lanes > 1 ? tensor.lanes : tensor.shape.c();
-    std::int64_t run = columns == tensor.shape.w() ? 1024 : columns;
-    if (has_channels_last(tensor))
-      run = channels == together ? together * columns : std::min<std::int64_t>(channels, together);
-    const auto bytes = static_cast<double>(run * size_of(tensor.type));
-    return std::max(1.0, 32 / bytes) + 16 / bytes;
-  }
-
   static double instructions_to_fill(const Box& box) {
-    return ceil_div(box.row_pieces.value(), kTiledThreads) * (60 + 6.0 * ceil_div(box.rows, box.row_lanes)) + 60;
+    const double per_row = box.pitch < 4 * box.row_pieces.value() ? 36 : 6;  // Single elements are waited for.
+    return ceil_div(box.row_pieces.value(), kTiledThreads) * (60 + per_row * ceil_div(box.rows, box.row_lanes)) + 60;
   }
 
   /// For one length of a chain in one column.
@@ -162,7 +170,7 @@ class TilePlanner {
     const int rounds = ceil_div(t.places, std::clamp(wanted_parts, 1, PartialSums::most_parts(request_)));
     t.parts = ceil_div(t.places, rounds);
     rated.blocks = per_part * t.parts;
-    const double per_strip = 40 + 3 * kStripRows + instructions_for_length(t.chains);
+    const double per_strip = 60 + 3 * kStripRows + instructions_for_length(t.chains);
     const double per_tile = 150 + instructions_to_fill(t.input) + instructions_to_fill(t.gradient) +
                             ceil_div(t.strips * t.columns.value(), t.shares.value()) * per_strip;
     return 400 + rounds * per_tile;
@@ -171,8 +179,10 @@ class TilePlanner {
   const Request& request_;
   const Problem& problem_;
   Correlation shape_;
+  BoxedTensor x_, y_;
   bool is_gradient_;
-  bool images_as_rows_ = false;
+  std::int64_t stored_channels_;
+  double result_bytes_;
 };
 
 }  // namespace convoy::detail::CONVOY_GPU::depthwise

@@ -12,6 +12,48 @@
 
 namespace convoy::detail::CONVOY_GPU::depthwise {
 
+template <class T, class Functor, bool IsGradient>
+class CONVOY_LOCAL TiledKernel final : public Kernel {
+ public:
+  TiledKernel(const Problem& problem, const RatedTiling& rated)
+      : tiling_(rated.tiling),
+        shape_{dim3(static_cast<unsigned>(rated.blocks)), kTiledThreads, rated.shared_bytes},
+        scratch_(PartialSums::workspace_bytes(problem, tiling_.parts)) {}
+
+  [[nodiscard]] MemoryNeeds memory() const override { return {0, scratch_}; }
+
+  Status load(const Device& device) const override {
+    if constexpr (IsGradient) CONVOY_TRY(adder_.load(device));
+    return load_kernel(kernel_, device);
+  }
+
+  Status launch(const Call& call) const override {
+    if constexpr (IsGradient) {
+      const TiledGradientParams<T> params(tiling_, call.problem, call.args);
+      CONVOY_TRY(launch_kernel(kernel_, shape_, call.stream, params));
+      return adder_.launch(params.sums, call.stream);
+    } else {
+      return launch_kernel(kernel_, shape_, call.stream, {tiling_, call.problem, call.args},
+                           functor_of<Functor>(call.problem));
+    }
+  }
+
+ private:
+  static auto kernel() {
+    if constexpr (IsGradient) {
+      return tiled_gradient_kernel<T>;
+    } else {
+      return tiled_kernel<T, Functor>;
+    }
+  }
+
+  Tiling tiling_;
+  LaunchShape shape_;
+  std::size_t scratch_;
+  decltype(kernel()) kernel_ = kernel();
+  PartsAdderIf<IsGradient> adder_{};
+};
+
 template <class T, class Functor, Pass P>
 class CONVOY_LOCAL Tiled final : public Algorithm {
   static constexpr bool kIsGradient = P == Pass::backward_filter;
@@ -22,48 +64,6 @@ class CONVOY_LOCAL Tiled final : public Algorithm {
   }
 
   Result<Estimate> estimate(const Request& request) const override {
-    const auto planned = plan(request);
-    CONVOY_TRY(planned.status());
-    const Loaded& kernel = **planned;
-    return Estimate{kLaunchSeconds + kernel.rated.seconds, 2 * kernel.rated.products, kernel.memory()};
-  }
-
-  Result<std::shared_ptr<const Kernel>> load(const Request& request, Resources& /*resources*/) const override {
-    const auto planned = plan(request);
-    CONVOY_TRY(planned.status());
-    if constexpr (kIsGradient) {
-      CONVOY_TRY(load_kernel(add_parts_kernel<PartialSums>, request.device));
-      CONVOY_TRY(load_kernel(tiled_gradient_kernel<T>, request.device));
-    } else {
-      CONVOY_TRY(load_kernel(tiled_kernel<T, Functor>, request.device));
-    }
-    return std::shared_ptr<const Kernel>(*planned);
-  }
-
- private:
-  struct Loaded final : Kernel {
-    RatedTiling rated;
-    std::size_t scratch;
-
-    Loaded(const Problem& problem, const RatedTiling& best)
-        : rated(best), scratch(PartialSums::workspace_bytes(problem, best.tiling.parts)) {}
-
-    [[nodiscard]] MemoryNeeds memory() const override { return {0, scratch}; }
-
-    Status launch(const Call& call) const override {
-      const LaunchShape shape{dim3(static_cast<unsigned>(rated.blocks)), kTiledThreads, rated.shared_bytes};
-      if constexpr (kIsGradient) {
-        const TiledGradientParams<T> params(rated.tiling, call.problem, call.args);
-        CONVOY_TRY(launch_kernel(tiled_gradient_kernel<T>, shape, call.stream, params));
-        return add_parts(params.sums, call.stream);
-      } else {
-        return launch_kernel(tiled_kernel<T, Functor>, shape, call.stream, {rated.tiling, call.problem, call.args},
-                             functor_of<Functor>(call.problem));
-      }
-    }
-  };
-
-  static Result<std::shared_ptr<const Loaded>> plan(const Request& request) {
     const Problem& problem = request.problem;
     CONVOY_TRY(check_fits_family(problem));
     const std::optional<RatedTiling> rated = TilePlanner(request).best();
@@ -78,7 +78,8 @@ class CONVOY_LOCAL Tiled final : public Algorithm {
           static_cast<double>(std::min(t.chains.links, kMostLinks)) * t.shape.columns.taps * t.shape.fan_in;
       if (products * 255 * largest_weight > 0x1p24) return unsupported("the filter is too wide for exact sums in FP32");
     }
-    return std::make_shared<const Loaded>(problem, *rated);
+    return Estimate{kLaunchSeconds + rated->seconds, 2 * rated->products,
+                    make_kernel<TiledKernel<T, Functor, kIsGradient>>(problem, *rated)};
   }
 };
 

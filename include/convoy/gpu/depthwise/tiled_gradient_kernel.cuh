@@ -16,8 +16,8 @@ struct TiledGradientParams {
 
   TiledGradientParams(const Tiling& planned, const Problem& problem, const Arguments& args)
       : tiling(planned),
-        x(problem.x, args.x, tiling.input, tiling.images_as_rows),
-        dy(problem.y, args.dy, tiling.gradient, tiling.images_as_rows),
+        x(problem.x, args.x, tiling.input, tiling.shape),
+        dy(problem.y, args.dy, tiling.gradient, tiling.shape),
         sums(problem, args, tiling.parts),
         dy_offset(static_cast<int>(tiling.input.bytes())) {}
 };

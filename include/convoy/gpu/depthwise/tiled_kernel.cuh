@@ -3,7 +3,6 @@
 // that lie wholly in the padding are skipped. The blocks of a multiprocessor hide each other's copies.
 #pragma once
 
-#include <numeric>
 #include <type_traits>
 
 #include "convoy/gpu/depthwise/line_epilogue.cuh"
@@ -20,21 +19,18 @@ struct TiledParams {
   FilterReader<T> filter;
   Epilogue epilogue;
   int weights_offset;
-  int tap_step, input_step;  ///< Along a row, between the taps that meet an input, and between those inputs.
+  TapSteps column_steps;
 
   TiledParams(const Tiling& planned, const Problem& problem, const Arguments& args)
       : tiling(planned),
-        x(problem.x, args.x, tiling.input, tiling.images_as_rows),
+        x(problem.x, args.x, tiling.input, tiling.shape),
         filter(problem, args),
         epilogue(problem, args, line_step(tiling)),
-        weights_offset(static_cast<int>(tiling.input.bytes())) {
-    const Axis& columns = tiling.shape.columns;
-    tap_step = columns.up / std::gcd(columns.up, columns.dilation);
-    input_step = tap_step * columns.dilation / columns.up;
-  }
+        weights_offset(static_cast<int>(tiling.input.bytes())),
+        column_steps(tiling.shape.columns) {}
 
   static LineStep line_step(const Tiling& tiling) {
-    return tiling.images_as_rows ? LineStep{1, 0, 0} : LineStep{0, tiling.chains.spacing, 0};
+    return tiling.shape.images_as_rows ? LineStep{1, 0, 0} : LineStep{0, tiling.chains.spacing, 0};
   }
 };
 
@@ -50,9 +46,7 @@ class Strip {
     const int start = column * columns.down - columns.pad;
     first_column_ = start;
     if (columns.up > 1) {
-      while (first_tap_ < columns.taps &&
-             t.column_inputs.input_at(start + first_tap_ * columns.dilation).remainder != 0)
-        ++first_tap_;
+      first_tap_ = t.column_inputs.first_tap(columns, start);
       first_column_ = t.column_inputs.input_at(start + first_tap_ * columns.dilation).quotient;
     }
     offset_ = t.fan_out.divide(channel).quotient * t.shape.fan_in * t.input.channel_bytes +
@@ -103,7 +97,7 @@ class Strip {
       int column = first_column_;
       const float* weights = weights_ + first_weight + source * t.filter_pitch();
 #pragma unroll 1
-      for (int s = first_tap_; s < t.shape.columns.taps; s += p_.tap_step) {
+      for (int s = first_tap_; s < t.shape.columns.taps; s += p_.column_steps.taps) {
         if (static_cast<unsigned>(column) < static_cast<unsigned>(t.shape.columns.inputs)) {
           float inputs[kStripRows + Links - 1];
           p_.x.read(input_, offset, t.chains.input_step * t.input.pitch, inputs);
@@ -114,9 +108,9 @@ class Strip {
             for (int i = 0; i < kStripRows; ++i) sums[i] = fmaf(inputs[i + link], weight, sums[i]);
           }
         }
-        column += p_.input_step;
-        offset += p_.input_step * t.input.column_bytes;
-        weights += p_.tap_step * t.chains.tap_step * t.chains.links;
+        column += p_.column_steps.inputs;
+        offset += p_.column_steps.inputs * t.input.column_bytes;
+        weights += p_.column_steps.taps * t.chains.tap_step * t.chains.links;
       }
     }
   }
@@ -159,8 +153,12 @@ __global__ void __launch_bounds__(kTiledThreads, 4)
     Accumulator<T> sums[kStripRows] = {};
     if (channel < t.shape.groups * t.shape.fan_out) Strip<T>(p, input, tile_channel, column).sum(row, sums);
     const int rows = min(t.spacing.divide(t.shape.rows.outputs - 1 - row).quotient + 1, kStripRows);
-    Line line{
-        t.images_as_rows ? row : tile.image, channel, t.images_as_rows ? 0 : row, column, (1U << rows) - 1, nullptr};
+    Line line{t.shape.images_as_rows ? row : tile.image,
+              channel,
+              t.shape.images_as_rows ? 0 : row,
+              column,
+              (1U << rows) - 1,
+              nullptr};
     line.address = p.epilogue.address_of(line.image, channel, line.row, column);
     p.epilogue.finish(sums, affine, line, functor);
   }

@@ -6,36 +6,48 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdint>
 
 #include "convoy/gpu/depthwise/correlation.cuh"
 
 namespace convoy::detail::CONVOY_GPU::depthwise {
 
-/// A square filter. One step down the image reads Down rows and completes Up rows.
-template <class T, int Taps, int Down, int Up>
+enum class Form : std::uint8_t {
+  square,
+  line,  ///< One row of taps, for a 1-D problem. The window slides along the batch.
+};
+
+/// One step down the image reads Down rows and completes Up rows.
+template <class T, int Taps, int Down, int Up, Form Filter = Form::square>
 struct Movement {
   using Element = T;
   static constexpr int kTaps = Taps, kDown = Down, kUp = Up;
-  static constexpr int kSlots = (Taps - 1) / Down + 1;  ///< Output rows under way.
-  static constexpr int kWarmUp = (kSlots - 1) / Up;     ///< Steps before the first one is complete.
+  static constexpr bool kIsLine = Filter == Form::line;
+  static constexpr int kFilterRows = kIsLine ? 1 : Taps;
+  static constexpr int kWeights = kFilterRows * Taps;
+  static constexpr int kSlots = (kFilterRows - 1) / Down + 1;  ///< Output rows under way.
+  static constexpr int kWarmUp = (kSlots - 1) / Up;            ///< Steps before the first one is complete.
   static_assert((Taps - 1) % Up == 0 && (Down == 1 || Up == 1));
 
   /// The filter row through which the step's input row `row` feeds a slot. Negative if there is none.
   static constexpr CONVOY_HOST_DEVICE int filter_row(int row, int slot) {
     const int r = row * Up + (kSlots - 1 - slot) * Down;
-    return r < Taps ? r : -1;
+    return r < kFilterRows ? r : -1;
   }
 
-  static bool moves_like(const Axis& axis) {
-    return axis.taps == Taps && axis.down == Down && axis.up == Up && (axis.dilation == 1 || Down * Up == 1);
+  static bool moves_like(const Correlation& shape) {
+    const auto fits = [](const Axis& axis, int taps) {
+      return axis.taps == taps && axis.down == Down && axis.up == Up && (axis.dilation == 1 || Down * Up == 1);
+    };
+    return fits(shape.rows, kFilterRows) && fits(shape.columns, Taps) && shape.images_as_rows == kIsLine;
   }
 };
 
 /// For NHWC and VECT_C: a few channels of Columns pixels, which lie a dilation apart. With Merge = 2, pairs of
 /// channels add up to one output, as in the data gradient of a multiplier of 2.
 template <class T, int Taps, int Down, int Up, int Columns, int Merge = 1,
-          int Channels = (Taps == 3 && sizeof(T) < 4 ? 4 : 2)>
-struct ChannelWindow : Movement<T, Taps, Down, Up> {
+          int Channels = (Taps == 3 && sizeof(T) < 4 ? 4 : 2), Form Filter = Form::square>
+struct ChannelWindow : Movement<T, Taps, Down, Up, Filter> {
   static constexpr bool kChannelsLast = true;
   static constexpr int kChannels = Channels, kColumns = Columns, kMerge = Merge;
   static constexpr int kPieces = ((Columns - 1) * Down + Taps - 1) / Up + 1;
@@ -53,19 +65,19 @@ struct ChannelWindow : Movement<T, Taps, Down, Up> {
   }
 
   static bool can_read(const TensorDesc& x, const Axis& /*columns*/) {
-    return x.shape.c() > 1 && has_pieces(x, true, bytes(0));
+    return has_channels_last(x) && has_pieces(x, true, bytes(0));
   }
 };
 
 /// For NCHW: 16 bytes of one output row. The input is the vectors beneath them and a short piece on either side.
-template <class T, int Taps, int Down>
-struct RowWindow : Movement<T, Taps, Down, 1> {
+template <class T, int Taps, int Down, int Pad = Taps / 2, Form Filter = Form::square>
+struct RowWindow : Movement<T, Taps, Down, 1, Filter> {
   static constexpr bool kChannelsLast = false;
   static constexpr int kSize = sizeof(T);
   static constexpr int kChannels = 1, kColumns = 16 / kSize, kMerge = 1;
-  static constexpr int kPad = Taps / 2;
-  static constexpr int kSide = round_up(kPad, 4 / kSize);
-  static constexpr int kPieces = Down + (kPad > 0 ? 1 : 0) + (kPad >= Down ? 1 : 0);
+  static constexpr int kReach = std::max(Pad, Taps - 1 - Pad);
+  static constexpr int kSide = round_up(kReach, kReach > 2 ? 4 : 4 / kSize);
+  static constexpr int kPieces = Down + (Pad > 0 ? 1 : 0) + (Taps - Pad > Down ? 1 : 0);
   static constexpr int kValues = Down * kColumns + 2 * kSide;
   using Outputs = RowWindow<T, 1, 1>;
 
@@ -73,15 +85,15 @@ struct RowWindow : Movement<T, Taps, Down, 1> {
   static constexpr CONVOY_HOST_DEVICE int values(int piece) { return piece < Down ? kColumns : kSide; }
   static constexpr CONVOY_HOST_DEVICE int bytes(int piece) { return values(piece) * kSize; }
   static constexpr CONVOY_HOST_DEVICE int first_value(int piece) {
-    return piece == Down ? 0 : kSide + (piece < Down ? piece : Down) * kColumns;
+    return piece == Down && Pad > 0 ? 0 : kSide + (piece < Down ? piece : Down) * kColumns;
   }
   static constexpr CONVOY_HOST_DEVICE int column(int piece, int /*dilation*/) {
-    return first_value(piece) - kSide + kPad;
+    return first_value(piece) - kSide + Pad;
   }
-  static constexpr CONVOY_HOST_DEVICE int value_index(int b, int s) { return b * Down + s - kPad + kSide; }
+  static constexpr CONVOY_HOST_DEVICE int value_index(int b, int s) { return b * Down + s - Pad + kSide; }
 
   static bool can_read(const TensorDesc& x, const Axis& columns) {
-    return has_pieces(x, false, 16) && (Taps == 1 || (columns.dilation == 1 && columns.pad == kPad));
+    return has_pieces(x, false, 16) && (Taps == 1 || (columns.dilation == 1 && columns.pad == Pad));
   }
 };
 

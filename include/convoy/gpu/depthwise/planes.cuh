@@ -1,0 +1,258 @@
+// Part of a tensor in shared memory, as the banded kernels' tensor cores read it: a plane of 16-bit elements for each
+// channel, whatever the tensor's layout. Bytes become FP16, less their zero point, which is exact.
+//
+// A plane holds the rows of one or more images. Padding to the left and right is stored as zeros. Rows of padding are
+// not stored: their readers take the row of zeros at the start of shared memory.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <type_traits>
+
+#include "convoy/gpu/depthwise/correlation.cuh"
+#include "convoy/gpu/primitives/launch.cuh"
+#include "convoy/gpu/primitives/matrix_io.cuh"
+#include "convoy/gpu/primitives/pack.cuh"
+#include "convoy/gpu/primitives/piece_copy.cuh"
+
+namespace convoy::detail::CONVOY_GPU::depthwise {
+
+inline constexpr int kBandWarps = 8;
+inline constexpr int kBandThreads = kBandWarps * kWarpSize;
+inline constexpr int kBlockColumns = 8;  ///< Tensor cores take a plane in blocks of this many columns.
+inline constexpr int kBlockRows = 16;
+inline constexpr int kBlockBytes = 2 * kBlockColumns;  ///< Of one row.
+inline constexpr int kZeroRowBytes = 256;
+
+template <class T>
+using PlaneElement = std::conditional_t<std::is_integral_v<T>, Half, T>;
+
+/// Consecutive columns, of which the first may be negative.
+struct Span {
+  int first, count;
+};
+
+/// How a tensor is read: a piece is up to four elements that are loaded together.
+struct Pieces {
+  bool channels_last;
+  int elements = 1;
+
+  /// A tile has `channels` of the tensor.
+  Pieces(const TensorDesc& tensor, int channels) : channels_last(has_channels_last(tensor)) {
+    const int size = size_of(tensor.type);
+    for (const int count : {2, 4}) {
+      if ((channels_last ? channels % count == 0 : size == 2) && has_pieces(tensor, channels_last, count * size))
+        elements = count;
+    }
+  }
+
+  /// What a thread takes from a row: two pixels, or a piece along the row.
+  [[nodiscard]] CONVOY_HOST_DEVICE int columns() const { return channels_last || elements == 1 ? 2 : elements; }
+  [[nodiscard]] CONVOY_HOST_DEVICE int channels() const { return channels_last ? elements : 1; }
+};
+
+struct Planes {
+  static constexpr int kRowsPerLoad = 8;
+
+  Pieces pieces;
+  int images, rows, channels;
+  int pitch, plane_bytes, skew_bits;
+  int first_column;  ///< Those before it are always padding.
+  int rows_per_load, loads;
+  Divisor inner, outer, row_groups;
+
+  /// A row has room for `blocks`, and only the columns in `filled` are ever written.
+  Planes(const Pieces& loaded, int most_images, int most_rows, int most_channels, int blocks, Span filled)
+      : pieces(loaded),
+        images(most_images),
+        rows(most_rows),
+        channels(most_channels),
+        pitch((blocks | 1) * kBlockBytes),
+        plane_bytes(round_up(images * rows * pitch, 2 * kBlockBytes)),
+        skew_bits(pieces.channels() / 2),
+        first_column(filled.first / pieces.columns() * pieces.columns()),
+        row_groups(ceil_div(rows, kRowsPerLoad)) {
+    const int across = std::max(1, ceil_div(filled.first + filled.count - first_column, pieces.columns()));
+    const int deep = channels / pieces.channels();
+    rows_per_load = ceil_div(rows, row_groups.value());
+    loads = across * deep * row_groups.value() * images;
+    inner = Divisor(pieces.channels_last ? deep : across);
+    outer = Divisor(pieces.channels_last ? across : deep);
+  }
+
+  /// Rows lie an odd number of blocks apart, and so do the planes of neighbouring pieces. That spreads both over the
+  /// banks.
+  [[nodiscard]] CONVOY_HOST_DEVICE int offset_of(int channel) const {
+    return channel * plane_bytes + (channel >> skew_bits) * kBlockBytes;
+  }
+
+  [[nodiscard]] CONVOY_HOST_DEVICE int bytes() const { return offset_of(channels); }
+};
+
+/// The block calls it, and then needs a barrier.
+CONVOY_DEVICE void clear_shared_memory(int bytes) {
+  for (auto byte = static_cast<int>(16 * threadIdx.x); byte < bytes; byte += 16 * kBandThreads)
+    store_words(shared_memory() + byte, Words<4>{});
+}
+
+template <class T>
+class PlaneSource {
+ public:
+  /// The planes start at `offset` in shared memory.
+  PlaneSource(const TensorDesc& desc, const void* data, const Planes& planned, int offset, const Correlation& shape)
+      : planes(planned),
+        start(offset),
+        data_(static_cast<const char*>(data)),
+        addressing_(shape.addressing_for(desc)),
+        decode_(desc),
+        images_(shape.images),
+        rows_(shape.rows_of(desc)),
+        columns_(static_cast<int>(desc.shape.w())),
+        channels_(static_cast<int>(desc.shape.c())),
+        row_bytes_(static_cast<int>(addressing_.row * kSize)),
+        column_bytes_(static_cast<int>(addressing_.column * kSize)),
+        byte_offsets_(0x10001U * to_half(decode_.offset - 0x1p23F + kByteBase).bits) {}
+
+  static bool can_read(const TensorDesc& desc, const Correlation& shape) {
+    const Addressing at = shape.addressing_for(desc);
+    return (at.row | at.column) <= INT32_MAX / kSize;
+  }
+
+  /// The block fills the planes from this corner on, with zeros where the tensor ends. `row` is not negative. They are
+  /// ready after wait_for_copies() and a barrier.
+  CONVOY_DEVICE void fill(int image, int channel, int row, int column) const {
+    const bool last = planes.pieces.channels_last;
+    for (auto i = static_cast<int>(threadIdx.x); i < planes.loads; i += kBandThreads) {
+      const Quotient inner = planes.inner.divide(i);
+      const Quotient outer = planes.outer.divide(inner.quotient);
+      const auto [own_image, row_group] = planes.row_groups.divide(outer.quotient);
+      const int own_channel = (last ? inner.remainder : outer.remainder) * planes.pieces.channels();
+      const int own_column = planes.first_column + (last ? outer.remainder : inner.remainder) * planes.pieces.columns();
+      const int own_row = row_group * planes.rows_per_load;
+      const int n = image + own_image;
+      const int c = channel + own_channel;
+      const int h = row + own_row;
+      const int w = column + own_column;
+      Load load{};
+      load.from = advance(advance(data_, h, row_bytes_), w, column_bytes_) + addressing_.offset({n, c, 0, 0}) * kSize;
+      load.to = shared_memory() + start + planes.offset_of(own_channel) +
+                (own_image * planes.rows + own_row) * planes.pitch + 2 * own_column;
+      load.rows = min(planes.rows_per_load, planes.rows - own_row);
+      const int real_rows = n < images_ && c < channels_ ? min(load.rows, rows_ - h) : 0;
+#pragma unroll
+      for (int j = 0; j < 2; ++j)
+        load.real_rows[j] = static_cast<unsigned>(w + j) < static_cast<unsigned>(columns_) ? real_rows : 0;
+      move(load);
+    }
+    commit_copies();
+  }
+
+  Planes planes;
+  int start;
+
+ private:
+  static constexpr int kSize = sizeof(T);
+  static constexpr float kByteBase = 1024;  ///< In FP16, its last ten bits count ones.
+
+  struct Load {
+    const char* from;
+    char* to;
+    int rows;
+    int real_rows[2];  ///< In its first two columns.
+  };
+
+  CONVOY_DEVICE void move(const Load& load) const {
+    const int elements = planes.pieces.elements;
+    if (elements == 1) return transpose<1>(load);
+    if (planes.pieces.channels_last) return elements == 4 ? transpose<4>(load) : transpose<2>(load);
+    if constexpr (kSize == 2) elements == 4 ? copy<8>(load) : copy<4>(load);
+  }
+
+  template <int Bytes>
+  CONVOY_DEVICE void copy(const Load& load) const {
+#pragma unroll
+    for (int i = 0; i < Planes::kRowsPerLoad; ++i) {
+      if (i < load.rows)
+        copy_or_zero<Bytes>(load.to + i * planes.pitch, advance(load.from, i, row_bytes_), i < load.real_rows[0]);
+    }
+  }
+
+  /// Two pixels of a few channels become a word in each of their planes.
+  template <int Channels>
+  CONVOY_DEVICE void transpose(const Load& load) const {
+    constexpr int kBytes = Channels * kSize;
+    constexpr int kWords = ceil_div(kBytes, 4);
+    Words<kWords> pixels[Planes::kRowsPerLoad][2];
+#pragma unroll
+    for (int i = 0; i < 2 * Planes::kRowsPerLoad; ++i) {
+      Words<kWords>& pixel = pixels[i / 2][i % 2];
+      const char* const from = advance(load.from + i % 2 * column_bytes_, i / 2, row_bytes_);
+      pixel = {{kSize == 1 ? decode_.padding : 0}};
+      if constexpr (kBytes >= 4) {
+        if (i / 2 < load.real_rows[i % 2]) pixel = load_constant_words<kWords>(from);
+      } else {
+        if (i / 2 < load.real_rows[i % 2]) pixel[0] = load_constant_bits<kBytes>(from);
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < Planes::kRowsPerLoad; ++i) {
+      if (i >= load.rows) break;
+#pragma unroll
+      for (int c = 0; c < Channels; ++c) {
+        const std::uint32_t pair = pair_of(pixels[i][0][c * kSize / 4], pixels[i][1][c * kSize / 4], c * kSize % 4);
+        store_words(load.to + c * planes.plane_bytes + i * planes.pitch, Words<1>{{pair}});
+      }
+    }
+  }
+
+  /// The elements that start at one byte of two words.
+  [[nodiscard]] CONVOY_DEVICE std::uint32_t pair_of(std::uint32_t left, std::uint32_t right, int byte) const {
+    if constexpr (kSize == 2) {
+      return __byte_perm(left, right, 0x5410 + 0x1111 * byte);
+    } else {
+      constexpr std::uint32_t kLowBytes = 0x00ff00ffU;
+      constexpr std::uint32_t kByteBases = 0x64006400U;
+      const std::uint32_t bytes = __byte_perm(left, right, 0x0400 + 0x0101 * byte) & kLowBytes;
+      const std::uint32_t raised = bytes ^ (kByteBases | (decode_.sign_bits & kLowBytes));
+      const __half2 pair =
+          __hsub2(reinterpret_cast<const __half2&>(raised), reinterpret_cast<const __half2&>(byte_offsets_));
+      return reinterpret_cast<const std::uint32_t&>(pair);
+    }
+  }
+
+  const char* data_;
+  Addressing addressing_;
+  Decoder<T> decode_;
+  int images_, rows_, columns_, channels_;
+  int row_bytes_, column_bytes_;
+  std::uint32_t byte_offsets_;  ///< What stands for real zero in pair_of(), twice.
+};
+
+/// `Count` blocks side by side, each as the fragments of its upper and its lower eight rows.
+template <int Count, bool Transposed = false>
+struct Blocks {
+  Words<2> block[Count];
+
+  /// Lane i gives the offset in shared memory of row i % 16 of block i / 16.
+  CONVOY_DEVICE explicit Blocks(int offset) {
+    const char* const row = shared_memory() + offset;
+#pragma unroll
+    for (int i = 0; i + 1 < Count; i += 2) {
+      const Words<4> words =
+          Transposed ? load_matrices_transposed(row + i * kBlockBytes) : load_matrices(row + i * kBlockBytes);
+      block[i] = {{words[0], words[1]}};
+      block[i + 1] = {{words[2], words[3]}};
+    }
+    if (Count % 2 == 1) block[Count - 1] = load_two_matrices<Transposed>(row + (Count - 1) * kBlockBytes);
+  }
+
+  /// Block `first` and the next, as the A operand of mma().
+  [[nodiscard]] CONVOY_DEVICE Words<4> pair(int first) const {
+    const Words<2>& left = block[first];
+    const Words<2>& right = block[first + 1];
+    return Transposed ? Words<4>{{left[0], right[0], left[1], right[1]}}
+                      : Words<4>{{left[0], left[1], right[0], right[1]}};
+  }
+};
+
+}  // namespace convoy::detail::CONVOY_GPU::depthwise
