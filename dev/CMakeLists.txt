@@ -3,6 +3,9 @@ add_library(convoy_dev STATIC csv.cpp shape_table.cpp cpu_kernels.cpp)
 target_include_directories(convoy_dev PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(convoy_dev PUBLIC convoy::convoy convoy_warnings)
 
+add_library(convoy_example_kernels STATIC example_kernels.cpp)
+target_link_libraries(convoy_example_kernels PRIVATE convoy_dev)
+
 if(NOT CONVOY_HAS_CUDA)
   return()
 endif()

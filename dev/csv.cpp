@@ -48,7 +48,11 @@ Result<std::vector<Record>> split(std::string_view content, char separator) {
       quoted = !quoted;
     } else if (c == '\n' || (c == '\r' && next != '\n')) {
       ++line;
-      if (!quoted) records.push_back({line, {""}});
+      if (quoted) {
+        field += ' ';
+      } else {
+        records.push_back({line, {""}});
+      }
     } else if (c == separator && !quoted) {
       records.back().fields.emplace_back();
     } else if (c != '\r') {
@@ -93,6 +97,8 @@ Result<std::vector<CsvRow>> rows_under(std::vector<Record>::const_iterator heade
         return invalid("line ", row.line, ": it has more cells than the header's ", columns.size());
       }
     }
+    if (column_name(row.cells["name"]) == "total")
+      return invalid("line ", row.line, ": it is a row of totals; delete it");
     rows.push_back(std::move(row));
   }
   if (rows.empty()) return invalid("there is no row under the header");

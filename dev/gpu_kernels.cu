@@ -1,7 +1,6 @@
 // Compiled once for each CONVOY_DEV_TYPE.
 #include "convoy/convoy.hpp"
 #include "dev/kernels.hpp"
-#include "dev/unproven_kernels.cuh"
 
 namespace convoy::dev {
 namespace {
@@ -17,8 +16,7 @@ Kernels with_gradients(const Kernels& forward) {
 
 template <DataType Operand>
 const Kernels& gpu_kernels_of(Fallback fallback) {
-  static const Kernels all =
-      with_gradients<CONVOY_DEV_TYPE>(gpu_kernels<CONVOY_DEV_TYPE>(Families<family::All, Unproven>{}));
+  static const Kernels all = with_gradients<CONVOY_DEV_TYPE>(gpu_kernels<CONVOY_DEV_TYPE>(family::All{}));
   static const Kernels own = with_gradients<CONVOY_DEV_TYPE>(gpu_kernels<CONVOY_DEV_TYPE>(family::Own{}));
   return fallback == Fallback::on ? all : own;
 }

@@ -1,6 +1,9 @@
 #include "dev/shape_table.hpp"
 
+#include <algorithm>
+#include <array>
 #include <map>
+#include <sstream>
 
 #include "convoy/core/check_problem.hpp"
 #include "dev/csv.hpp"
@@ -10,9 +13,13 @@ namespace {
 
 using detail::invalid;
 
-Result<Layer> layer_of(const CsvRow& row, const std::vector<std::string>& numeric_columns) {
+const std::vector<std::string> kNumericColumns{
+    "n",        "c",       "h",          "w",        "k",         "r",          "s",          "stride_h",
+    "stride_w", "pad_top", "pad_bottom", "pad_left", "pad_right", "dilation_h", "dilation_w", "groups"};
+
+Result<Layer> layer_of(const CsvRow& row) {
   std::map<std::string, std::int64_t> v;
-  for (const std::string& column : numeric_columns) {
+  for (const std::string& column : kNumericColumns) {
     const Result<std::int64_t> value = row.integer(column, column == "n" || column.rfind("pad", 0) == 0 ? 0 : 1);
     CONVOY_TRY(value.status());
     v[column] = *value;
@@ -30,23 +37,31 @@ Result<Layer> layer_of(const CsvRow& row, const std::vector<std::string>& numeri
                         .groups(v["groups"]),
                     *count};
   if (layer.name.empty()) return invalid("line ", row.line, ": the name is empty");
-  const Status valid = detail::check_problem(Problem::forward(
-      {DataType::fp32, NCHW, layer.x}, {DataType::fp32, KCRS, layer.w}, {DataType::fp32, NCHW, layer.y()}, layer.conv));
+  const Status valid = detail::check_problem(layer.problem(Pass::forward, DataType::fp32, NCHW));
   if (!valid.ok()) return invalid("line ", row.line, ": ", valid.message());
   return layer;
 }
 
 }  // namespace
 
+Problem Layer::problem(Pass pass, DataType type, Layout layout) const {
+  const TensorDesc input(type, layout, x);
+  const TensorDesc output(type, layout, y());
+  if (pass == Pass::backward_filter) {  // Its dw cannot have lanes.
+    return Problem::backward_filter(input, output, {type, layout == NHWC ? KRSC : KCRS, w}, conv);
+  }
+  const FilterDesc filter(type, std::array{KCRS, KRSC, KCRS_VECT_C4, KCRS_VECT_C32}[static_cast<std::size_t>(layout)],
+                          w);
+  return pass == Pass::forward ? Problem::forward(input, filter, output, conv)
+                               : Problem::backward_data(output, filter, input, conv);
+}
+
 Result<std::vector<Layer>> parse_shape_table(std::string_view content) {
-  const std::vector<std::string> numeric_columns{
-      "n",        "c",       "h",          "w",        "k",         "r",          "s",          "stride_h",
-      "stride_w", "pad_top", "pad_bottom", "pad_left", "pad_right", "dilation_h", "dilation_w", "groups"};
-  const Result<std::vector<CsvRow>> rows = parse_csv(content, numeric_columns);
+  const Result<std::vector<CsvRow>> rows = parse_csv(content, kNumericColumns);
   CONVOY_TRY(rows.status());
   std::vector<Layer> layers;
   for (const CsvRow& row : *rows) {
-    const Result<Layer> layer = layer_of(row, numeric_columns);
+    const Result<Layer> layer = layer_of(row);
     CONVOY_TRY(layer.status());
     layers.push_back(*layer);
   }
@@ -59,6 +74,33 @@ Result<std::vector<Layer>> read_shape_table(const std::string& path) {
   Result<std::vector<Layer>> layers = parse_shape_table(*content);
   if (!layers.ok()) return invalid(path, ": ", layers.status().message());
   return layers;
+}
+
+Result<Layer> parse_shape(std::string_view words) {
+  std::string spaced(words);
+  std::replace(spaced.begin(), spaced.end(), ',', ' ');
+  std::istringstream stream(spaced);
+  CsvRow row{1, {{"name", "shape"}}};
+  for (std::string word; stream >> word;) {
+    const std::string key = word.substr(0, word.find('='));
+    const bool is_known = key == "stride" || key == "pad" || key == "dilation" ||
+                          std::count(kNumericColumns.begin(), kNumericColumns.end(), key) != 0;
+    if (!is_known || key == word) {
+      return invalid('"' + word,
+                     "\" is not KEY=NUMBER for one of n, c, h, w, k, r, s, stride, pad, dilation and groups");
+    }
+    if (!row.cells.emplace(key, word.substr(key.size() + 1)).second) return invalid(key, " is given twice");
+  }
+  for (const char* key : {"c", "h", "k"}) {
+    if (row.cells.count(key) == 0) return invalid(key, " is missing");
+  }
+  row.cells.insert({{"n", "1"}, {"r", "1"}, {"stride", "1"}, {"pad", "0"}, {"dilation", "1"}, {"groups", "1"}});
+  row.cells.insert({{"w", row.cells["h"]}, {"s", row.cells["r"]}});
+  for (const std::string& column : kNumericColumns)
+    row.cells.emplace(column, row.cells[column.substr(0, column.find('_'))]);
+  Result<Layer> layer = layer_of(row);
+  if (!layer.ok()) return invalid(layer.status().message().substr(std::string_view("line 1: ").size()));
+  return layer;
 }
 
 }  // namespace convoy::dev

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "convoy/core/conv.hpp"
+#include "convoy/core/problem.hpp"
 #include "convoy/core/status.hpp"
 
 namespace convoy::dev {
@@ -18,9 +18,16 @@ struct Layer {
   std::int64_t count = 1;  ///< How often it occurs in its network.
 
   [[nodiscard]] Shape2d y() const { return conv.output_shape(x, w); }
+
+  /// With packed operands of one type, and the filter layout that usually goes with `layout`.
+  [[nodiscard]] Problem problem(Pass pass, DataType type, Layout layout) const;
 };
 
 Result<std::vector<Layer>> parse_shape_table(std::string_view content);
 Result<std::vector<Layer>> read_shape_table(const std::string& path);
+
+/// One layer, written as in "c=64,h=56,k=64,r=3,pad=1". The keys are a table's columns, and stride, pad and dilation
+/// for all sides. w defaults to h, s to r, the padding to 0 and the rest, but for c, h and k, to 1.
+Result<Layer> parse_shape(std::string_view words);
 
 }  // namespace convoy::dev

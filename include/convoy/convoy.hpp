@@ -21,6 +21,7 @@
 #include "convoy/dispatch/cpu_gradient_calls.hpp"
 #include "convoy/dispatch/cpu_preprocess.hpp"
 #include "convoy/dispatch/image_plan.hpp"
+#include "convoy/dispatch/tuning_cache.hpp"
 
 #if defined(__CUDACC__)
 #include "convoy/dispatch/gpu_calls.cuh"

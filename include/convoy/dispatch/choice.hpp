@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <utility>
@@ -14,6 +15,8 @@
 
 namespace convoy::detail {
 
+enum class Basis : std::uint8_t { estimates, measurements, tuning_cache };
+
 struct Choice {
   const Backend* backend = nullptr;
   Device device;
@@ -22,8 +25,14 @@ struct Choice {
   std::size_t winner = 0;
   std::shared_ptr<const Kernel> kernel;
   MemoryNeeds memory;
+  Basis basis = Basis::estimates;
+  Status tuning;  ///< Why tuning or its cache had no say, though the options asked for it.
 
   [[nodiscard]] const Candidate& chosen() const { return ranking[winner]; }
+
+  [[nodiscard]] Counts counts(const Problem& problem) const {
+    return {problem, chosen().estimate.executed_operations, chosen().estimate.unit};
+  }
 
   Status check_reachable(const Problem& problem, const Arguments& args, std::size_t prepared_bytes) const {
     const auto check = [&](const char* name, const ArrayDesc& desc, const void* data) {
@@ -62,9 +71,9 @@ inline Status why_none_was_chosen(const std::vector<Candidate>& ranking, const s
   return invalid("options.algorithm is \"", wanted, "\"; leave it empty or name one of: ", names);
 }
 
-/// Loads the best candidate that loads. The problem has been checked.
-inline Result<std::shared_ptr<const Choice>> choose(const Problem& problem, const Kernels& kernels, Options options,
-                                                    int ordinal, Resources& resources) {
+/// A choice with its ranking, but no kernel yet. The problem has been checked.
+inline Result<Choice> ranked_choice(const Problem& problem, const Kernels& kernels, const Options& options,
+                                    int ordinal) {
   const Kernels::Algorithms algorithms = kernels.candidates(problem);
   if (algorithms.empty()) {
     return unsupported("the pass is ", problem.pass, " and x is ", problem.x.type,
@@ -73,25 +82,32 @@ inline Result<std::shared_ptr<const Choice>> choose(const Problem& problem, cons
   }
   Result<Device> device = kernels.backend().describe(ordinal);
   CONVOY_TRY(device.status());
+  Choice choice;
+  choice.backend = &kernels.backend();
+  choice.device = std::move(*device);
+  choice.math = options.math;
+  choice.ranking = rank_candidates(algorithms, {problem, choice.device, options});
+  return choice;
+}
 
-  auto choice = std::make_shared<Choice>();
-  choice->backend = &kernels.backend();
-  choice->device = std::move(*device);
-  choice->math = options.math = math_in_force(options);
-  const Request request{problem, choice->device, options};
-  choice->ranking = rank_candidates(algorithms, request);
-  for (Candidate& candidate : choice->ranking) {
-    if (!candidate.refusal.ok()) break;
-    const auto kernel = kernels.backend().load(*candidate.algorithm, request, resources);
-    candidate.refusal = kernel.ok() ? check_workspace_limit((*kernel)->memory(), options) : kernel.status();
-    if (candidate.refusal.ok()) {
-      choice->kernel = *kernel;
-      choice->memory = choice->kernel->memory();
-      return std::shared_ptr<const Choice>(std::move(choice));
-    }
-    ++choice->winner;
+/// Makes one candidate the winner if it loads, and otherwise notes why it does not.
+inline bool try_to_load(Choice& choice, std::size_t index, const Request& request, Resources& resources) {
+  Candidate& candidate = choice.ranking[index];
+  if (!candidate.refusal.ok()) return false;
+  const auto kernel = choice.backend->load(*candidate.algorithm, request, candidate.estimate, resources);
+  candidate.refusal = kernel.ok() ? check_workspace_limit((*kernel)->memory(), request.options) : kernel.status();
+  if (!candidate.refusal.ok()) return false;
+  choice.winner = index;
+  choice.kernel = *kernel;
+  choice.memory = choice.kernel->memory();
+  return true;
+}
+
+inline Status load_best_estimate(Choice& choice, const Request& request, Resources& resources) {
+  for (std::size_t index = 0; index < choice.ranking.size(); ++index) {
+    if (try_to_load(choice, index, request, resources)) return {};
   }
-  return why_none_was_chosen(choice->ranking, options.algorithm);
+  return why_none_was_chosen(choice.ranking, request.options.algorithm);
 }
 
 }  // namespace convoy::detail

@@ -19,8 +19,15 @@ inline std::string summary_of(const Problem& problem) {
               g.rows.pad_after, " x ", g.columns.pad_before, "+", g.columns.pad_after, ", groups ", g.groups);
 }
 
-inline std::string verdict_on(const Candidate& candidate, const Candidate& chosen) {
+inline std::string verdict_on(const Candidate& candidate, const Candidate& chosen, Basis basis) {
   if (!candidate.refusal.ok()) return text("declined: ", candidate.refusal.message());
+  if (basis == Basis::tuning_cache) {
+    return &candidate == &chosen ? "chosen: the tuning cache names it" : "not needed: the tuning cache names another";
+  }
+  if (basis == Basis::measurements) {
+    if (!candidate.measured_seconds) return text("not timed: estimated ", candidate.estimate.seconds * 1e6, " us");
+    return text(&candidate == &chosen ? "chosen" : "slower", ": measured ", *candidate.measured_seconds * 1e6, " us");
+  }
   if (candidate.role() == Role::fallback) {
     return &candidate == &chosen ? "chosen: no tuned kernel is left" : "not needed: a tuned kernel takes the problem";
   }
@@ -32,11 +39,14 @@ inline std::string explain(const Problem& problem, const Choice& choice) {
   const Candidate& chosen = choice.chosen();
   std::string out = text(chosen.name(), " on ", choice.device.name, "\n  ", summary_of(problem), "\n");
   for (const Candidate& candidate : choice.ranking) {
-    out += text("  ", candidate.name(), " ", verdict_on(candidate, chosen), "\n");
+    out += text("  ", candidate.name(), " ", verdict_on(candidate, chosen, choice.basis), "\n");
   }
-  out += text("  operations: ", nominal_operations(problem), " nominal, ", chosen.estimate.executed_operations,
-              " executed\n  bytes: ", nominal_bytes(problem), ", and ", choice.memory.workspace(false),
-              " of workspace\n  roofline: ", roofline_seconds(problem, choice.device, choice.math) * 1e6, " us\n");
+  const Counts counts = choice.counts(problem);
+  out += text("  operations: ", counts.nominal_operations(), " nominal, ", counts.executed_operations(),
+              " executed on ", chosen.estimate.unit, "\n  bytes: ", counts.bytes(), ", and ",
+              choice.memory.workspace(false), " of workspace\n  intensity: ", counts.intensity(),
+              " operations a byte\n  roofline: ", roofline_seconds(problem, choice.device, choice.math) * 1e6, " us\n");
+  if (!choice.tuning.ok()) out += text("  not tuned: ", choice.tuning.message(), "\n");
   if (!choice.device.build_advice.empty()) out += text("  note: ", choice.device.build_advice, "\n");
   return out;
 }

@@ -20,15 +20,11 @@ class CONVOY_LOCAL UnfusedAdvice final : public Algorithm {
   [[nodiscard]] AlgorithmInfo info() const override { return algorithm_info<T, Functor>("fused", Role::general); }
 
   Result<Estimate> estimate(const Request& request) const override {
-    if (request.problem.y.empty()) return Estimate{};
+    if (request.problem.y.empty()) return Estimate{0, 0, make_kernel<Idle>()};
     const Status reason = few_channel::check_fits_family(request.problem);
     return unsupported(
         reason.ok() ? "no kernel that reads images fits the shared memory and the workspace limit" : reason.message(),
         "; call crop_mirror_normalize() and then conv2d()");
-  }
-
-  Result<std::shared_ptr<const Kernel>> load(const Request& /*request*/, Resources& /*resources*/) const override {
-    return make_kernel<Idle>();
   }
 
  private:
@@ -42,9 +38,11 @@ CONVOY_LOCAL const ImageKernels& image_candidates() {
   static const ImageKernels* const kernels = [] {
     namespace few = few_channel;
     Kernels::Algorithms list;
-    add_algorithms<few::FewChannel<few::TensorCoreProducts<Operands>, Functor, few::ImageSource>...,
-                   few::FewChannel<few::ScalarProducts<Operands>, Functor, few::ImageSource>...,
-                   UnfusedAdvice<Operands, Functor>...>(list);
+    add_algorithms<few::FewChannel<few::TensorCoreProducts<Operands>, Functor, few::ImageSource>...>(list);
+    if constexpr ((kNeedsScalarKernels<Operands> || ...)) {
+      add_algorithms<few::FewChannel<few::ScalarProducts<Operands>, Functor, few::ImageSource>...>(list);
+    }
+    add_algorithms<UnfusedAdvice<Operands, Functor>...>(list);
     return new ImageKernels{{instance<CudaBackend>(), std::move(list)}};
   }();
   return *kernels;

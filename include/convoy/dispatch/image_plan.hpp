@@ -21,6 +21,7 @@ class ImagePlan {
   [[nodiscard]] const Problem& problem() const { return described_.problem(); }
   [[nodiscard]] const char* algorithm() const { return described_.algorithm(); }
   [[nodiscard]] std::string explain() const { return described_.explain(); }
+  [[nodiscard]] Counts counts() const { return described_.counts(); }
   [[nodiscard]] std::size_t workspace_bytes() const { return described_.workspace_bytes(); }
   [[nodiscard]] std::size_t prepared_filter_bytes() const { return described_.prepared_filter_bytes(); }
 
@@ -92,8 +93,10 @@ CONVOY_LOCAL inline Result<ImagePlan> make_image_plan(Problem problem, const Nor
   CONVOY_TRY(detail::check_problem(problem));
   const Result<int> ordinal = readers.kernels.backend().current_device();
   CONVOY_TRY(ordinal.status());
-  detail::Resources& resources = detail::context_of(options).state().resources(*ordinal);
-  const auto choice = detail::choose(problem, readers.kernels, options, *ordinal, resources);
+  Options untuned = options;  // A trial would need images.
+  untuned.tune = false;
+  untuned.tuning_cache = nullptr;
+  const auto choice = detail::choose(problem, readers.kernels, untuned, *ordinal, detail::context_of(options).state());
   CONVOY_TRY(choice.status());
   detail::log_choice(problem, **choice);
   return ImagePlan(problem, normalize, *choice, options.filter_is_prepared);

@@ -6,7 +6,7 @@
 
 #include "convoy/core/check_arguments.hpp"
 #include "convoy/core/check_problem.hpp"
-#include "convoy/dispatch/choice.hpp"
+#include "convoy/dispatch/choose.hpp"
 #include "convoy/dispatch/context.hpp"
 #include "convoy/dispatch/cpu_context.hpp"
 #include "convoy/dispatch/explain.hpp"
@@ -19,7 +19,7 @@ inline Result<std::shared_ptr<const Choice>> cached_choice(const Problem& proble
                                                            const Options& options, int ordinal, ContextState& context) {
   const PlanKey key(problem, kernels, options, ordinal);
   if (std::shared_ptr<const Choice> known = context.plans.find(key.bytes())) return known;
-  auto made = choose(problem, kernels, options, ordinal, context.resources(ordinal));
+  auto made = choose(problem, kernels, options, ordinal, context);
   CONVOY_TRY(made.status());
   log_choice(problem, **made);
   context.plans.insert(key.bytes(), *made);

@@ -9,7 +9,7 @@
 
 #include "convoy/core/check_arguments.hpp"
 #include "convoy/core/check_problem.hpp"
-#include "convoy/dispatch/choice.hpp"
+#include "convoy/dispatch/choose.hpp"
 #include "convoy/dispatch/context.hpp"
 #include "convoy/dispatch/cpu_context.hpp"
 #include "convoy/dispatch/explain.hpp"
@@ -29,6 +29,17 @@ class Plan {
   [[nodiscard]] std::string explain() const {
     return choice_ ? detail::explain(problem_, *choice_) : "an empty plan\n";
   }
+
+  /// The operations and the bytes, as a value that adds up over a network. All 0 for an empty plan.
+  [[nodiscard]] Counts counts() const { return choice_ ? choice_->counts(problem_) : Counts{}; }
+
+  /// The least time that the device's peak rates allow.
+  [[nodiscard]] double roofline_seconds() const {
+    return choice_ ? convoy::roofline_seconds(problem_, choice_->device, choice_->math) : 0;
+  }
+
+  /// Whether the kernel was chosen by timing, now or in the tuning cache. If not, explain() says why.
+  [[nodiscard]] bool is_tuned() const { return choice_ && choice_->basis != detail::Basis::estimates; }
 
   /// Enough for any run. A run with a prepared filter may need less.
   [[nodiscard]] std::size_t workspace_bytes() const {
@@ -151,8 +162,7 @@ CONVOY_LOCAL inline Result<Plan> make_plan(const Problem& problem, const Kernels
   }
   const Result<int> ordinal = kernels.backend().current_device();
   CONVOY_TRY(ordinal.status());
-  detail::Resources& resources = detail::context_of(options).state().resources(*ordinal);
-  const auto choice = detail::choose(problem, kernels, options, *ordinal, resources);
+  const auto choice = detail::choose(problem, kernels, options, *ordinal, detail::context_of(options).state());
   CONVOY_TRY(choice.status());
   detail::log_choice(problem, **choice);
   return Plan(problem, *choice, options.filter_is_prepared);

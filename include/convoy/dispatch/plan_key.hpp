@@ -7,6 +7,7 @@
 #include "convoy/core/options.hpp"
 #include "convoy/core/problem.hpp"
 #include "convoy/dispatch/kernels.hpp"
+#include "convoy/dispatch/tuning_cache.hpp"
 
 namespace convoy::detail {
 
@@ -29,6 +30,8 @@ class PlanKey {
     add(e.activation, e.functor_id, e.alpha == 1, e.beta == 0, has_no_epilogue(problem));
     add(problem.x.quantization.zero_point == 0, problem.w.has_zero_point());
     add(problem.filter_gradient.bias.has_value());
+    add(options.tune, options.dependent_launch, options.tuning_cache != nullptr);
+    if (options.tuning_cache != nullptr) add(options.tuning_cache->revision());
     add(math_in_force(options), options.workspace_limit, kernels.algorithms().size());
     for (const Algorithm* algorithm : kernels.algorithms()) add(static_cast<const void*>(algorithm));
     bytes_ += options.algorithm;

@@ -2,8 +2,11 @@
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
+#include <optional>
 #include <string>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 #include "convoy/core/algorithm.hpp"
@@ -15,6 +18,7 @@ struct Candidate {
   const Algorithm* algorithm;
   Estimate estimate;
   Status refusal;  ///< Why it is out of the running; ok if it is not.
+  std::optional<double> measured_seconds = std::nullopt;
 
   [[nodiscard]] const char* name() const { return algorithm->info().name; }
   [[nodiscard]] Role role() const { return algorithm->info().role; }
@@ -34,24 +38,29 @@ inline Candidate assess(const Algorithm* algorithm, const Request& request) {
   if (request.problem.y.empty() && info.role != Role::general) return {algorithm, {}, unsupported("y is empty")};
   const Result<Estimate> estimate = algorithm->estimate(request);
   if (!estimate.ok()) return {algorithm, {}, estimate.status()};
-  return {algorithm, *estimate, check_workspace_limit(estimate->memory, request.options)};
+  return {algorithm, *estimate, check_workspace_limit(estimate->memory(), request.options)};
 }
 
 /// In the order in which to try them: fastest first, a fallback just ahead of the general kernel, refusals last.
 inline std::vector<Candidate> rank_candidates(const Kernels::Algorithms& algorithms, const Request& request) {
-  std::vector<Candidate> ranking;
-  ranking.reserve(algorithms.size());
+  std::vector<Candidate> listed;
+  listed.reserve(algorithms.size());
   double general_seconds = 0;
   for (const Algorithm* algorithm : algorithms) {
-    ranking.push_back(assess(algorithm, request));
-    if (ranking.back().role() == Role::general) general_seconds = ranking.back().estimate.seconds;
+    listed.push_back(assess(algorithm, request));
+    if (listed.back().role() == Role::general) general_seconds = listed.back().estimate.seconds;
   }
-  const auto place = [&](const Candidate& c) {
-    return std::make_tuple(!c.refusal.ok(), c.role() == Role::fallback ? general_seconds : c.estimate.seconds,
-                           c.role());
-  };
-  std::stable_sort(ranking.begin(), ranking.end(),
-                   [&](const Candidate& a, const Candidate& b) { return place(a) < place(b); });
+  std::vector<std::tuple<bool, double, Role, std::size_t>> places;  // The order in the list settles a tie.
+  places.reserve(listed.size());
+  for (const Candidate& c : listed) {
+    const Role role = c.role();
+    places.emplace_back(!c.refusal.ok(), role == Role::fallback ? general_seconds : c.estimate.seconds, role,
+                        places.size());
+  }
+  std::sort(places.begin(), places.end());
+  std::vector<Candidate> ranking;
+  ranking.reserve(listed.size());
+  for (const auto& place : places) ranking.push_back(std::move(listed[std::get<std::size_t>(place)]));
   return ranking;
 }
 
