@@ -23,3 +23,8 @@ if(CONVOY_HAS_CUDA)
   add_executable(convoy_mobilenet_block mobilenet_block.cu)
   target_link_libraries(convoy_mobilenet_block PRIVATE convoy::convoy convoy_warnings)
 endif()
+
+add_subdirectory(networks)
+if(CONVOY_HAS_CUDA AND TARGET convoy::cudnn)
+  add_subdirectory(porting)
+endif()

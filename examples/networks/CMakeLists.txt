@@ -1,0 +1,47 @@
+# Copy this folder anywhere: cmake -B build -DCMAKE_PREFIX_PATH=<where convoy is installed> && cmake --build build
+cmake_minimum_required(VERSION 3.25)
+
+if(NOT TARGET convoy::convoy)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "")
+  set(CMAKE_CUDA_ARCHITECTURES native CACHE STRING "Give 90a on Hopper, which unlocks its own kernels")
+  project(convoy_networks LANGUAGES CXX)
+  find_package(convoy REQUIRED)
+  include(CheckLanguage)
+  check_language(CUDA)
+  if(CMAKE_CUDA_COMPILER)
+    enable_language(CUDA)
+    set(CONVOY_HAS_CUDA ON)
+  endif()
+endif()
+
+add_library(convoy_networks STATIC engine.cpp processor.cpp yolov3_model.cpp)
+target_link_libraries(convoy_networks PUBLIC convoy::convoy $<TARGET_NAME_IF_EXISTS:convoy_warnings>)
+if(CONVOY_HAS_CUDA)
+  target_sources(convoy_networks PRIVATE gpu.cu)
+  target_compile_definitions(convoy_networks PRIVATE NETWORKS_HAS_CUDA)
+endif()
+find_package(OpenMP QUIET COMPONENTS CXX)
+target_link_libraries(convoy_networks PRIVATE $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX>)
+
+# convoy's own build has compiled the kernels already.
+if(TARGET convoy_example_kernels)
+  target_link_libraries(convoy_networks PRIVATE convoy_example_kernels)
+else()
+  target_sources(convoy_networks PRIVATE cpu_kernels.cpp $<$<BOOL:${CONVOY_HAS_CUDA}>:gpu_kernels.cu>)
+endif()
+
+add_executable(convoy_yolov3 yolov3.cpp)
+target_link_libraries(convoy_yolov3 PRIVATE convoy_networks)
+
+find_path(CONVOY_STB_INCLUDE_DIR stb_image.h PATH_SUFFIXES stb)
+find_package(nlohmann_json QUIET)
+if(NOT CONVOY_STB_INCLUDE_DIR OR NOT nlohmann_json_FOUND)
+  message(STATUS "convoy_classify is not built: it needs stb_image and nlohmann-json (libstb-dev, nlohmann-json3-dev)")
+  return()
+endif()
+add_library(convoy_resnet STATIC files.cpp resnet_model.cpp)
+target_include_directories(convoy_resnet SYSTEM PRIVATE ${CONVOY_STB_INCLUDE_DIR})
+target_link_libraries(convoy_resnet PUBLIC convoy_networks PRIVATE nlohmann_json::nlohmann_json)
+
+add_executable(convoy_classify classify.cpp)
+target_link_libraries(convoy_classify PRIVATE convoy_resnet)
