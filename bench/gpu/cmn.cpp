@@ -51,7 +51,7 @@ Contest contest_of(const ImageLayer& layer, const Run& run) {
   };
   const Replay replay = in_graph ? Replay(sets, launch) : Replay::without_graph(sets, launch);
   outputs.check_against(images->expected(y), y);
-  return {{"crop_mirror_normalize", 0, replay, std::make_shared<Launch>(launch)},
+  return {{"crop_mirror_normalize", 0, replay, {std::make_shared<Launch>(launch)}},
           {},
           floor_seconds(static_cast<double>(bytes), 0, run.dtype)};
 }

@@ -18,7 +18,8 @@ struct Contestant {
   std::string algorithm;
   std::size_t workspace_bytes = 0;
   Replay replay;
-  std::shared_ptr<const void> kept;  ///< Whatever the graph needs to stay alive.
+  std::vector<std::shared_ptr<const void>> kept;  ///< Whatever the graph needs to stay alive.
+  double normwise_error = 0;                      ///< Measured only with --errors.
 };
 
 struct Contest {

@@ -24,7 +24,7 @@ Contest contest_of(const TensorDesc& from, const TensorDesc& to, const Run& run)
   };
   const Replay replay(sets, launch);
   destinations.check_against(values_of(from, sources[0], from.quantization.scale / to.quantization.scale), to);
-  return {{"convert", 0, replay, std::make_shared<Launch>(launch)},
+  return {{"convert", 0, replay, {std::make_shared<Launch>(launch)}},
           {},
           floor_seconds(static_cast<double>(bytes), 0, run.dtype)};
 }
@@ -32,11 +32,10 @@ Contest contest_of(const TensorDesc& from, const TensorDesc& to, const Run& run)
 }  // namespace
 
 Result<std::vector<dev::Layer>> layers_with_input(const Run& run) {
-  Result<std::vector<dev::Layer>> table = dev::read_shape_table(run.shapes);
+  const Result<std::vector<dev::Layer>> table = run.layers();
   CONVOY_TRY(table.status());
   std::vector<dev::Layer> layers;
-  for (dev::Layer& layer : *table) {
-    layer.x[0] = run.batch.value_or(layer.x.n());
+  for (const dev::Layer& layer : *table) {
     if (layer.x.elements() > 0) layers.push_back(layer);
   }
   return layers;

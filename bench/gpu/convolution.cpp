@@ -1,6 +1,5 @@
 // The contest for one convolution.
 #include <cmath>
-#include <utility>
 
 #include "bench/gpu/contest.hpp"
 #include "bench/gpu/floor.hpp"
@@ -17,30 +16,27 @@ namespace convoy::bench {
 namespace {
 
 Problem problem_of(const dev::Layer& layer, const Run& run) {
-  TensorDesc x(run.type(), run.tensor_layout(), layer.x);
-  TensorDesc y(run.type(), run.tensor_layout(), layer.y());
-  const FilterDesc w(run.type(), run.filter_layout(), layer.w);
-  if (run.pass == "backward_filter") return Problem::backward_filter(x, y, w, layer.conv);
-  if (run.pass == "backward_data") std::swap(x, y);
+  Problem problem = run.problem_of(layer);
+  if (problem.pass == Pass::backward_filter) return problem;
   Epilogue epilogue;
   if (run.epilogue != "none") {
-    epilogue = epilogue.bias({nullptr, DataType::fp32, y.shape.c()});
+    epilogue = epilogue.bias({nullptr, DataType::fp32, problem.y.shape.c()});
     epilogue = run.epilogue == "bias_silu" ? epilogue.silu() : epilogue.relu();
   }
-  // Both sides scale an INT8 result. Otherwise all of it would saturate, and the check would see only signs.
+  // Without a scale, all of an INT8 result would saturate, and the check would see only signs.
   if (is_integer(run.type())) {
     const auto products = static_cast<float>(layer.w.c() * layer.w.r() * layer.w.s());
     epilogue = epilogue.alpha(1 / (200 * std::sqrt(products)));
   }
-  Problem problem = Problem::forward(x, w, y, layer.conv, epilogue.desc());
-  if (run.pass == "backward_data") problem.pass = Pass::backward_data;
-  if (run.epilogue == "residual") problem.epilogue.residual_before = y;
+  problem.epilogue = epilogue.desc();
+  if (run.epilogue == "residual") problem.epilogue.residual_before = problem.y;
   return problem;
 }
 
 /// For Expected::worst_error(): the output's rounding, or several standard deviations of the sum's error.
-double tolerance_of(const std::string& dtype) {
-  if (dtype == "fp16") return 1e-3;
+double tolerance_of(const Run& run) {
+  const std::string& dtype = run.dtype;
+  if (dtype == "fp16") return run.math_mode() == Math::fp16_accumulate ? 6e-3 : 1e-3;
   if (dtype == "bf16") return 8e-3;
   if (dtype == "tf32") return 4e-3;
   return dtype == "fp32" ? 2e-5 : 0;
@@ -49,7 +45,7 @@ double tolerance_of(const std::string& dtype) {
 Contestant convoy_side(const std::shared_ptr<const Operands>& operands, const Run& run) {
   const Problem& problem = operands->problem();
   Options options;
-  options.math = run.dtype == "tf32" ? Math::tf32 : Math::standard;
+  options.math = run.math_mode();
   options.algorithm = run.algorithm;
   options.filter_is_prepared = problem.pass == Pass::forward;  // In training the filter changes with every step.
   const Result<Plan> plan = make_plan(problem, dev::all_gpu_kernels(run.type(), dev::Fallback::off), options);
@@ -71,12 +67,10 @@ Contestant convoy_side(const std::shared_ptr<const Operands>& operands, const Ru
   }
   const Replay replay(operands->sets(),
                       [&](int set) { check(plan->run(sets[static_cast<std::size_t>(set)], stream())); });
-  if (const double error = operands->error_of(replay); error > tolerance_of(run.dtype)) {
+  if (const double error = operands->error_of(replay); error > tolerance_of(run)) {
     throw std::runtime_error(detail::text(plan->algorithm(), " is WRONG: its error is ", error));
   }
-  using Kept = std::vector<std::shared_ptr<const void>>;
-  return {plan->algorithm(), plan->workspace_bytes(), replay,
-          std::make_shared<Kept>(Kept{operands, filters, workspace})};
+  return {plan->algorithm(), plan->workspace_bytes(), replay, {operands, filters, workspace}};
 }
 
 Contest contest_of(const dev::Layer& layer, const Run& run) {
@@ -85,8 +79,16 @@ Contest contest_of(const dev::Layer& layer, const Run& run) {
   const double floor = floor_seconds(nominal_bytes(problem), nominal_operations(problem), run.dtype);
   const auto operands = std::make_shared<const Operands>(problem);
   Contest contest{convoy_side(operands, run), {}, floor};
+  if (run.errors == "on") contest.convoy.normwise_error = operands->normwise_error_of(contest.convoy.replay);
 #if defined(CONVOY_USE_CUDNN)
-  if (run.cudnn == "on" && run.epilogue == "none") contest.cudnn = cudnn_at_its_best(*operands, run);
+  if (run.cudnn == "on" && run.epilogue == "none") {
+    // cuDNN is spared INT8's scale, which would rule out some of its fastest engines.
+    const auto bare = is_integer(run.type()) ? std::make_shared<const Operands>(run.problem_of(layer)) : operands;
+    contest.cudnn = cudnn_at_its_best(*bare, run);
+    if (!contest.cudnn) return contest;
+    contest.cudnn->kept.push_back(bare);
+    if (run.errors == "on") contest.cudnn->normwise_error = bare->normwise_error_of(contest.cudnn->replay);
+  }
 #endif
   return contest;
 }
@@ -97,11 +99,10 @@ Result<std::vector<Entry>> convolution_entries(const Run& run) {
   if (run.pass == "backward_filter" && run.epilogue != "none") {
     return detail::invalid("a filter gradient has no epilogue; leave out --epilogue");
   }
-  Result<std::vector<dev::Layer>> layers = dev::read_shape_table(run.shapes);
+  const Result<std::vector<dev::Layer>> layers = run.layers();
   CONVOY_TRY(layers.status());
   std::vector<Entry> entries;
-  for (dev::Layer& layer : *layers) {
-    layer.x[0] = run.batch.value_or(layer.x.n());
+  for (const dev::Layer& layer : *layers) {
     if (layer.x.n() == 0) continue;  // There is nothing to time.
     entries.push_back({layer.name, layer.count, layer.x.n(), [layer, run] { return contest_of(layer, run); }});
   }

@@ -20,10 +20,24 @@ struct BuiltEngine {
 struct Engine {
   std::string name;  ///< The same in every run: e47:3=1 is engine 47 with knob 3 at 1, and a1 is legacy algorithm 1.
   std::function<BuiltEngine(cudnnHandle_t)> build;
+  bool sums_directly = true;  ///< It is neither Winograd nor FFT.
 };
 
 /// `true_fp32` leaves out whatever would use TF32 or narrow the inputs.
 std::vector<Engine> graph_engines(cudnnHandle_t handle, const Problem& problem, bool true_fp32);
 std::vector<Engine> legacy_engines(const Problem& problem, bool true_fp32);
+
+/// For a forward problem with its bias, and any leaky ReLU and residual after that, as one graph of operations.
+std::vector<Engine> fused_engines(cudnnHandle_t handle, const Problem& problem);
+
+/// One for each thread that builds plans. The first also runs them.
+const std::vector<cudnnHandle_t>& cudnn_handles();
+
+/// Side by side, because some engines are compiled on the spot.
+std::vector<BuiltEngine> build_all(const std::vector<Engine>& engines);
+
+/// The file has a line for each search: the key, a tab and the engine's name. A line that fits nothing costs a search.
+std::string remembered_engine(const std::string& path, const std::string& key);
+void remember_engine(const std::string& path, const std::string& key, const std::string& name);
 
 }  // namespace convoy::bench

@@ -1,3 +1,4 @@
+#include <optional>
 #include <set>
 
 #include "bench/gpu/cudnn_engines.hpp"
@@ -54,18 +55,93 @@ BuiltEngine build(cudnnHandle_t builder, const cudnn::EngineConfig& engine) {
           }};
 }
 
+/// A value that passes from one operation to the next without being stored.
+cudnn::Descriptor intermediate(const Shape2d& shape, std::int64_t id) {
+  const Strides2d strides = TensorDesc(DataType::fp32, NHWC, shape).strides;
+  return cudnn::Descriptor(CUDNN_BACKEND_TENSOR_DESCRIPTOR)
+      .set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
+      .set(CUDNN_ATTR_TENSOR_DIMENSIONS, {shape[0], shape[1], shape[2], shape[3]})
+      .set(CUDNN_ATTR_TENSOR_STRIDES, {strides[0], strides[1], strides[2], strides[3]})
+      .set(CUDNN_ATTR_TENSOR_UNIQUE_ID, CUDNN_TYPE_INT64, id)
+      .set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, CUDNN_TYPE_INT64, std::int64_t{16})
+      .set(CUDNN_ATTR_TENSOR_IS_VIRTUAL, CUDNN_TYPE_BOOLEAN, char{1})
+      .finalize("an intermediate");
+}
+
+std::vector<cudnn::Descriptor> fused_operations(const Problem& problem) {
+  const EpilogueDesc& e = problem.epilogue;
+  cudnn::Descriptor value = intermediate(problem.y.shape, 0);
+  std::vector<cudnn::Descriptor> operations{
+      cudnn::Descriptor(CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR)
+          .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, cudnn::tensor(problem.x, 'x'))
+          .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W, cudnn::tensor(problem.w, 'w'))
+          .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y, value)
+          .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC, cudnn::convolution(problem))
+          .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA, CUDNN_TYPE_FLOAT, 1.0F)
+          .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA, CUDNN_TYPE_FLOAT, 0.0F)
+          .finalize("the convolution")};
+  const bool is_leaky = e.activation == Activation::leaky_relu;
+  const std::size_t count = 2 + (is_leaky ? 1 : 0) + (e.residual_after ? 1 : 0);
+  // Adds the addend, or without one applies the leaky ReLU.
+  const auto append = [&](const std::optional<cudnn::Descriptor>& addend) {
+    cudnn::Descriptor function(CUDNN_BACKEND_POINTWISE_DESCRIPTOR);
+    function
+        .set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE,
+             addend ? CUDNN_POINTWISE_ADD : CUDNN_POINTWISE_RELU_FWD)
+        .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT);
+    if (!addend) function.set(CUDNN_ATTR_POINTWISE_RELU_LOWER_CLIP_SLOPE, CUDNN_TYPE_DOUBLE, double{e.negative_slope});
+    cudnn::Descriptor operation(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR);
+    operation.set(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, function.finalize("a function"))
+        .set(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, value);
+    if (addend) operation.set(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, *addend);
+    value = operations.size() + 1 == count
+                ? cudnn::tensor(problem.y, 'y')
+                : intermediate(problem.y.shape, static_cast<std::int64_t>(operations.size()));
+    operations.push_back(operation.set(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, value).finalize("an operation"));
+  };
+  append(
+      cudnn::tensor(TensorDesc(e.bias.value_or(ChannelValuesDesc{}).type, NHWC, {1, problem.y.shape.c(), 1, 1}), 'b'));
+  if (is_leaky) append({});
+  if (e.residual_after) append(cudnn::tensor(*e.residual_after, 'z'));
+  return operations;
+}
+
+BuiltEngine build_fused(cudnnHandle_t builder, const cudnn::EngineConfig& engine) {
+  const Result<cudnn::ExecutionPlan> plan = cudnn::ExecutionPlan::make(builder, engine);
+  if (!plan.ok()) return {};
+  return {plan->workspace_bytes(), [built = *plan](cudnnHandle_t handle, const Arguments& a) {
+            std::vector<std::int64_t> ids{'x', 'w', 'y', 'b', 'z'};
+            std::vector<const void*> addresses{a.x, a.w, a.y, a.bias, a.residual_after};
+            ids.resize(a.residual_after != nullptr ? 5 : 4);
+            addresses.resize(ids.size());
+            check(built.run(handle, ids, addresses, a.workspace));
+          }};
+}
+
 }  // namespace
+
+std::vector<Engine> fused_engines(cudnnHandle_t handle, const Problem& problem) {
+  std::vector<Engine> engines;
+  std::set<std::string> seen;
+  for (const cudnn::EngineConfig& engine : cudnn::list_engines(
+           handle, fused_operations(problem), {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_B, CUDNN_HEUR_MODE_FALLBACK})) {
+    if (!seen.insert(name_of(engine)).second) continue;
+    engines.push_back({name_of(engine), [engine](cudnnHandle_t builder) { return build_fused(builder, engine); }});
+  }
+  return engines;
+}
 
 std::vector<Engine> graph_engines(cudnnHandle_t handle, const Problem& problem, bool true_fp32) {
   std::vector<Engine> engines;
   std::set<std::string> seen;
   for (const cudnn::EngineConfig& engine : cudnn::list_engines(
-           handle, operation_of(problem), {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_B, CUDNN_HEUR_MODE_FALLBACK})) {
+           handle, {operation_of(problem)}, {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_B, CUDNN_HEUR_MODE_FALLBACK})) {
     const bool narrows =
         engine.has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE) || engine.has(CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS);
     const std::string name = name_of(engine);
     if ((true_fp32 && narrows) || !seen.insert(name).second) continue;
-    engines.push_back({name, [engine](cudnnHandle_t builder) { return build(builder, engine); }});
+    engines.push_back({name, [engine](cudnnHandle_t builder) { return build(builder, engine); },
+                       !engine.has(CUDNN_NUMERICAL_NOTE_WINOGRAD) && !engine.has(CUDNN_NUMERICAL_NOTE_FFT)});
   }
   return engines;
 }

@@ -1,4 +1,5 @@
 // The calls that cuDNN 9 deprecates. They are sometimes its fastest.
+#include <algorithm>
 #include <memory>
 
 #include "bench/gpu/cudnn_engines.hpp"
@@ -106,12 +107,13 @@ BuiltEngine build_backward_filter(cudnnHandle_t builder, const std::shared_ptr<D
 struct LegacyPass {
   int algorithms;
   decltype(&build_forward) build;
+  std::vector<int> direct_sums;  ///< The algorithms that are neither Winograd nor FFT.
 };
 
 LegacyPass legacy_pass(Pass pass) {
-  if (pass == Pass::backward_data) return {CUDNN_CONVOLUTION_BWD_DATA_ALGO_COUNT, build_backward_data};
-  if (pass == Pass::backward_filter) return {CUDNN_CONVOLUTION_BWD_FILTER_ALGO_COUNT, build_backward_filter};
-  return {CUDNN_CONVOLUTION_FWD_ALGO_COUNT, build_forward};
+  if (pass == Pass::backward_data) return {CUDNN_CONVOLUTION_BWD_DATA_ALGO_COUNT, build_backward_data, {0, 1}};
+  if (pass == Pass::backward_filter) return {CUDNN_CONVOLUTION_BWD_FILTER_ALGO_COUNT, build_backward_filter, {0, 1, 3}};
+  return {CUDNN_CONVOLUTION_FWD_ALGO_COUNT, build_forward, {0, 1, 2, 3}};
 }
 
 }  // namespace
@@ -122,8 +124,9 @@ std::vector<Engine> legacy_engines(const Problem& problem, bool true_fp32) {
   for (int number = 0; number < pass.algorithms; ++number) {
     const auto descriptors = std::make_shared<Descriptors>();
     if (!descriptors->describe(problem, true_fp32)) break;
-    engines.push_back(
-        {detail::text("a", number), [=](cudnnHandle_t builder) { return pass.build(builder, descriptors, number); }});
+    engines.push_back({detail::text("a", number),
+                       [=](cudnnHandle_t builder) { return pass.build(builder, descriptors, number); },
+                       std::count(pass.direct_sums.begin(), pass.direct_sums.end(), number) > 0});
   }
   return engines;
 }

@@ -42,6 +42,21 @@ __global__ void compare_kernel(const float* expected, Array actual, std::size_t 
   if (__float_as_int(worst) > totals->worst_bits) atomicMax(&totals->worst_bits, __float_as_int(worst));
 }
 
+struct Squares {
+  double of_errors, of_expected;
+};
+
+__global__ void norms_kernel(const float* expected, const Array actual, Squares* totals) {
+  Squares own{};
+  for (std::int64_t i = first_item(); i < actual.count(); i += item_step()) {
+    const double wanted = expected[i];
+    const double error = actual[actual.coordinates(i)] - wanted;
+    own = {own.of_errors + error * error, own.of_expected + wanted * wanted};
+  }
+  atomicAdd(&totals->of_errors, own.of_errors);
+  atomicAdd(&totals->of_expected, own.of_expected);
+}
+
 }  // namespace
 
 void fill_random(void* data, DataType type, std::size_t count, std::uint32_t seed) {
@@ -66,6 +81,19 @@ double Expected::worst_error(const ArrayDesc& desc, const void* first, int copie
   check(cudaMemcpyAsync(&result, totals, sizeof(Totals), cudaMemcpyDeviceToHost, stream()));
   check(cudaStreamSynchronize(stream()));
   return detail::bit_cast<float>(result.worst_bits);
+}
+
+double Expected::normwise_error(const ArrayDesc& desc, const void* data) const {
+  constexpr unsigned kBlocks = 256;  // Few, because every thread adds to the totals.
+  const std::shared_ptr<char> memory = allocate(sizeof(Squares));
+  auto* const totals = reinterpret_cast<Squares*>(memory.get());
+  check(cudaMemsetAsync(totals, 0, sizeof(Squares), stream()));
+  norms_kernel<<<kBlocks, kThreads, 0, stream()>>>(this->data(), Array(desc, data), totals);
+  check(cudaGetLastError());
+  Squares result{};
+  check(cudaMemcpyAsync(&result, totals, sizeof(Squares), cudaMemcpyDeviceToHost, stream()));
+  check(cudaStreamSynchronize(stream()));
+  return std::sqrt(result.of_errors / result.of_expected);
 }
 
 }  // namespace convoy::bench

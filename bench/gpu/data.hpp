@@ -23,6 +23,9 @@ class Expected {
   /// Infinity if one holds NaN. For integers, an error of 1 is not counted.
   [[nodiscard]] double worst_error(const ArrayDesc& desc, const void* first, int copies, std::size_t pitch) const;
 
+  /// The norm of the error over that of the expected values.
+  [[nodiscard]] double normwise_error(const ArrayDesc& desc, const void* data) const;
+
  private:
   std::shared_ptr<char> values_;
 };

@@ -65,9 +65,10 @@ class Stem {
  private:
   [[nodiscard]] Problem problem_of(const dev::Layer& layer, const Run& run) const {
     const auto products = static_cast<float>(layer.w.c() * layer.w.r() * layer.w.s());
-    const Epilogue epilogue = is_integer(run.type()) ? Epilogue{}.alpha(0.25F / std::sqrt(products)) : Epilogue{};
-    return Problem::forward(images_.output(run.type(), run.tensor_layout()), {run.type(), run.filter_layout(), layer.w},
-                            {run.type(), run.tensor_layout(), layer.y()}, layer.conv, epilogue.desc());
+    Problem problem = run.problem_of(layer);
+    problem.x = images_.output(run.type(), run.tensor_layout());
+    if (is_integer(run.type())) problem.epilogue.alpha = 0.25F / std::sqrt(products);
+    return problem;
   }
 
   template <class AnyPlan>
@@ -101,7 +102,7 @@ Result<std::vector<Entry>> fused_entries(const Run& run) {
       entries.push_back({layer.name + suffix, 1, layer.x.n(), [layer, run, form] {
                            const auto stem = std::make_shared<Stem>(layer, run);
                            Contest contest = stem->contest(form, run);
-                           contest.convoy.kept = stem;
+                           contest.convoy.kept = {stem};
                            return contest;
                          }});
     };

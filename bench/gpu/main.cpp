@@ -7,10 +7,12 @@
 
 #include <benchmark/benchmark.h>
 
+#include "bench/gpu/charts.hpp"
 #include "bench/gpu/contest.hpp"
 #include "bench/gpu/preprocessing.hpp"
 #include "bench/gpu/results.hpp"
 #include "bench/gpu/settings.hpp"
+#include "convoy/dispatch/explain.hpp"
 
 namespace convoy::bench {
 namespace {
@@ -43,6 +45,7 @@ class Suite {
           ->Iterations(kReplays)
           ->Unit(benchmark::kMicrosecond);
     }
+    layers_ += entries->size();
     return {};
   }
 
@@ -50,6 +53,7 @@ class Suite {
     SilentReporter reporter;
     const std::size_t count = benchmark::RunSpecifiedBenchmarks(&reporter);
     results_.end_run();
+    results_.print_summary();
     if (count == 0) return detail::invalid("there is no layer to measure");
     return failures_ == 0 ? Status{} : detail::invalid(failures_, " layer(s) failed");
   }
@@ -57,6 +61,7 @@ class Suite {
  private:
   void measure(benchmark::State& state, const Run& run, const Entry& entry) {
     if (std::exchange(current_, &run) != &run) results_.end_run();
+    progress_.show(layers_, entry.name);
     try {
       const Contest contest = entry.prepare();
       Timings timings;
@@ -65,8 +70,10 @@ class Suite {
         if (contest.cudnn) timings.cudnn.push_back(contest.cudnn->replay.seconds());
       }
       state.SetLabel(contest.convoy.algorithm);
+      Progress::clear();
       results_.add(run, entry, contest, timings);
     } catch (const std::exception& error) {
+      Progress::clear();
       std::printf("%-26s failed: %s\n", entry.name.c_str(), error.what());
       state.SkipWithError(error.what());
       ++failures_;
@@ -74,6 +81,8 @@ class Suite {
   }
 
   Results results_;
+  Progress progress_;
+  std::size_t layers_ = 0;
   const Run* current_ = nullptr;
   int failures_ = 0;
 };
@@ -91,15 +100,40 @@ Status run_benchmarks(const std::vector<Run>& runs) {
   return suite.run_all();
 }
 
+Status list(const Run& run) {
+  const auto entries = entries_of(run);
+  CONVOY_TRY(entries.status());
+  std::printf("%s: %zu rows\n", run.title().c_str(), entries->size());
+  if (!run.is_convolution()) {
+    for (const Entry& entry : *entries) std::printf("  %s\n", entry.name.c_str());
+    return {};
+  }
+  const auto layers = run.layers();
+  for (const dev::Layer& layer : *layers) {
+    const Problem problem = run.problem_of(layer);
+    std::puts(detail::text("  ", layer.count, " of ", layer.name, ": ", detail::summary_of(problem)).c_str());
+  }
+  return {};
+}
+
+Status carry_out(const Settings& settings) {
+  if (settings.task == Task::list) {
+    for (const Run& run : settings.runs) CONVOY_TRY(list(run));
+    return {};
+  }
+  if (settings.task == Task::measure) CONVOY_TRY(run_benchmarks(settings.runs));
+  return draw_charts(settings.runs);
+}
+
 }  // namespace
 }  // namespace convoy::bench
 
 int main(int argc, char** argv) try {
   benchmark::Initialize(&argc, argv, [] { std::fputs(convoy::bench::kUsage, stdout); });
-  const auto runs = convoy::bench::parse_runs({argv + 1, argv + argc});
-  const convoy::Status status = runs.ok() ? convoy::bench::run_benchmarks(*runs) : runs.status();
+  const auto settings = convoy::bench::parse_settings({argv + 1, argv + argc});
+  const convoy::Status status = settings.ok() ? convoy::bench::carry_out(*settings) : settings.status();
   if (status.ok()) return 0;
-  std::fprintf(stderr, "convoy_bench: %s\n%s", status.message().c_str(), runs.ok() ? "" : convoy::bench::kUsage);
+  std::fprintf(stderr, "convoy_bench: %s\n%s", status.message().c_str(), settings.ok() ? "" : convoy::bench::kUsage);
   return 1;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "convoy_bench: %s\n", error.what());

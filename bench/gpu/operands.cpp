@@ -48,4 +48,10 @@ double Operands::error_of(const Replay& replay) const {
                                output.pitch);
 }
 
+double Operands::normwise_error_of(const Replay& replay) const {
+  static_cast<void>(replay.seconds());
+  return problem_.pass == Pass::backward_filter ? expected_.normwise_error(problem_.w, w_[0])
+                                                : expected_.normwise_error(problem_.y, y_[0]);
+}
+
 }  // namespace convoy::bench

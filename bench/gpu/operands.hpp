@@ -22,6 +22,9 @@ class Operands {
   /// Poisons the outputs, runs `replay`, and returns Expected::worst_error() over all of them.
   [[nodiscard]] double error_of(const Replay& replay) const;
 
+  /// Runs `replay`, and returns Expected::normwise_error() of the first output.
+  [[nodiscard]] double normwise_error_of(const Replay& replay) const;
+
  private:
   struct Rotated {
     std::shared_ptr<char> memory;

@@ -9,8 +9,8 @@ namespace convoy::bench {
 namespace {
 
 constexpr std::size_t kRotatedBytes = 200'000'000;
-constexpr int kMostSets = 8192;     // Bounds the graph of a layer under 25 kB, whose time is that of its launch.
-constexpr int kLeastLaunches = 16;  // So that starting the graph is a small part of the time.
+constexpr int kMostSets = 8192;  // Bounds the graph of a layer under 25 kB, whose time is that of its launch.
+constexpr int kLeastLaunches = 16;
 
 cudaEvent_t make_event() {
   cudaEvent_t event = nullptr;
@@ -58,7 +58,8 @@ double time_once(const std::function<void()>& work) {
   return milliseconds * 1e-3;
 }
 
-Replay::Replay(int sets, const Launch& launch) : launches_(detail::round_up(kLeastLaunches, sets)) {
+Replay::Replay(int sets, const Launch& launch, bool is_short)
+    : launches_(detail::round_up(is_short ? kLeastLaunches : 1, sets)) {
   cudaGraph_t graph = nullptr;
   check(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeThreadLocal));
   try {

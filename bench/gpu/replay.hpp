@@ -34,7 +34,8 @@ double time_once(const std::function<void()>& work);
 class Replay {
  public:
   /// Captures launches that go round the sets, and replays them once to warm up.
-  Replay(int sets, const Launch& launch);
+  /// Short launches are repeated, so that starting the graph is a small part of the time.
+  Replay(int sets, const Launch& launch, bool is_short = true);
 
   /// Makes the calls themselves on each replay, so their work on the host counts too.
   static Replay without_graph(int sets, const Launch& launch);

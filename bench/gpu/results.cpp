@@ -1,9 +1,12 @@
 #include "bench/gpu/results.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <cstdio>
 #include <fstream>
 #include <iomanip>
+#include <unistd.h>
+#include <utility>
 
 #if defined(CONVOY_USE_CUDNN)
 #include <cudnn.h>
@@ -72,17 +75,23 @@ void Results::add(const Run& run, const Entry& entry, const Contest& contest, co
   const double cudnn_us = contest.cudnn ? median(timings.cudnn) * 1e6 : -1;
   const double floor_us = contest.floor_seconds * 1e6;
 
-  if (share_of_floor_.weight == 0) {
-    std::printf("\n%s %s %s %s\n%-26s %5s %-22s %9s %9s %8s %9s %8s\n", run.table().c_str(), run.pass.c_str(),
-                run.dtype.c_str(), run.layout.c_str(), "layer", "n", "algorithm", "convoy us", "floor us", "of floor",
-                "cuDNN us", "speed-up");
+  if (current_.share_of_floor.weight == 0) {
+    current_.title = run.title();
+    std::printf("\n%s\n%-26s %5s %-22s %9s %9s %8s %9s %8s\n", current_.title.c_str(), "layer", "n", "algorithm",
+                "convoy us", "floor us", "of floor", "cuDNN us", "speed-up");
   }
   std::printf("%-26s %5s %-22s %9.1f %9.1f %7.0f%%", entry.name.c_str(), std::to_string(entry.batch).c_str(),
               contest.convoy.algorithm.c_str(), convoy_us, floor_us, 100 * floor_us / convoy_us);
-  share_of_floor_.add(floor_us / convoy_us, static_cast<double>(entry.count));
+  current_.share_of_floor.add(floor_us / convoy_us, static_cast<double>(entry.count));
   if (contest.cudnn) {
     std::printf(" %9.1f %7.2fx", cudnn_us, cudnn_us / convoy_us);
-    speed_up_.add(cudnn_us / convoy_us, static_cast<double>(entry.count));
+    current_.speed_up.add(cudnn_us / convoy_us, static_cast<double>(entry.count));
+    current_.least_speed_up = std::min(current_.least_speed_up, cudnn_us / convoy_us);
+  }
+  if (run.errors == "on") {
+    std::printf("  error %.2e", contest.convoy.normwise_error);
+    if (contest.cudnn)
+      std::printf(", cuDNN's %s %.2e", contest.cudnn->algorithm.c_str(), contest.cudnn->normwise_error);
   }
   std::printf("\n");
   std::fflush(stdout);
@@ -99,11 +108,32 @@ void Results::add(const Run& run, const Entry& entry, const Contest& contest, co
 }
 
 void Results::end_run() {
-  if (share_of_floor_.weight == 0) return;
-  std::printf("%-75s %7.0f%%", "geometric mean, weighted by count", 100 * share_of_floor_.value());
-  if (speed_up_.weight > 0) std::printf(" %17.2fx", speed_up_.value());
+  if (current_.share_of_floor.weight == 0) return;
+  std::printf("%-75s %7.0f%%", "geometric mean, weighted by count", 100 * current_.share_of_floor.value());
+  if (current_.speed_up.weight > 0) std::printf(" %17.2fx", current_.speed_up.value());
   std::printf("\n");
-  *this = {};
+  finished_.push_back(std::exchange(current_, {}));
+}
+
+void Results::print_summary() const {
+  if (finished_.size() < 2) return;
+  std::printf("\n%-56s %8s %9s %12s\n", "summary", "of floor", "speed-up", "worst layer");
+  for (const Totals& run : finished_) {
+    std::printf("%-56s %7.0f%%", run.title.c_str(), 100 * run.share_of_floor.value());
+    if (run.speed_up.weight > 0) std::printf(" %8.2fx %11.2fx", run.speed_up.value(), run.least_speed_up);
+    std::printf("\n");
+  }
+}
+
+void Progress::show(std::size_t total, const std::string& layer) {
+  if (isatty(STDERR_FILENO) == 0) return;
+  const auto seconds = static_cast<int>((std::chrono::steady_clock::now() - start_) / std::chrono::seconds(1));
+  // The cursor goes back, so whatever is printed next covers the line.
+  std::fprintf(stderr, "\33[K[%zu/%zu] %d:%02d %.22s\r", ++shown_, total, seconds / 60, seconds % 60, layer.c_str());
+}
+
+void Progress::clear() {
+  if (isatty(STDERR_FILENO) != 0) std::fputs("\33[K", stderr);
 }
 
 }  // namespace convoy::bench

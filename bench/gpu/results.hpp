@@ -1,6 +1,8 @@
 // The rows of --csv, and the table on the terminal.
 #pragma once
 
+#include <chrono>
+#include <cmath>
 #include <string>
 #include <vector>
 
@@ -18,6 +20,17 @@ struct Timings {
 /// Starts the file with its header, or refuses one that holds something else.
 Status open_csv(const std::string& path);
 
+/// A line on the terminal that says which layer is being measured. Nothing goes to a file or a pipe.
+class Progress {
+ public:
+  void show(std::size_t total, const std::string& layer);
+  static void clear();
+
+ private:
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  std::size_t shown_ = 0;
+};
+
 class Results {
  public:
   /// Prints the row, and appends it to the run's CSV file.
@@ -25,6 +38,9 @@ class Results {
 
   /// Prints the geometric means of the run so far, if it has rows, and starts afresh.
   void end_run();
+
+  /// Prints those means again, a line for each run, if there were several.
+  void print_summary() const;
 
  private:
   struct Mean {
@@ -35,7 +51,14 @@ class Results {
     [[nodiscard]] double value() const;
   };
 
-  Mean speed_up_, share_of_floor_;
+  struct Totals {
+    std::string title;
+    Mean speed_up, share_of_floor;
+    double least_speed_up = HUGE_VAL;
+  };
+
+  Totals current_;
+  std::vector<Totals> finished_;
 };
 
 }  // namespace convoy::bench

@@ -10,18 +10,26 @@
 
 namespace convoy::bench {
 
-const char* const kUsage = R"(usage: convoy_bench --shapes FILE [options] [Google Benchmark's options]
+const char* const kUsage =
+    R"(usage: convoy_bench --all | --shapes FILE | --shape LAYER [options] [Google Benchmark's options]
+  --all             every table, in the passes, types and layouts of bench/all_runs.txt
   --shapes FILE     a table of layers, such as bench/shapes/stems.csv
+  --shape LAYER     one layer, such as n=8,c=64,h=56,w=56,k=64,r=3,s=3,stride=1,pad=1,dilation=1,groups=1
   --batch N         replaces the table's batch size
   --pass P          forward (default), backward_data or backward_filter
                     cmn, cmn_calls, fused or convert (see docs/preprocessing.md)
   --dtype T         fp32, tf32, fp16 (default), bf16 or int8
   --layout L        nchw, nhwc (default), vect4 or vect32
   --csv OUT         appends a row for each layer
+  --charts FOLDER   draws each run's speed-up by layer and its roofline, as SVG, from the rows in --csv
+  --redraw          only draws, and needs no GPU
+  --list            only prints the layers, and needs no GPU
   --engines FILE    remembers cuDNN's fastest engine for each layer, which saves the search next time
   --cudnn on|off    whether cuDNN is measured too (default on)
   --algorithm NAME  forces one of convoy's algorithms
   --epilogue E      none (default), bias_relu, bias_silu or residual (with bias and ReLU); for convoy alone
+  --math M          standard (default), fp16_accumulate, or strict, which also bars cuDNN's Winograd and FFT engines
+  --errors on|off   whether both sides' normwise errors are printed (default off)
   --runs FILE       each line holds the options of one run, added to those of the command line
 )";
 
@@ -37,12 +45,16 @@ struct Option {
 Status apply(Run& run, const std::string& name, const std::string& value) {
   static const std::map<std::string, Option> kOptions{
       {"--shapes", {&Run::shapes, {}}},
+      {"--shape", {&Run::shape, {}}},
+      {"--charts", {&Run::charts, {}}},
       {"--pass", {&Run::pass, {"forward", "backward_data", "backward_filter", "cmn", "cmn_calls", "fused", "convert"}}},
       {"--dtype", {&Run::dtype, {"fp32", "tf32", "fp16", "bf16", "int8"}}},
       {"--layout", {&Run::layout, {"nchw", "nhwc", "vect4", "vect32"}}},
       {"--csv", {&Run::csv, {}}},
       {"--engines", {&Run::engines, {}}},
       {"--cudnn", {&Run::cudnn, {"on", "off"}}},
+      {"--math", {&Run::math, {"standard", "strict", "fp16_accumulate"}}},
+      {"--errors", {&Run::errors, {"on", "off"}}},
       {"--algorithm", {&Run::algorithm, {}}},
       {"--epilogue", {&Run::epilogue, {"none", "bias_relu", "bias_silu", "residual"}}}};
   if (name == "--batch") {
@@ -71,39 +83,24 @@ Status apply_all(Run& run, const std::vector<std::string>& words, std::string* r
       CONVOY_TRY(apply(run, name, value));
     }
   }
-  return run.shapes.empty() && (runs_file == nullptr || runs_file->empty()) ? invalid("--shapes is missing") : Status{};
+  return {};
 }
 
-}  // namespace
-
-std::string Run::table() const { return std::filesystem::path(shapes).stem().string(); }
-
-DataType Run::type() const {
-  if (dtype == "fp16") return DataType::fp16;
-  if (dtype == "bf16") return DataType::bf16;
-  return dtype == "int8" ? DataType::int8 : DataType::fp32;
+Status check_complete(const Run& run) {
+  if (run.shapes.empty() == run.shape.empty()) return invalid("give one of --all, --shapes and --shape");
+  if (!run.shape.empty() && run.pass.rfind("cmn", 0) == 0)
+    return invalid("--pass ", run.pass, " needs a table of images");
+  if (!run.charts.empty() && run.csv.empty()) return invalid("--charts draws the rows of a file; name it with --csv");
+  return {};
 }
 
-Layout Run::tensor_layout() const {
-  if (layout == "vect4") return NCHW_VECT_C4;
-  if (layout == "vect32") return NCHW_VECT_C32;
-  return layout == "nhwc" ? NHWC : NCHW;
-}
-
-FilterLayout Run::filter_layout() const {
-  if (layout == "vect4") return KCRS_VECT_C4;
-  if (layout == "vect32") return KCRS_VECT_C32;
-  return layout == "nhwc" ? KRSC : KCRS;
-}
-
-Result<std::vector<Run>> parse_runs(const std::vector<std::string>& arguments) {
-  Run common;
-  std::string runs_file;
-  CONVOY_TRY(apply_all(common, arguments, &runs_file));
-  if (runs_file.empty()) return std::vector<Run>{common};
-
-  const Result<std::string> content = dev::read_file(runs_file);
+/// A table that the working directory does not have is looked for beside the file.
+Result<std::vector<Run>> read_runs(const std::string& path, const Run& common) {
+  Result<std::string> content = dev::read_file(path);
   CONVOY_TRY(content.status());
+  if (content->find('\0') != std::string::npos) return invalid(path, " is not UTF-8 text");
+  if (content->rfind("\xef\xbb\xbf", 0) == 0) content->erase(0, 3);
+  if (content->find('\n') == std::string::npos) std::replace(content->begin(), content->end(), '\r', '\n');
   std::vector<Run> runs;
   std::istringstream lines(*content);
   int number = 0;
@@ -113,11 +110,91 @@ Result<std::vector<Run>> parse_runs(const std::vector<std::string>& arguments) {
     std::vector<std::string> words;
     for (std::string word; stream >> std::quoted(word) && word.rfind('#', 0) != 0;) words.push_back(word);
     if (words.empty()) continue;
-    const Status status = apply_all(runs.emplace_back(common), words, nullptr);
-    if (!status.ok()) return invalid(runs_file, ": line ", number, ": ", status.message());
+    Run& run = runs.emplace_back(common);
+    Status status = apply_all(run, words, nullptr);
+    if (status.ok()) status = check_complete(run);
+    if (!status.ok()) return invalid(path, ": line ", number, ": ", status.message());
+    const std::filesystem::path beside = std::filesystem::path(path).parent_path() / run.shapes;
+    if (run.shape.empty() && !std::filesystem::exists(run.shapes) && exists(beside)) run.shapes = beside.string();
   }
-  if (runs.empty()) return invalid(runs_file, " lists no run");
+  if (runs.empty()) return invalid(path, " lists no run");
   return runs;
+}
+
+}  // namespace
+
+std::string Run::table() const { return shapes.empty() ? shape : std::filesystem::path(shapes).stem().string(); }
+
+std::string Run::title() const {
+  return detail::text(table(), batch ? detail::text(" n", *batch) : "", " ", pass, " ", dtype, " ", layout,
+                      epilogue == "none" ? "" : " " + epilogue, math == "standard" ? "" : " " + math,
+                      algorithm.empty() ? "" : " " + algorithm);
+}
+
+Result<std::vector<dev::Layer>> Run::layers() const {
+  Result<std::vector<dev::Layer>> all = std::vector<dev::Layer>{};
+  if (shapes.empty()) {
+    const Result<dev::Layer> one = dev::parse_shape(shape);
+    if (!one.ok()) return invalid("--shape: ", one.status().message());
+    all->push_back(*one);
+  } else {
+    all = dev::read_shape_table(shapes);
+  }
+  for (dev::Layer& layer : *all) layer.x[0] = batch.value_or(layer.x.n());
+  return all;
+}
+
+DataType Run::type() const {
+  if (dtype == "fp16") return DataType::fp16;
+  if (dtype == "bf16") return DataType::bf16;
+  return dtype == "int8" ? DataType::int8 : DataType::fp32;
+}
+
+Math Run::math_mode() const {
+  if (dtype == "tf32") return Math::tf32;
+  if (math == "strict") return Math::strict;
+  return math == "fp16_accumulate" ? Math::fp16_accumulate : Math::standard;
+}
+
+Layout Run::tensor_layout() const {
+  if (layout == "vect4") return NCHW_VECT_C4;
+  if (layout == "vect32") return NCHW_VECT_C32;
+  return layout == "nhwc" ? NHWC : NCHW;
+}
+
+Problem Run::problem_of(const dev::Layer& layer) const {
+  const Pass gradient = pass == "backward_data" ? Pass::backward_data : Pass::backward_filter;
+  return layer.problem(pass.rfind("backward", 0) == 0 ? gradient : Pass::forward, type(), tensor_layout());
+}
+
+Result<Settings> parse_settings(const std::vector<std::string>& arguments) {
+  Settings settings;
+  std::string runs_file;
+  std::vector<std::string> words;
+  for (const std::string& word : arguments) {
+    if (word == "--all") {
+      runs_file = CONVOY_SOURCE_DIR "/bench/all_runs.txt";
+    } else if (word == "--list" || word == "--redraw") {
+      settings.task = word == "--list" ? Task::list : Task::redraw;
+    } else {
+      words.push_back(word);
+    }
+  }
+  const bool wants_all = !runs_file.empty();
+  Run common;
+  CONVOY_TRY(apply_all(common, words, &runs_file));
+  if (settings.task == Task::redraw && common.charts.empty()) return invalid("--redraw needs --charts and --csv");
+  for (const std::string& word : words) {
+    const std::string name = word.substr(0, word.find('='));
+    for (const char* fixed : {"--shapes", "--shape", "--runs", "--batch", "--pass", "--dtype", "--layout"}) {
+      if (wants_all && name == fixed) return invalid("--all sets ", name, " itself; leave one of them out");
+    }
+  }
+  if (runs_file.empty()) CONVOY_TRY(check_complete(common));
+  const auto runs = runs_file.empty() ? std::vector<Run>{common} : read_runs(runs_file, common);
+  CONVOY_TRY(runs.status());
+  settings.runs = *runs;
+  return settings;
 }
 
 }  // namespace convoy::bench
