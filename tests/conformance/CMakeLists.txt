@@ -1,0 +1,15 @@
+add_library(convoy_conformance_checker STATIC checker.cpp cpu_place.cpp $<$<BOOL:${CONVOY_HAS_CUDA}>:gpu_place.cu>)
+target_link_libraries(convoy_conformance_checker PUBLIC convoy_dev)
+target_link_libraries(convoy_tests PRIVATE convoy_conformance_checker)
+
+find_package(Threads REQUIRED)
+add_executable(convoy_conformance main.cpp)
+target_link_libraries(convoy_conformance PRIVATE convoy_conformance_checker Threads::Threads)
+set_target_properties(convoy_conformance PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+set(field_cases ${PROJECT_SOURCE_DIR}/bench/shapes/field_cases.csv)
+add_test(NAME Conformance.cpu COMMAND convoy_conformance --on cpu --most-products 20000000 ${field_cases})
+add_test(NAME Conformance.gpu COMMAND convoy_conformance --most-products 20000000000 ${field_cases})
+if(NOT DEFINED ENV{CONVOY_REQUIRE_GPU})
+  set_tests_properties(Conformance.gpu PROPERTIES SKIP_RETURN_CODE 77)
+endif()

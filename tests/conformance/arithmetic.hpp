@@ -1,0 +1,196 @@
+// The runner's operands, reference and comparison, as work on numbered items that a CPU or a GPU can do.
+//
+// An operand's value is a small integer that follows from its coordinates. Every algorithm is then exact, one reference
+// serves all types and layouts, and it reads no memory, so it shares no addressing with the library.
+#pragma once
+
+#include <cstdint>
+
+#include "convoy/core/convert.hpp"
+#include "convoy/core/problem.hpp"
+
+namespace convoy::conformance {
+
+/// Which of the forward convolution's arrays.
+enum class Operand : std::uint8_t { x, w, y };
+
+/// From -3 to 3.
+CONVOY_HOST_DEVICE inline int value_of(Operand operand, const Coordinates& at) {
+  const auto u = [](std::int64_t i) { return static_cast<std::uint64_t>(i); };
+  std::uint64_t bits = (u(at.n) * 0x9e3779b97f4a7c15ULL) + (u(at.c) * 0xc2b2ae3d27d4eb4fULL) +
+                       (u(at.h) * 0x165667b19e3779f9ULL) + (u(at.w) * 0x27d4eb2f165667c5ULL) +
+                       ((static_cast<std::uint64_t>(operand) + 1) * 0x85ebca77c2b2ae63ULL);
+  bits = (bits ^ bits >> 32) * 0xd6e8feb86659fd93ULL;
+  return static_cast<int>((bits >> 32) * 7 >> 32) - 3;
+}
+
+struct Extents {
+  std::int64_t n, c, h, w;
+
+  explicit Extents(const Shape2d& shape) : n(shape.n()), c(shape.c()), h(shape.h()), w(shape.w()) {}
+
+  [[nodiscard]] CONVOY_HOST_DEVICE std::int64_t count() const { return n * c * h * w; }
+  [[nodiscard]] CONVOY_HOST_DEVICE std::int64_t index(const Coordinates& at) const {
+    return ((at.n * c + at.c) * h + at.h) * w + at.w;
+  }
+  CONVOY_HOST_DEVICE Coordinates operator[](std::int64_t i) const {
+    return {i / w / h / c, i / w / h % c, i / w % h, i % w};
+  }
+
+  CONVOY_HOST_DEVICE void step(Coordinates& at) const {
+    if (++at.w < w) return;
+    at.w = 0;
+    if (++at.h < h) return;
+    at.h = 0;
+    if (++at.c < c) return;
+    at.c = 0;
+    ++at.n;
+  }
+};
+
+/// An array in memory. Its items include the spare lanes.
+struct Stored {
+  void* data;
+  DataType type;
+  std::int64_t lanes;
+  Extents extents, with_lanes, strides;
+
+  Stored(const ArrayDesc& desc, void* address)
+      : data(address),
+        type(desc.type),
+        lanes(desc.lanes),
+        extents(desc.shape),
+        with_lanes(desc.shape),
+        strides(desc.strides) {
+    with_lanes.c = (extents.c + lanes - 1) / lanes * lanes;
+  }
+
+  [[nodiscard]] CONVOY_HOST_DEVICE std::int64_t offset(const Coordinates& at) const {
+    return at.n * strides.n + at.c / lanes * strides.c + at.c % lanes + at.h * strides.h + at.w * strides.w;
+  }
+};
+
+/// Spare lanes keep their poison.
+struct Fill {
+  Stored array;
+  Operand operand;
+
+  [[nodiscard]] std::int64_t count() const { return array.extents.count(); }
+
+  CONVOY_HOST_DEVICE void operator()(std::int64_t i) const {
+    const Coordinates at = array.extents[i];
+    detail::store_real(array.data, array.offset(at), array.type, {}, static_cast<float>(value_of(operand, at)));
+  }
+};
+
+CONVOY_HOST_DEVICE inline void add_to(int& total, int value) {
+#if defined(__CUDA_ARCH__)
+  atomicAdd(&total, value);
+#else
+  total += value;
+#endif
+}
+
+/// An item is a piece of one output's sum, so that a few long sums are shared out too. The sums start as 0.
+class Reference {
+ public:
+  Reference(const Problem& problem, int* sums)
+      : g_(detail::geometry_of(problem)),
+        pass_(problem.pass),
+        outputs_(pass_ == Pass::backward_filter ? problem.w.shape : problem.y.shape),
+        terms_(terms_of(problem)),
+        sums_(sums) {}
+
+  /// What an output sums over: {1, c, r, s} of its group, {1, k, r, s} of its group, or {n, 1, p, q}.
+  static Shape2d terms_of(const Problem& problem) {
+    const detail::Geometry g = detail::geometry_of(problem);
+    if (problem.pass == Pass::backward_filter) return {g.n, 1, g.p, g.q};
+    return {1, (problem.pass == Pass::forward ? g.c : g.k) / g.groups, g.r, g.s};
+  }
+
+  [[nodiscard]] std::int64_t count() const { return outputs_.count() * ((terms_.count() + kPiece - 1) / kPiece); }
+
+  CONVOY_HOST_DEVICE void operator()(std::int64_t i) const {
+    const std::int64_t output = i % outputs_.count();
+    const std::int64_t first = i / outputs_.count() * kPiece;
+    const Coordinates at = outputs_[output];
+    Coordinates term = terms_[first];
+    int sum = 0;
+    for (std::int64_t t = first; t < first + kPiece && t < terms_.count(); ++t, terms_.step(term))
+      sum += product(at, term);
+    add_to(sums_[output], sum);
+  }
+
+ private:
+  static constexpr std::int64_t kPiece = 4096;
+
+  [[nodiscard]] CONVOY_HOST_DEVICE int product(const Coordinates& at, const Coordinates& term) const {
+    if (pass_ == Pass::forward) return factor(Operand::w, {at.c, term.c, term.h, term.w}, at);
+    if (pass_ == Pass::backward_filter) return factor(Operand::y, at, {term.n, at.n, term.h, term.w});
+    const std::int64_t inputs = g_.c / g_.groups;
+    const std::int64_t k = at.c / inputs * terms_.c + term.c;
+    const std::int64_t top = at.h + g_.rows.pad_before - term.h * g_.rows.dilation;
+    const std::int64_t left = at.w + g_.columns.pad_before - term.w * g_.columns.dilation;
+    const Coordinates window{at.n, k, top / g_.rows.stride, left / g_.columns.stride};
+    if (top < 0 || top % g_.rows.stride != 0 || window.h >= g_.p) return 0;
+    if (left < 0 || left % g_.columns.stride != 0 || window.w >= g_.q) return 0;
+    return value_of(Operand::y, window) * value_of(Operand::w, {k, at.c % inputs, term.h, term.w});
+  }
+
+  /// The input that `weight` meets in the window of `output`, times the weight or the output's gradient.
+  [[nodiscard]] CONVOY_HOST_DEVICE int factor(Operand other, const Coordinates& weight,
+                                              const Coordinates& output) const {
+    const std::int64_t row = output.h * g_.rows.stride - g_.rows.pad_before + weight.h * g_.rows.dilation;
+    const std::int64_t column = output.w * g_.columns.stride - g_.columns.pad_before + weight.w * g_.columns.dilation;
+    if (row < 0 || row >= g_.h || column < 0 || column >= g_.w) return 0;
+    const std::int64_t channel =
+        g_.groups == 1 ? weight.c : weight.n / (g_.k / g_.groups) * (g_.c / g_.groups) + weight.c;
+    return value_of(Operand::x, {output.n, channel, row, column}) *
+           value_of(other, other == Operand::w ? weight : output);
+  }
+
+  detail::Geometry g_;
+  Pass pass_;
+  Extents outputs_, terms_;
+  int* sums_;
+};
+
+/// Sets `fault` unless each element is its sum times `alpha`, rounded once, and each spare lane is 0.
+struct Compare {
+  Stored array;
+  const int* sums;
+  float alpha;
+  int* fault;
+
+  [[nodiscard]] std::int64_t count() const { return array.with_lanes.count(); }
+
+  CONVOY_HOST_DEVICE void operator()(std::int64_t i) const {
+    const Coordinates at = array.with_lanes[i];
+    const float exact = at.c < array.extents.c ? alpha * static_cast<float>(sums[array.extents.index(at)]) : 0;
+    if (detail::load_real(array.data, array.offset(at), array.type) != rounded(exact)) *fault = 1;
+  }
+
+  [[nodiscard]] CONVOY_HOST_DEVICE float rounded(float value) const {
+    if (array.type == DataType::fp16) return to_float(to_half(value));
+    if (array.type == DataType::bf16) return to_float(to_bfloat16(value));
+    return array.type == DataType::fp32 ? value : fminf(fmaxf(rintf(value), -128), 127);
+  }
+};
+
+inline constexpr unsigned char kPoison = 0xff;  ///< NaN to every float type.
+inline constexpr std::int64_t kGuardBytes = 256;
+
+/// Sets `fault` unless the guards before and after `bytes` bytes are still poison.
+struct CheckGuards {
+  const unsigned char* data;
+  std::int64_t bytes;
+  int* fault;
+
+  [[nodiscard]] static std::int64_t count() { return kGuardBytes; }
+
+  CONVOY_HOST_DEVICE void operator()(std::int64_t i) const {
+    if (data[-1 - i] != kPoison || data[bytes + i] != kPoison) *fault = 1;
+  }
+};
+
+}  // namespace convoy::conformance

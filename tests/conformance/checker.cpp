@@ -1,0 +1,140 @@
+#include "tests/conformance/checker.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <stdexcept>
+
+namespace convoy::conformance {
+namespace {
+
+using detail::text;
+
+const ArrayDesc& output_of(const Problem& problem) {
+  return problem.pass == Pass::backward_filter ? static_cast<const ArrayDesc&>(problem.w) : problem.y;
+}
+
+/// A power of two that keeps most INT8 outputs from saturating, which would hide a wrong sum.
+float int8_alpha(const Problem& problem) {
+  const double deviation = 4 * std::sqrt(static_cast<double>(Reference::terms_of(problem).elements()));
+  return static_cast<float>(std::exp2(-std::max(0.0, std::ceil(std::log2(deviation / 50)))));
+}
+
+}  // namespace
+
+void Tally::add(const Tally& other) {
+  for (const auto& [name, count] : other.cases) cases[name] += count;
+  faults.insert(faults.end(), other.faults.begin(), other.faults.end());
+  passed_over.insert(passed_over.end(), other.passed_over.begin(), other.passed_over.end());
+}
+
+unsigned char* Checker::Room::poisoned(Place& place, std::size_t bytes) {
+  const std::size_t guarded = bytes + 2 * kGuardBytes;
+  if (guarded > capacity_) {
+    const std::size_t wanted = std::max(guarded, std::min<std::size_t>(4 * guarded, 1 << 24));
+    memory_.reset();
+    memory_ = place.allocate(wanted);
+    capacity_ = memory_ ? wanted : 0;
+    if (!memory_) return nullptr;
+  }
+  place.set(memory_.get(), kPoison, guarded);
+  return memory_.get() + kGuardBytes;
+}
+
+void Checker::check(const dev::Layer& layer, Tally& tally) {
+  if (nominal_operations(layer.problem(Pass::forward, DataType::fp32, NCHW)) / 2 > scope_.most_products) {
+    tally.passed_over.push_back(text(layer.name, ": too many products"));
+    return;
+  }
+  for (const Pass pass : scope_.passes) {
+    const Problem plain = layer.problem(pass, DataType::fp32, NCHW);
+    const std::size_t bytes = sizeof(int) * static_cast<std::size_t>(output_of(plain).shape.elements());
+    auto* const sums = reinterpret_cast<int*>(sums_.poisoned(place_, bytes));
+    if (sums != nullptr) {
+      place_.set(sums, 0, bytes);
+      place_.run(Reference(plain, sums));
+    }
+    for (const DataType type : scope_.types) {
+      if (is_integer(type) && pass == Pass::backward_filter) continue;
+      for (const Layout layout : scope_.layouts) {
+        Problem problem = layer.problem(pass, type, layout);
+        if (is_integer(type)) problem.epilogue.alpha = int8_alpha(problem);
+        const std::string label = text(layer.name, " ", pass, " ", type, " ", layout);
+        if (sums != nullptr && check_problem(problem, sums, label, tally)) continue;
+        tally.passed_over.push_back(text(label, ": not enough memory"));
+        first_ = second_ = output_ = workspace_ = {};
+      }
+    }
+  }
+}
+
+void* Checker::filled(Room& room, const ArrayDesc& desc, Operand operand) {
+  void* const data = room.poisoned(place_, desc.span_bytes());
+  if (data != nullptr) place_.run(Fill{{desc, data}, operand});
+  return data;
+}
+
+bool Checker::check_problem(const Problem& problem, const int* sums, const std::string& label, Tally& tally) {
+  Arguments args;
+  args.x = filled(first_, problem.x, problem.pass == Pass::backward_data ? Operand::y : Operand::x);
+  if (problem.pass == Pass::backward_filter) {
+    args.dy = filled(second_, problem.y, Operand::y);
+  } else {
+    args.w = filled(second_, problem.w, Operand::w);
+  }
+  const Kernels& kernels = place_.kernels(problem.x.type);
+  const std::vector<std::string> names = kernels.names(problem);
+  std::vector<int> faults(names.size());
+  auto* const flags = reinterpret_cast<int*>(faults_.poisoned(place_, sizeof(int) * faults.size()));
+  if (args.x == nullptr || (args.dy == nullptr && args.w == nullptr) || flags == nullptr) return false;
+  place_.set(flags, 0, sizeof(int) * faults.size());
+
+  bool has_memory = true;
+  bool is_taken = false;
+  for (std::size_t i = 0; i < names.size() && has_memory; ++i) {
+    if (std::count(scope_.left_out.begin(), scope_.left_out.end(), names[i]) != 0) continue;
+    Options options;
+    options.math = Math::tf32 | Math::fp16_accumulate;  // They admit every candidate, and are exact on this data.
+    options.algorithm = names[i];
+    const Result<Plan> plan = make_plan(problem, kernels, options);
+    if (plan.status().code() == StatusCode::unsupported) continue;
+    is_taken = true;
+    if (plan.ok()) {
+      has_memory = queue(*plan, args, sums, flags + i, label, tally);
+    } else {
+      tally.faults.push_back(text(label, ": ", plan.status().message()));
+    }
+  }
+  if (!is_taken && scope_.left_out.empty()) tally.faults.push_back(text(label, ": no algorithm takes it"));
+  try {
+    place_.read(faults.data(), flags, sizeof(int) * faults.size());
+  } catch (const std::runtime_error& error) {
+    throw std::runtime_error(text(label, ": ", error.what()));
+  }
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    if (faults[i] != 0) tally.faults.push_back(text(label, ": ", names[i], " is wrong, or writes out of bounds"));
+  }
+  return has_memory;
+}
+
+bool Checker::queue(const Plan& plan, Arguments args, const int* sums, int* fault, const std::string& label,
+                    Tally& tally) {
+  const Problem& problem = plan.problem();
+  const ArrayDesc& desc = output_of(problem);
+  unsigned char* const output = output_.poisoned(place_, desc.span_bytes());
+  unsigned char* const workspace = workspace_.poisoned(place_, plan.workspace_bytes());
+  if (output == nullptr || workspace == nullptr) return false;
+  (problem.pass == Pass::backward_filter ? args.dw : args.y) = output;
+  args.workspace = workspace;
+  args.workspace_bytes = plan.workspace_bytes();
+  ++tally.cases[text(problem.pass, " ", plan.algorithm())];
+  if (const Status status = place_.run(plan, args); !status.ok()) {
+    tally.faults.push_back(text(label, ": ", plan.algorithm(), ": ", status.message()));
+    return true;
+  }
+  place_.run(Compare{{desc, output}, sums, problem.epilogue.alpha, fault});
+  place_.run(CheckGuards{output, static_cast<std::int64_t>(desc.span_bytes()), fault});
+  place_.run(CheckGuards{workspace, static_cast<std::int64_t>(args.workspace_bytes), fault});
+  return true;
+}
+
+}  // namespace convoy::conformance

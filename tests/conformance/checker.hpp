@@ -1,0 +1,58 @@
+// Holds every candidate that accepts a layer against the reference, in each pass, type and layout.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "dev/shape_table.hpp"
+#include "tests/conformance/place.hpp"
+
+namespace convoy::conformance {
+
+struct Scope {
+  std::vector<Pass> passes{Pass::forward, Pass::backward_data, Pass::backward_filter};
+  std::vector<DataType> types{DataType::fp32, DataType::fp16, DataType::bf16, DataType::int8};
+  std::vector<Layout> layouts{NCHW, NHWC, NCHW_VECT_C4, NCHW_VECT_C32};
+  std::vector<std::string> left_out;  ///< Algorithms.
+  double most_products = 1e18;        ///< A layer with more is passed over.
+};
+
+struct Tally {
+  std::map<std::string, std::int64_t> cases;  ///< By pass and algorithm.
+  std::vector<std::string> faults;
+  std::vector<std::string> passed_over;
+
+  void add(const Tally& other);
+};
+
+class Checker {
+ public:
+  Checker(Place& place, Scope scope) : place_(place), scope_(std::move(scope)) {}
+
+  void check(const dev::Layer& layer, Tally& tally);
+
+ private:
+  /// Memory between two guards. It only grows, since freeing would stall the other threads' streams.
+  class Room {
+   public:
+    /// Poisons `bytes` and the guards. Null if there is not enough memory.
+    unsigned char* poisoned(Place& place, std::size_t bytes);
+
+   private:
+    std::shared_ptr<unsigned char> memory_;
+    std::size_t capacity_ = 0;
+  };
+
+  /// These return false if there is not enough memory.
+  bool check_problem(const Problem& problem, const int* sums, const std::string& label, Tally& tally);
+  bool queue(const Plan& plan, Arguments args, const int* sums, int* fault, const std::string& label, Tally& tally);
+  void* filled(Room& room, const ArrayDesc& desc, Operand operand);
+
+  Place& place_;
+  Scope scope_;
+  Room first_, second_, output_, workspace_, sums_, faults_;
+};
+
+}  // namespace convoy::conformance

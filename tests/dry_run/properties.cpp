@@ -1,0 +1,159 @@
+// What must hold of planning and launching for every problem, on GPUs that are only described.
+#include <cstdlib>
+#include <filesystem>
+
+#include "tests/dry_run/drawn_problem.hpp"
+#include "tests/dry_run/paper_gpu.hpp"
+#include "tests/dry_run/runtime.hpp"
+#include "tests/support/case.hpp"
+#include "tests/support/devices.hpp"
+
+namespace convoy::test {
+namespace {
+
+constexpr std::array kPasses{Pass::forward, Pass::backward_data, Pass::backward_filter};
+
+std::vector<dev::Layer> layers_of(const std::string& path) {
+  const Result<std::vector<dev::Layer>> layers = dev::read_shape_table(path);
+  EXPECT_TRUE(is_ok(layers.status()));
+  return *layers;
+}
+
+std::vector<dev::Layer> layers_of_networks() {
+  std::vector<dev::Layer> all;
+  for (const char* table : {"stems", "resnet50", "yolov3_416", "dense_unfitted", "grouped", "depthwise_nets"}) {
+    const auto layers = layers_of(detail::text(CONVOY_SOURCE_DIR "/bench/shapes/", table, ".csv"));
+    all.insert(all.end(), layers.begin(), layers.end());
+  }
+  return all;
+}
+
+/// Calls visit(pass, type, layout) for each combination that has tuned kernels.
+template <class Visit>
+void for_each_combination(Visit visit) {
+  for (const Pass pass : kPasses) {
+    for (const DataType type : kOperandTypes) {
+      if (is_integer(type) && pass != Pass::forward) continue;
+      for (const Layout layout : {NHWC, NCHW}) visit(pass, type, layout);
+    }
+  }
+}
+
+detail::Candidate best_on_hopper(const Problem& problem) {
+  const PaperGpu gpu(hopper());
+  return detail::rank_candidates(gpu.kernels(problem.x.type).candidates(problem), {problem, hopper(), {}}).front();
+}
+
+TEST(DryRun, TheStandInNoticesALaunchThatTheGpuWouldRefuse) {
+  const Problem problem =
+      dev::Layer{"", {8, 64, 56, 56}, {64, 64, 3, 3}, {}}.problem(Pass::forward, DataType::fp16, NHWC);
+  const PaperGpu gpu(hopper());
+  const Result<Plan> for_hopper = gpu.dry_run(problem);
+  ASSERT_TRUE(is_ok(for_hopper.status()));
+  runtime_record().device = turing();
+  EXPECT_TRUE(is_refusal(run_on_made_up_addresses(*for_hopper, {}), {"shared memory", "65536"}));
+}
+
+TEST(DryRun, RandomProblemsOfEverySize) {
+  const int cases = scaled_count(4000);
+  int plans = 0;
+  for (int seed = 0; seed < cases; ++seed) {
+    Random random(static_cast<std::uint64_t>(seed));
+    Bytes bytes(256);
+    for (unsigned char& byte : bytes) byte = static_cast<unsigned char>(random());
+    const DrawnProblem drawn = draw_problem(bytes.data(), bytes.size());
+    const Result<int> ran = check_every_algorithm(drawn);
+    ASSERT_TRUE(is_ok(ran.status())) << "seed " << seed << ": " << to_string(drawn);
+    plans += *ran;
+  }
+  EXPECT_GT(plans, 2 * cases) << "too few problems are valid, or reach a tuned kernel";
+}
+
+/// Each row takes its turn of the types and layouts, in every pass.
+void check_table(const std::string& path) {
+  std::size_t turn = 0;
+  for (const dev::Layer& layer : layers_of(path)) {
+    ++turn;
+    for (const Pass pass : kPasses) {
+      const DataType type = kOperandTypes[turn % (pass == Pass::backward_filter ? 3 : 4)];
+      const DrawnProblem drawn{
+          layer.problem(pass, type, std::array{NHWC, NCHW, NHWC, NCHW_VECT_C4, NHWC}[turn % 5]), {}, 0};
+      const Result<int> ran = check_every_algorithm(drawn);
+      ASSERT_TRUE(is_ok(ran.status())) << layer.name << ": " << to_string(drawn);
+      ASSERT_GT(*ran, 0) << layer.name << " is refused: " << to_string(drawn);
+    }
+  }
+}
+
+TEST(DryRun, FieldCasesAndLargeTensors) {
+  check_table(CONVOY_SOURCE_DIR "/bench/shapes/field_cases.csv");
+  check_table(CONVOY_SOURCE_DIR "/bench/shapes/large_tensors.csv");
+}
+
+// convoy_conformance runs this table on a GPU, which proves nothing of a family that declines it.
+TEST(DryRun, TunedFamiliesTakeTensorsOverTwoBillionElements) {
+  const std::string path = CONVOY_SOURCE_DIR "/tests/conformance/over_two_billion.csv";
+  check_table(path);
+  const PaperGpu gpu(hopper());
+  std::string takers;
+  for (const dev::Layer& layer : layers_of(path)) {
+    ASSERT_GT(layer.x.elements(), std::int64_t{1} << 31) << layer.name;
+    for_each_combination([&](Pass pass, DataType type, Layout layout) {
+      const Problem problem = layer.problem(pass, type, layout);
+      for (const auto& one : detail::rank_candidates(gpu.kernels(type).candidates(problem), {problem, hopper(), {}})) {
+        if (one.refusal.ok()) takers += detail::text(" ", pass, ":", one.name());
+      }
+    });
+  }
+  for (const char* family :
+       {"forward:few_channel", "forward:gemm_wgmma", "forward:gemm_mma", "forward:winograd", "forward:grouped",
+        "forward:depthwise_sliding", "forward:depthwise_tiled", "forward:depthwise_banded", "backward_data:gemm_wgmma",
+        "backward_data:gemm_mma", "backward_data:grouped", "backward_data:depthwise",
+        "backward_filter:gradient_few_channel", "backward_filter:gradient_wgmma", "backward_filter:gradient_mma",
+        "backward_filter:grouped", "backward_filter:depthwise"}) {
+    EXPECT_NE(takers.find(family), std::string::npos) << family;
+  }
+}
+
+TEST(DryRun, OutsideTables) {
+  const char* folder = std::getenv("CONVOY_CONFORMANCE_DIR");
+  if (folder == nullptr) GTEST_SKIP() << "set CONVOY_CONFORMANCE_DIR to a folder with tables of shapes";
+  for (const auto& file : std::filesystem::directory_iterator(folder)) {
+    if (file.path().extension() == ".csv") check_table(file.path());
+  }
+}
+
+TEST(Estimates, NoNarrowerTypeFallsOffACliff) {
+  for (const dev::Layer& layer : layers_of_networks()) {
+    for_each_combination([&](Pass pass, DataType type, Layout layout) {
+      const DataType wider = is_integer(type) ? DataType::fp16 : DataType::fp32;
+      const detail::Candidate narrow = best_on_hopper(layer.problem(pass, type, layout));
+      const detail::Candidate wide = best_on_hopper(layer.problem(pass, wider, layout));
+      EXPECT_EQ(narrow.role(), detail::Role::tuned) << layer.name << ' ' << to_string(pass) << ' ' << to_string(type);
+      EXPECT_LE(narrow.estimate.seconds, 1.1 * wide.estimate.seconds)
+          << layer.name << ' ' << to_string(pass) << ' ' << to_string(type) << ' ' << to_string(layout) << ": "
+          << narrow.name() << " against " << wide.name();
+    });
+  }
+}
+
+TEST(Estimates, TimeAndWorkspaceGrowNoFasterThanTheWork) {
+  for (const dev::Layer& usual : layers_of_networks()) {
+    dev::Layer tenfold = usual;
+    tenfold.x[0] *= 10;
+    for_each_combination([&](Pass pass, DataType type, Layout layout) {
+      const Problem problem = tenfold.problem(pass, type, layout);
+      const detail::Candidate before = best_on_hopper(usual.problem(pass, type, layout));
+      const detail::Candidate after = best_on_hopper(problem);
+      SCOPED_TRACE(detail::text(usual.name, " ", pass, " ", type, " ", layout, " ", before.name(), " ", after.name()));
+      EXPECT_LE(after.estimate.seconds, 10 * before.estimate.seconds);
+      const std::size_t operands = problem.x.span_bytes() + problem.y.span_bytes() + problem.w.span_bytes();
+      const std::size_t forward_bound = type == DataType::fp32 ? 2 * operands : operands;
+      EXPECT_LE(after.estimate.memory().workspace(pass == Pass::forward),
+                pass == Pass::forward ? forward_bound : operands + 64'000'000);
+    });
+  }
+}
+
+}  // namespace
+}  // namespace convoy::test

@@ -1,0 +1,38 @@
+# A project of its own, since it needs clang: .ci/fuzz builds and runs it. Of the GPU's kernels it compiles only the
+# host code, so that the sanitizers and libFuzzer see every planner.
+cmake_minimum_required(VERSION 3.25)
+project(convoy_fuzz LANGUAGES CXX)
+
+set(CUDA_ROOT /usr/local/cuda CACHE PATH "The CUDA toolkit")
+find_path(cuda_include cuda_runtime.h HINTS ${CUDA_ROOT}/include ${CUDA_ROOT}/targets/x86_64-linux/include REQUIRED)
+find_library(cudart cudart_static HINTS ${CUDA_ROOT}/lib64 ${CUDA_ROOT}/lib REQUIRED)
+cmake_path(SET root NORMALIZE ${PROJECT_SOURCE_DIR}/../..)
+
+set(CMAKE_CXX_STANDARD 17)
+include_directories(${root} ${root}/include)
+include_directories(SYSTEM ${cuda_include})
+set(checks -fsanitize=undefined,float-cast-overflow -fno-sanitize=vptr,function -fno-sanitize-recover=all)
+set(flags -gline-tables-only -fsanitize=fuzzer-no-link ${checks} -D_GLIBCXX_ASSERTIONS)
+add_compile_options(${flags})
+add_link_options(-fsanitize=fuzzer ${checks})
+
+add_executable(tuning_cache tuning_cache.cpp)
+add_executable(shape_table shape_table.cpp ${root}/dev/shape_table.cpp ${root}/dev/csv.cpp)
+foreach(parser tuning_cache shape_table)
+  target_compile_options(${parser} PRIVATE -O1 -fsanitize=address)
+  target_link_options(${parser} PRIVATE -fsanitize=address)
+endforeach()
+
+add_executable(plans plans.cpp ../dry_run/drawn_problem.cpp ../dry_run/paper_gpu.cpp ../dry_run/runtime.cpp
+                     ${root}/dev/cpu_kernels.cpp)
+target_compile_definitions(plans PRIVATE CONVOY_DEV_HAS_CUDA)
+target_link_libraries(plans PRIVATE ${cudart} -Wl,@${root}/tests/dry_run/wrapped_functions.txt)
+foreach(type float __half __nv_bfloat16 int8_t)
+  # CMake would put -x c++ after any flag that makes the file CUDA.
+  add_custom_command(
+    OUTPUT ${type}.o DEPFILE ${type}.d
+    COMMAND ${CMAKE_CXX_COMPILER} -std=c++17 -x cuda --cuda-host-only --cuda-path=${CUDA_ROOT} -nocudalib -w ${flags}
+            -I${root} -I${root}/include -isystem ${cuda_include}/cccl -DCONVOY_DEV_TYPE=${type} -MD -MF ${type}.d
+            -c ${root}/dev/gpu_kernels.cu -o ${type}.o)
+  target_sources(plans PRIVATE ${type}.o)
+endforeach()
