@@ -3,65 +3,23 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "convoy/cpu/backend.hpp"
-#include "convoy/cpu/direct.hpp"
 #include "tests/support/instance.hpp"
+#include "tests/support/stand_in.hpp"
 
 namespace convoy::test {
 namespace {
 
-using CpuDirect = detail::cpu::Direct<float, detail::NoFunctor>;
 constexpr std::size_t kScratchBytes = 64;
-
-struct TwoDevices final : detail::Backend {
-  int current = 0;
-
-  [[nodiscard]] bool is_gpu() const override { return false; }
-  Result<int> current_device() const override { return current; }
-  Status check_reachable(const char* /*name*/, const void* /*data*/, int /*ordinal*/) const override { return {}; }
-
-  Result<Device> describe(int ordinal) const override {
-    Device device;
-    device.name = "stand-in";
-    device.ordinal = ordinal;
-    return device;
-  }
-
-  Status copy(void* to, const void* from, std::size_t bytes, Stream stream) const override {
-    return detail::cpu::CpuBackend{}.copy(to, from, bytes, stream);
-  }
-
-  Result<std::shared_ptr<Allocator>> make_allocator(int ordinal) const override {
-    return detail::cpu::CpuBackend{}.make_allocator(ordinal);
-  }
-};
 
 /// The general kernel under another name, said to be faster and to need scratch memory, which it overwrites.
 struct Hungry final : detail::Algorithm {
-  struct Loaded final : detail::Kernel {
-    std::shared_ptr<const detail::Kernel> direct;
-
-    [[nodiscard]] detail::MemoryNeeds memory() const override { return {0, kScratchBytes}; }
-
-    Status launch(const detail::Call& call) const override {
-      std::memset(call.args.workspace, 0, kScratchBytes);
-      return direct->launch(call);
-    }
-  };
-
   [[nodiscard]] detail::AlgorithmInfo info() const override {
     return {"hungry", detail::Role::tuned, DataType::fp32, nullptr};
   }
 
-  Result<detail::Estimate> estimate(const detail::Request& /*request*/) const override {
-    return detail::Estimate{0, 1, {0, kScratchBytes}};
-  }
-
-  Result<std::shared_ptr<const detail::Kernel>> load(const detail::Request& request,
-                                                     detail::Resources& resources) const override {
-    Loaded loaded;
-    loaded.direct = *CpuDirect{}.load(request, resources);
-    return detail::make_kernel<Loaded>(loaded);
+  Result<detail::Estimate> estimate(const detail::Request& request) const override {
+    const auto overwrite = [](const detail::Call& call) { std::memset(call.args.workspace, 0, kScratchBytes); };
+    return detail::Estimate{0, 1, detail::make_kernel<StandInKernel>(request, overwrite, kScratchBytes)};
   }
 };
 
@@ -86,7 +44,7 @@ class Dispatch : public ::testing::Test {
   Status call(const Instance& i) { return run_once(i.problem(), i.arguments(), kernels, context, options); }
   static Instance of_width(std::int64_t width) { return {cpu(), Case({1, 2, 4, width}, {2, 2, 3, 3}), Data::random}; }
 
-  TwoDevices backend;
+  StandInMachine backend;
   Kernels kernels{&backend, {detail::instance<Hungry>(), detail::instance<CpuDirect>()}};
   std::shared_ptr<CountingAllocator> allocator = std::make_shared<CountingAllocator>();
   CpuContext context{allocator, 3};

@@ -3,34 +3,10 @@
 #include "dev/kernels.hpp"
 #include "dev/shape_table.hpp"
 #include "tests/support/case.hpp"
+#include "tests/support/devices.hpp"
 
 namespace convoy::test {
 namespace {
-
-Device volta() {
-  Device device;
-  device.multiprocessors = 80;
-  device.clock_hz = 1.53e9;
-  device.bytes_per_second = 0.9e12;
-  device.shared_memory_per_block = device.shared_memory_per_multiprocessor = 96 << 10;
-  device.fp32_rate = 15.7e12;
-  return device;
-}
-
-Device hopper() {
-  Device device;
-  device.multiprocessors = 132;
-  device.clock_hz = 1.98e9;
-  device.bytes_per_second = 3.35e12;
-  device.shared_memory_per_block = 227 << 10;
-  device.shared_memory_per_multiprocessor = 228 << 10;
-  device.fp32_rate = 67e12;
-  device.tensor_fp16_rate = device.tensor_bf16_rate = 1070e12;
-  device.tensor_tf32_rate = 535e12;
-  device.tensor_int8_rate = 2140e12;
-  device.has_warpgroup_mma = true;
-  return device;
-}
 
 Problem problem_of(const dev::Layer& l, DataType type, Layout layout = NHWC) {
   return Problem::forward({type, layout, l.x}, {type, KRSC, l.w}, {type, layout, l.y()}, l.conv);
@@ -91,10 +67,49 @@ TEST(Selection, DenseLayersUseTheBestKernelThatTheDeviceHas) {
     layer.x[0] = 64;
     const Problem half = problem_of(layer, DataType::fp16);
     const detail::Candidate best = ranking(half, hopper()).front();
-    EXPECT_PRED2(starts_with, best.name(), "gemm_mma");
-    EXPECT_EQ(best.estimate.memory.workspace(false), 0U) << "aligned NHWC needs none";
+    EXPECT_PRED2(starts_with, best.name(), "gemm_wgmma");
+    EXPECT_EQ(best.estimate.memory().workspace(false), 0U) << "aligned NHWC needs none";
     EXPECT_PRED2(starts_with, choice(problem_of(layer, DataType::fp32), hopper(), strict), "gemm_fma");
-    EXPECT_PRED2(starts_with, choice(problem_of(layer, DataType::fp32), volta()), "gemm_fma");
+    EXPECT_PRED2(starts_with, choice(problem_of(layer, DataType::fp32), volta()),
+                 layer.w.r() == 3 && layer.x.h() == layer.y().h() ? "winograd_fma" : "gemm_fma");
+  }
+}
+
+TEST(Selection, Fp16SumsAreChosenOnlyWhereTheyAreFaster) {
+  Device geforce = hopper();
+  geforce.has_warpgroup_mma = false;
+  geforce.tensor_fp16_sums_rate = 4 * geforce.fp32_rate;
+  geforce.tensor_fp16_rate = geforce.tensor_fp16_sums_rate / 2;
+  Device data_centre = geforce;
+  data_centre.tensor_fp16_rate = data_centre.tensor_fp16_sums_rate;
+  const Problem problem = problem_of({"", {64, 256, 28, 28}, {256, 256, 3, 3}, {}}, DataType::fp16);
+  const auto sums_in_fp16 = [&](const Device& device, Math math) {
+    Options options;
+    options.math = math;
+    return choice(problem, device, options).find("fp16_sums") != std::string::npos;
+  };
+  EXPECT_TRUE(sums_in_fp16(geforce, Math::fp16_accumulate));
+  EXPECT_FALSE(sums_in_fp16(geforce, Math::standard));
+  EXPECT_FALSE(sums_in_fp16(data_centre, Math::fp16_accumulate));
+  EXPECT_FALSE(sums_in_fp16(hopper(), Math::fp16_accumulate));
+}
+
+TEST(Selection, GroupedLayersHaveATunedKernelAndAModestWorkspaceInEveryPass) {
+  const auto layers = dev::read_shape_table(CONVOY_SOURCE_DIR "/bench/shapes/grouped.csv");
+  for (const dev::Layer& layer : *layers) {
+    for (const DataType type : kOperandTypes) {
+      for (const Layout layout : {NHWC, NCHW}) {
+        const Problem f = problem_of(layer, type, layout);
+        std::vector<Problem> passes{f, Problem::backward_data(f.y, f.w, f.x, f.conv)};
+        if (!is_integer(type)) passes.push_back(Problem::backward_filter(f.x, f.y, f.w, f.conv));
+        for (const Problem& problem : passes) {
+          const detail::Candidate best = ranking(problem, hopper()).front();
+          EXPECT_EQ(best.role(), detail::Role::tuned) << layer.name << ' ' << to_string(problem.pass);
+          EXPECT_LE(best.estimate.memory().workspace(false),
+                    f.x.span_bytes() + f.y.span_bytes() + f.w.span_bytes() + 64'000'000);
+        }
+      }
+    }
   }
 }
 

@@ -1,6 +1,5 @@
 // The typed calls as a CUDA program writes them.
 #include "convoy/convoy.hpp"
-#include "dev/unproven_kernels.cuh"
 #include "tests/support/instance.hpp"
 
 namespace convoy::test {
@@ -23,8 +22,8 @@ void check_functor(const Case& c, int& takers) {
   for (const std::string& name : gpu().kernels(DataType::fp16).names(p)) {
     for (const float gain : {1.0F, 2.0F}) {
       instance.reset_output();
-      const Status status = conv2d<Families<family::All, dev::Unproven>>(
-          x, w, y, p.conv, Epilogue{}.activation(AddCoordinates{gain}), gpu().stream(), instance.options(name));
+      const Status status =
+          conv2d(x, w, y, p.conv, Epilogue{}.activation(AddCoordinates{gain}), gpu().stream(), instance.options(name));
       if (status.code() == StatusCode::unsupported) continue;
       ASSERT_TRUE(is_ok(status));
       Array want = instance.expected();

@@ -1,19 +1,19 @@
-// The default math mode's bound: no algorithm's normwise error is over 5 times that of a direct FP32 sum.
+// Holds every algorithm to its math mode's bound on the normwise error, and to its rule on non-finite values.
 #include <cmath>
 
-#include "tests/support/instance.hpp"
+#include "tests/support/harness.hpp"
 
 namespace convoy::test {
 namespace {
 
 enum class Spread : std::uint8_t { around_zero, positive, many_magnitudes };
 
-Array draw(Random& random, const Index& extents, Spread spread) {
+Array draw(Random& random, const Index& extents, Spread spread, DataType type) {
   Array array(extents);
   for (double& value : array.values) {
     value = std::uniform_real_distribution<double>(spread == Spread::positive ? 0 : -1, 1)(random);
     if (spread == Spread::many_magnitudes) value = std::ldexp(value, static_cast<int>(uniform(random, -20, 20)));
-    value = round_to(DataType::fp32, value);
+    value = round_to(type, value);
   }
   return array;
 }
@@ -24,36 +24,105 @@ double distance(const Array& a, const Array& b) {
   return std::sqrt(squares);
 }
 
-class Accuracy : public OnGpu {
- protected:
-  /// Returns how many algorithms besides the direct sum were held to the bound.
-  static int check(const Case& c, Spread spread) {
-    Random random(7);
-    Given given;
-    const Array& x = given.x.emplace(draw(random, c.x_extents, spread));
-    const Array& w = given.w.emplace(draw(random, c.w_extents, spread));
-    const Array exact = convolve(x, w, c.movement);
-    Instance instance(gpu(), c, Data::random, given);
-    std::map<std::string, double> errors;
-    for (const std::string& name : gpu().kernels(DataType::fp32).names(instance.problem())) {
-      instance.reset_output();
-      const Status status = gpu().run_once(instance.problem(), instance.arguments(), instance.options(name));
-      if (status.code() != StatusCode::unsupported) errors[name] = distance(instance.output().read_output(), exact);
-    }
-    for (const auto& [name, error] : errors) {
-      EXPECT_LE(error, 5 * errors["direct"]) << name << " on " << c;
-      std::cout << name << ' ' << to_string(instance.problem().w.shape) << " spread " << static_cast<int>(spread)
-                << ": " << error / errors["direct"] << " times the direct sum's error\n";
-    }
-    return static_cast<int>(errors.size()) - 1;
+using Outputs = std::map<std::string, Array>;
+
+/// Of every algorithm that takes the case.
+Outputs outputs_of(const Case& c, const Given& given) {
+  Instance instance(gpu(), c, Data::random, given);
+  Outputs outputs;
+  for (const std::string& name : gpu().kernels(c.x.type).names(instance.problem())) {
+    instance.reset_output();
+    const Status status = gpu().run_once(instance.problem(), instance.arguments(), instance.options(name));
+    if (status.code() == StatusCode::unsupported) continue;
+    EXPECT_TRUE(is_ok(status)) << name;
+    outputs[name] = instance.output().read_output();
   }
-};
+  return outputs;
+}
+
+/// Each algorithm's, over the norm of the exact output. The output is FP32, so that its rounding hides nothing.
+std::map<std::string, double> errors_of(Case c, Spread spread) {
+  c.y.type = DataType::fp32;
+  Random random(7);
+  Given given;
+  const Array& x = given.x.emplace(draw(random, c.x_extents, spread, c.x.type));
+  const Array& w = given.w.emplace(draw(random, c.w_extents, spread, c.x.type));
+  const Array exact = convolve(x, w, c.movement);
+  std::map<std::string, double> errors;
+  for (const auto& [name, y] : outputs_of(c, given))
+    errors[name] = distance(y, exact) / distance(Array(y.extents), exact);
+  for (const auto& [name, error] : errors) {
+    std::cout << name << ", " << to_string(c.x.type) << ", math " << static_cast<int>(c.math) << ", " << c.products()
+              << " products, spread " << static_cast<int>(spread) << ": " << error << ", " << error / errors["direct"]
+              << " times the direct sum's\n";
+  }
+  return errors;
+}
+
+Case in_mode(const Case& shape, DataType type, Math math) {
+  Case c = shape.as(type, NCHW);
+  c.math = math;
+  return c;
+}
+
+using Accuracy = OnGpu;
 
 TEST_F(Accuracy, ShortAndLongSumsOfEverySpread) {
   for (const Case& c : {Case({2, 2, 40, 40}, {32, 2, 3, 4}), Case({1, 3, 64, 64}, {32, 3, 11, 11}),
-                        Case({1, 4, 48, 48}, {32, 4, 33, 33}), Case({1, 512, 8, 8}, {64, 512, 3, 3})}) {
+                        Case({1, 4, 48, 48}, {32, 4, 33, 33}), Case({1, 24, 40, 40}, {64, 24, 1, 1}),
+                        Case({64, 8, 3, 3}, {64, 8, 3, 3}, 1, 1), Case({4, 64, 14, 14}, {64, 64, 3, 3}, 1, 1),
+                        Case({1, 512, 8, 8}, {64, 512, 3, 3})}) {
     for (const Spread spread : {Spread::around_zero, Spread::positive, Spread::many_magnitudes}) {
-      EXPECT_GT(check(c, spread), 0);
+      const auto errors = errors_of(c, spread);
+      EXPECT_GT(errors.size(), 1U);
+      for (const auto& [name, error] : errors) EXPECT_LE(error, 5 * errors.at("direct")) << name << " on " << c;
+    }
+  }
+}
+
+TEST_F(Accuracy, Tf32AndFp16SumsCostUnderOneStepOfFp16HoweverLongTheSum) {
+  for (const Case& shape : {Case({2, 32, 20, 20}, {64, 32, 1, 1}), Case({1, 1024, 8, 8}, {64, 1024, 3, 3})}) {
+    for (const Case& c :
+         {in_mode(shape, DataType::fp32, Math::tf32), in_mode(shape, DataType::fp16, Math::fp16_accumulate)}) {
+      for (const Spread spread : {Spread::around_zero, Spread::positive}) {
+        for (const auto& [name, error] : errors_of(c, spread)) {
+          EXPECT_LE(error, epsilon_of(DataType::fp16)) << name << " on " << c;
+        }
+      }
+    }
+  }
+}
+
+TEST_F(Accuracy, Fp16SumsRunOnlyWithPermission) {
+  const Case shape({2, 72, 9, 8}, {136, 72, 3, 3}, 1, 1);
+  for (const Math math : {Math::strict, Math::standard, Math::fp16_accumulate}) {
+    Takers takers;
+    check_case(gpu(), in_mode(shape, DataType::fp16, math), takers, "gemm");
+    int with_fp16_sums = 0;
+    for (const auto& [name, cases] : takers) with_fp16_sums += name.find("fp16_sums") != std::string::npos ? cases : 0;
+    EXPECT_EQ(with_fp16_sums > 0, math == Math::fp16_accumulate);
+  }
+}
+
+TEST_F(Accuracy, ANonFiniteInputNeverTurnsFiniteAndStaysInItsImage) {
+  const Case shape({5, 16, 9, 7}, {32, 16, 3, 3}, 1, 1);
+  for (const Case& c : {in_mode(shape, DataType::fp32, Math::standard), in_mode(shape, DataType::fp32, Math::tf32),
+                        in_mode(shape, DataType::fp16, Math::fp16_accumulate)}) {
+    Random random(3);
+    Given given;
+    const Array& w = given.w.emplace(draw(random, c.w_extents, Spread::around_zero, c.x.type));
+    Array& x = given.x.emplace(draw(random, c.x_extents, Spread::around_zero, c.x.type));
+    x[{0, 15, 8, 6}] = NAN;
+    x[{2, 3, 4, 3}] = HUGE_VAL;
+    x[{4, 0, 0, 0}] = -HUGE_VAL;
+    const Array exact = convolve(x, w, c.movement);
+    for (const auto& output : outputs_of(c, given)) {
+      int wrong = 0;
+      for_each_index(exact.extents, [&](const Index& at) {
+        const bool is_free = at[0] % 2 == 0 && std::isfinite(exact[at]);
+        wrong += !is_free && std::isfinite(output.second[at]) != std::isfinite(exact[at]) ? 1 : 0;
+      });
+      EXPECT_EQ(wrong, 0) << output.first << " on " << c;
     }
   }
 }

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <string>
 
 #include "tests/support/gradient_harness.hpp"
 
@@ -66,8 +67,11 @@ class Depthwise : public OnGpu {
     for (std::size_t pass = 0; pass < (is_integer(type) ? 2 : 3); ++pass) {
       EXPECT_EQ(takers_[pass]["depthwise_tiled"], cases_) << "pass " << pass;
       EXPECT_GE(takers_[pass]["depthwise_sliding"], cases_ / 10) << "pass " << pass;
+      EXPECT_GE(takers_[pass]["depthwise_banded"], type == DataType::fp32 ? 0 : cases_ / 2) << "pass " << pass;
     }
   }
+
+  int taken_by(const std::string& name, Pass pass) { return takers_[static_cast<std::size_t>(pass)][name]; }
 
   void TearDown() override {
     if (IsSkipped() || HasFailure()) return;
@@ -87,6 +91,74 @@ TEST_F(Depthwise, RandomInt8) { check_random_cases(DataType::int8); }
 TEST_F(Depthwise, LargeFilters) {
   check_in_each_format(Case({2, 8, 36, 40}, {8, 1, 31, 31}, 1, 15));
   check_in_each_format(Case({3, 40, 7, 7}, {40, 1, 13, 13}, 1, 6));
+  EXPECT_EQ(taken_by("depthwise_banded", Pass::forward), 8);
+  EXPECT_EQ(taken_by("depthwise_banded", Pass::backward_filter), 4);
+}
+
+TEST_F(Depthwise, RandomWideImages) {
+  CaseLimits limits;
+  limits.batch = 2;
+  limits.most_inputs = limits.most_outputs = 1;
+  limits.groups = 9;
+  limits.rows = 40;
+  limits.columns = 150;
+  limits.taps = 9;
+  limits.stride = limits.dilation = 2;
+  const int count = scaled_count(24);
+  for (int seed = 0; seed < count; ++seed)
+    check(random_case(seed, seed % 3 == 0 ? DataType::int8 : DataType::fp16, limits));
+  EXPECT_GE(taken_by("depthwise_banded", Pass::backward_data), count / 2);
+}
+
+TEST_F(Depthwise, RandomOneDimension) {
+  CaseLimits limits;
+  limits.batch = 20;
+  limits.most_inputs = 1;
+  limits.most_outputs = 2;
+  limits.groups = 12;
+  limits.columns = 40;
+  limits.taps = 9;
+  const int count = scaled_count(60);
+  for (int seed = 0; seed < count; ++seed) {
+    Case c = random_case(seed, kOperandTypes[static_cast<std::size_t>(seed) % kOperandTypes.size()], limits);
+    c.x_extents[2] = c.w_extents[2] = 1;
+    if (seed % 3 == 0) {
+      c.x_extents[3] = 48;
+      c.w_extents[3] = 4;
+      c.movement.stride[1] = c.movement.dilation[1] = 1;
+      c.movement.pad_before[1] = 3;
+    }
+    c.movement.pad_before[0] = c.movement.pad_after[0] = 0;
+    check(c);
+  }
+  EXPECT_EQ(taken_by("depthwise_short_rows", Pass::forward), count);
+  EXPECT_EQ(taken_by("depthwise_short_rows", Pass::backward_data), count);
+}
+
+TEST_F(Depthwise, SumsOfBytesBeyondFp32AreExact) {
+  Case c = Case({1, 4, 33, 33}, {4, 1, 31, 31}).as(DataType::int8, NHWC);
+  c.x.quantization.zero_point = -128;
+  c.y.type = DataType::int32;
+  Given given;
+  given.x = Array(c.x_extents, 127);
+  given.w = Array(c.w_extents, 127);
+  Instance instance(gpu(), c, Data::small_integers, given);
+  Takers takers;
+  check_instance(gpu(), instance, takers, "depthwise");
+  EXPECT_EQ(takers["depthwise_banded"], 1);
+}
+
+TEST_F(Depthwise, StrictModeKeepsNanInItsWindows) {
+  for (const Layout layout : {NCHW, NHWC}) {
+    Case c = Case({2, 8, 9, 16}, {8, 1, 7, 7}, 1, 3).as(DataType::fp16, layout);
+    c.math = Math::strict;
+    Given given;
+    given.x.emplace(c.x_extents, 1)[{0, 3, 4, 7}] = NAN;
+    Instance instance(gpu(), c, Data::small_integers, given);
+    Takers takers;
+    check_instance(gpu(), instance, takers, "depthwise");
+    EXPECT_EQ(takers["depthwise_tiled"], 1);
+  }
 }
 
 TEST_F(Depthwise, LargeDilationsAndStrides) {
@@ -99,10 +171,23 @@ TEST_F(Depthwise, OneDimension) {
   Case causal({11, 24, 1, 200}, {24, 1, 1, 4});
   causal.movement.pad_before = {0, 3};
   check_in_each_format(causal);
+  for (const Pass pass : {Pass::forward, Pass::backward_data, Pass::backward_filter})
+    EXPECT_EQ(taken_by("depthwise_sliding", pass), 4);
   Case upsampling({16, 64, 1, 96}, {64, 1, 1, 6});  // Its data gradient has an output padding of 1.
   upsampling.movement.stride = {1, 3};
   upsampling.movement.pad_before = upsampling.movement.pad_after = {0, 2};
   check_in_each_format(upsampling);
+}
+
+TEST_F(Depthwise, ChannelsThatFillNoVector) {
+  for (const std::int64_t stride : {1, 2}) {
+    for (const std::int64_t multiplier : {1, 3}) {
+      check(Case({2, 58, 11, 19}, {58 * multiplier, 1, 3, 3}, stride, 1).as(DataType::fp16, NHWC));
+      check(Case({2, 57, 11, 19}, {57 * multiplier, 1, 3, 3}, stride, 1).as(DataType::fp32, NHWC));
+    }
+  }
+  EXPECT_EQ(taken_by("depthwise_sliding", Pass::forward), 8);
+  EXPECT_EQ(taken_by("depthwise_sliding", Pass::backward_filter), 8);
 }
 
 TEST_F(Depthwise, ManyChannels) {
@@ -112,6 +197,10 @@ TEST_F(Depthwise, ManyChannels) {
 
 TEST_F(Depthwise, MoreItemsThanWorkers) {
   check(Case({300, 256, 2, 13}, {256, 1, 3, 3}, 1, 1).as(DataType::fp32, NHWC));
+}
+
+TEST_F(Depthwise, MoreTilesThanBlocks) {
+  check(Case({24, 1700, 3, 2}, {1700, 1, 3, 1}, 1, 1).as(DataType::fp16, NHWC));
 }
 
 TEST_F(Depthwise, BytesInGroupsOfLanes) {

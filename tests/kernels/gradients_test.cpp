@@ -1,7 +1,6 @@
 // What every algorithm for a gradient or a transposed convolution has to do, on the CPU and on the GPU.
-#include <numeric>
-
 #include "convoy/convoy.hpp"
+#include "tests/support/adjoint.hpp"
 #include "tests/support/gradient_harness.hpp"
 
 namespace convoy::test {
@@ -10,47 +9,6 @@ namespace {
 class Gradients : public OnEachMachine {
  protected:
   static const char* general() { return on_gpu() ? "direct" : "cpu_direct"; }
-
-  /// <conv(x, w), dy>, <x, dx> and <w, dw> are one sum in three orders, and exact on small integers.
-  static void check_adjoint_identity(const Case& c) {
-    SCOPED_TRACE(::testing::Message() << c);
-    Random random(c.seed);
-    const auto operand = [&](Buffer::Kind kind, const Storage& storage, const Index& extents) {
-      Array values(extents);
-      for (double& value : values.values) value = static_cast<double>(uniform(random, -3, 3));
-      Buffer buffer(machine(), kind, storage, extents);
-      buffer.write(values);
-      return buffer;
-    };
-    const auto dot = [](const Buffer& a, const Buffer& b) {
-      const Array left = a.read_output();
-      return std::inner_product(left.values.begin(), left.values.end(), b.read_output().values.begin(), 0.0);
-    };
-    const Buffer x = operand(Buffer::Kind::tensor, c.x, c.x_extents);
-    const Buffer dx = operand(Buffer::Kind::tensor, c.x, c.x_extents);
-    const Buffer w = operand(Buffer::Kind::filter, c.w, c.w_extents);
-    const Buffer dw = operand(Buffer::Kind::filter, c.w, c.w_extents);
-    const Buffer y = operand(Buffer::Kind::tensor, c.y, c.y_extents());
-    const Buffer dy = operand(Buffer::Kind::tensor, c.y, c.y_extents());
-
-    Arguments args;
-    args.x = x.data();
-    args.w = w.data();
-    args.y = y.data();
-    ASSERT_TRUE(is_ok(machine().run_once(Problem::forward(x.tensor(), w.filter(), y.tensor(), c.conv()), args, {})));
-    args.x = dy.data();
-    args.y = dx.data();
-    ASSERT_TRUE(
-        is_ok(machine().run_once(Problem::backward_data(dy.tensor(), w.filter(), dx.tensor(), c.conv()), args, {})));
-    args = {};
-    args.x = x.data();
-    args.dy = dy.data();
-    args.dw = dw.data();
-    ASSERT_TRUE(
-        is_ok(machine().run_once(Problem::backward_filter(x.tensor(), dy.tensor(), dw.filter(), c.conv()), args, {})));
-    EXPECT_EQ(dot(y, dy), dot(x, dx));
-    EXPECT_EQ(dot(y, dy), dot(w, dw));
-  }
 };
 
 CONVOY_ON_EACH_MACHINE(Gradients);
@@ -82,13 +40,36 @@ TEST_P(Gradients, ThePassesAreAdjoint) {
     const Case drawn = random_case(seed, DataType::fp32, seed % 4 == 0 ? CaseLimits{} : depthwise);
     Case c(drawn.x_extents, drawn.w_extents);
     c.movement = drawn.movement;
-    check_adjoint_identity(c.as(DataType::fp32, seed % 3 == 0 ? NCHW : NHWC));
+    check_adjoint_identity(machine(), c.as(DataType::fp32, seed % 3 == 0 ? NCHW : NHWC));
   }
   for (const Layout layout : {NCHW, NHWC}) {
-    check_adjoint_identity(Case({2, 16, 12, 16}, {32, 1, 3, 3}, 1, 1).as(DataType::fp32, layout));
-    check_adjoint_identity(Case({2, 16, 12, 16}, {16, 1, 3, 3}, 2, 1).as(DataType::fp32, layout));
-    check_adjoint_identity(Case({1, 65536, 2, 4}, {65536, 1, 3, 3}, 1, 1).as(DataType::fp32, layout));
+    check_adjoint_identity(machine(), Case({2, 16, 12, 16}, {32, 1, 3, 3}, 1, 1).as(DataType::fp32, layout));
+    check_adjoint_identity(machine(), Case({2, 16, 12, 16}, {16, 1, 3, 3}, 2, 1).as(DataType::fp32, layout));
+    check_adjoint_identity(machine(), Case({1, 65536, 2, 4}, {65536, 1, 3, 3}, 1, 1).as(DataType::fp32, layout));
   }
+}
+
+TEST_P(Gradients, DenseAndGroupedPassesAreAdjoint) {
+  CaseLimits limits;
+  limits.least_inputs = 2;
+  limits.most_inputs = limits.most_outputs = 70;
+  limits.rows = limits.columns = 8;
+  limits.taps = 3;
+  for (int seed = 0; seed < scaled_count(30) && !HasFailure(); ++seed) {
+    const Case drawn = random_case(seed, DataType::fp32, limits);
+    Case c(drawn.x_extents, drawn.w_extents);
+    c.movement = drawn.movement;
+    check_adjoint_identity(machine(), c.as(DataType::fp32, seed % 3 == 0 ? NCHW : NHWC));
+  }
+}
+
+TEST_P(Gradients, AVocodersVeryLongTransposedFilter) {
+  Case c({1, 1, 1, 11000}, {1000, 1, 1, 10000});
+  c.movement.stride = {1, 1000};
+  Instance instance(machine(), c.backward_data(), Data::small_integers);
+  instance.reset_output();
+  ASSERT_TRUE(is_ok(machine().run_once(instance.problem(), instance.arguments(), {})));
+  EXPECT_TRUE(instance.output_is_right());
 }
 
 TEST_P(Gradients, AnEmptyBatchZeroesTheFilterGradient) {

@@ -7,16 +7,34 @@ class ImplicitGemm : public ::testing::TestWithParam<DataType> {
  protected:
   void SetUp() override { require(gpu()); }
 
-  /// In the type under test. FP32 may use TF32, so that every kernel takes part.
-  static void check(Case c) {
-    if (HasFailure()) return;
-    c.math = Math::tf32;
+  static bool is_hopper() { return gpu().kernels(GetParam()).backend().describe(0)->has_warpgroup_mma; }
+
+  /// FP32 may use TF32, so that every kernel takes part.
+  static Takers takers_of(Case c) {
     Takers takers;
-    check_case(gpu(), c, takers, "gemm");
+    c.math = Math::tf32;
+    if (!HasFailure()) check_case(gpu(), c, takers, "gemm");
+    return takers;
+  }
+
+  static void check(const Case& c) {
+    if (HasFailure()) return;
+    Takers takers = takers_of(c);
     EXPECT_FALSE(takers.empty()) << c;
-    const bool is_hopper = gpu().kernels(GetParam()).backend().describe(0)->has_warpgroup_mma;
-    const bool has_short_strides = std::max(c.movement.stride[0], c.movement.stride[1]) <= 8;
-    EXPECT_EQ(takers["gemm_wgmma_192"], is_hopper && has_short_strides ? 1 : 0) << c;
+    const bool has_short_strides = c.transposed || std::max(c.movement.stride[0], c.movement.stride[1]) <= 8;
+    EXPECT_EQ(takers["gemm_wgmma_128"], is_hopper() && has_short_strides ? 1 : 0) << c;
+  }
+
+  static CaseLimits wide_limits() {
+    CaseLimits limits;
+    limits.most_inputs = 80;
+    limits.most_outputs = 150;
+    limits.groups = 1;
+    limits.rows = 14;
+    limits.columns = 20;
+    limits.taps = 3;
+    limits.odd_filter_types = false;
+    return limits;
   }
 
   static void check_as(const Case& c, Layout layout = NHWC) { check(c.as(GetParam(), layout)); }
@@ -26,15 +44,68 @@ INSTANTIATE_TEST_SUITE_P(, ImplicitGemm, ::testing::ValuesIn(kOperandTypes),
                          [](const auto& type) { return to_string(type.param); });
 
 TEST_P(ImplicitGemm, RandomCases) {
-  CaseLimits limits;
-  limits.most_inputs = 80;
-  limits.most_outputs = 150;
-  limits.groups = 1;
-  limits.rows = 14;
-  limits.columns = 20;
-  limits.taps = 3;
-  limits.odd_filter_types = false;
-  for (int seed = 0; seed < scaled_count(40); ++seed) check(random_case(seed, GetParam(), limits));
+  for (int seed = 0; seed < scaled_count(40); ++seed) check(random_case(seed, GetParam(), wide_limits()));
+}
+
+TEST_P(ImplicitGemm, RandomCasesInWholeChunksOfChannels) {
+  CaseLimits limits = wide_limits();
+  limits.most_outputs = 50;
+  limits.rows = limits.columns = 7;
+  int small = 0;
+  for (int seed = 0; seed < scaled_count(30); ++seed) {
+    Case c = random_case(seed, GetParam(), limits);
+    c.x_extents[1] = c.w_extents[1] = 64 * (1 + seed % 3);
+    small += takers_of(c)["gemm_small_32x16"];
+  }
+  EXPECT_EQ(small > 0, GetParam() != DataType::fp32);
+}
+
+// Some of these have zero points or lanes that leave them to the general kernel.
+TEST_P(ImplicitGemm, RandomGroupsAndDataGradients) {
+  CaseLimits limits = wide_limits();
+  limits.least_inputs = 16;
+  limits.most_outputs = 80;
+  limits.rows = limits.columns = 6;
+  limits.taps = 4;
+  int taken = 0;
+  const int cases = scaled_count(60);
+  for (int seed = 0; seed < cases; ++seed) {
+    limits.groups = seed % 3 == 0 ? 1 : 3;
+    const Case c = random_case(seed, GetParam(), limits);
+    taken += takers_of(seed % 3 == 1 ? c : c.backward_data()).empty() ? 0 : 1;
+  }
+  EXPECT_GE(taken, cases / 5);
+}
+
+TEST_P(ImplicitGemm, AlignedGroupsAndDataGradients) {
+  Case dilated({1, 32, 15, 14}, {48, 32, 3, 2}, 4, 2);
+  dilated.movement.dilation = {2, 3};
+  for (const Case& c : {Case({2, 80, 8, 8}, {144, 80, 1, 1}), Case({2, 64, 9, 10}, {32, 64, 1, 1}, 2),
+                        Case({2, 64, 10, 9}, {96, 64, 3, 3}, 2, 1), Case({3, 80, 12, 22}, {32, 80, 3, 3}, 2, 1),
+                        Case({1, 3, 21, 20}, {32, 3, 7, 7}, 2, 3), Case({1, 192, 7, 8}, {384, 64, 3, 3}, 1, 1),
+                        Case({2, 192, 4, 4}, {144, 96, 1, 1}), Case({1, 128, 5, 5}, {512, 128, 3, 3}, 1, 1), dilated}) {
+    for (const Layout layout : {NHWC, NCHW}) {
+      check_as(c.backward_data(), layout);
+      if (c.movement.groups > 1) check_as(c, layout);
+    }
+  }
+}
+
+TEST_P(ImplicitGemm, OneAlignedAddend) {
+  for (int kind = 0; kind < 4; ++kind) {
+    const std::int64_t rows = kind == 0 ? 400 : 5;  // The first goes round both buffers.
+    Case c = Case({1, 16, rows, 100}, {80, 16, 1, 1}).as(GetParam(), NHWC);
+    Storage z = c.y;
+    z.gaps = {0, 16, 0, 0};
+    if (is_integer(z.type)) z.quantization = {0.5, 7};
+    if (is_integer(z.type) && kind == 1) z.type = DataType::uint8;
+    c.epilogue.activation = Activation::leaky_relu;
+    if (kind == 0) c.epilogue.residual_before = z;
+    if (kind == 1) c.epilogue.residual_after = z;
+    if (kind == 2) c.epilogue.in_place = InPlace::residual_before;
+    if (kind == 3) c.epilogue.beta = -0.5F;
+    check(c);
+  }
 }
 
 TEST_P(ImplicitGemm, AlignedNhwcToEveryOutputTypeWithBiasAndActivation) {
@@ -52,11 +123,26 @@ TEST_P(ImplicitGemm, AlignedNhwcToEveryOutputTypeWithBiasAndActivation) {
 TEST_P(ImplicitGemm, EveryLayoutOnPlanesOfEveryAlignment) {
   for (const std::int64_t width : {7, 14, 28, 56}) {
     for (const Layout layout : kLayouts) check_as(Case({3, 72, 3, width}, {96, 72, 1, 1}), layout);
+    check_as(Case({2, 16, 5, width}, {16, 16, 1, 1}, 2), NCHW);
   }
 }
 
 TEST_P(ImplicitGemm, MoreTilesThanMultiprocessors) {
   for (const Layout layout : {NHWC, NCHW}) check_as(Case({1, 16, 120, 120}, {130, 16, 1, 1}), layout);
+}
+
+// Where few channels make a patch of the input, or the whole filter, worth keeping in shared memory.
+TEST_P(ImplicitGemm, NarrowLayersWithManyTiles) {
+  Case plain({2, 16, 150, 201}, {16, 16, 3, 3}, 1, 1);
+  plain.epilogue.in_place = InPlace::residual_after;
+  Case dilated({3, 32, 29, 20}, {80, 32, 2, 3}, 1, 1);
+  dilated.movement.dilation = {3, 2};
+  dilated.movement.flip = true;
+  check_as(plain);
+  for (const Layout layout : kLayouts) check_as(dilated, layout);
+  check_as(dilated.backward_data());
+  dilated.epilogue.activation = Activation::silu;
+  check_as(dilated);
 }
 
 TEST_P(ImplicitGemm, FewPixelsAndALongReduction) {
@@ -66,6 +152,32 @@ TEST_P(ImplicitGemm, FewPixelsAndALongReduction) {
   check_as(Case({1, 1024, 5, 3}, {255, 1024, 1, 1}));
   check_as(Case({2, 1024, 9, 8}, {40, 1024, 1, 1}), NCHW);
   check_as(Case({1, 2048, 1, 1}, {10, 2048, 1, 1}));
+}
+
+// Each run adds to the output of the one before, so one that started too early would lose a term.
+TEST_P(ImplicitGemm, DependentLaunchesWaitForEachOther) {
+  Case c = Case({1, 256, 8, 8}, {64, 256, 1, 1}).as(GetParam(), NHWC);
+  c.math = Math::tf32;
+  c.y.type = DataType::fp32;
+  c.epilogue.beta = 1;
+  Instance instance(gpu(), c, Data::small_integers);
+  const auto chain = [&](const std::string& algorithm, bool is_dependent) {
+    Options options = instance.options(algorithm);
+    options.dependent_launch = is_dependent;
+    options.workspace_limit = 0;
+    const Result<Plan> plan = make_plan(instance.problem(), gpu().kernels(GetParam()), options);
+    if (!plan.ok()) return Bytes{};
+    instance.reset_output();
+    EXPECT_TRUE(is_ok(gpu().captured([&] {
+      for (int i = 0; i < 20; ++i) CONVOY_TRY(plan->run(instance.arguments(), gpu().stream()));
+      return Status{};
+    })));
+    return instance.output().raw();
+  };
+  ASSERT_FALSE(chain("", false).empty());
+  for (const char* algorithm : {"", "gemm_wgmma_32", "gemm_wgmma_192", "gemm_small_matrix_32x16"}) {
+    EXPECT_TRUE(chain(algorithm, true) == chain(algorithm, false)) << algorithm;
+  }
 }
 
 TEST_P(ImplicitGemm, UnusualGeometry) {

@@ -80,8 +80,10 @@ void check_with(Data data, Machine& machine, const GradientCase& c, Takers& take
   Random random(f.seed);
   Buffer x(machine, Buffer::Kind::tensor, f.x, f.x_extents);
   Buffer dy(machine, Buffer::Kind::tensor, f.y, f.y_extents());
-  const Array x_values = x.write(draw(random, f.x.type, f.x_extents, data));
-  const Array dy_values = dy.write(draw(random, f.y.type, f.y_extents(), data));
+  // TF32 holds every FP16 value, so its products are exact too and need no wider tolerance.
+  const DataType drawn = f.x.type == DataType::fp32 && allows(f.math, Math::tf32) ? DataType::fp16 : f.x.type;
+  const Array x_values = x.write(draw(random, drawn, f.x_extents, data));
+  const Array dy_values = dy.write(draw(random, drawn, f.y_extents(), data));
 
   std::vector<Gradient> gradients;
   gradients.emplace_back(machine, c, f.w, filter_gradient(x_values, dy_values, f.w_extents, f.movement), data);

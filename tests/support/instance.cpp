@@ -188,6 +188,9 @@ void Instance::reset_output() {
   // The arithmetic's error, in root mean square. An FP32 sum's grows with the root of its length.
   double relative = epsilon_of(DataType::fp32) * (4 + std::sqrt(case_.products()));
   if (case_.x.type == DataType::fp32 && allows(case_.math, Math::tf32)) relative = epsilon_of(DataType::fp16);
+  // FP16 sums are short, and FP32 adds them up.
+  if (case_.x.type == DataType::fp16 && allows(case_.math, Math::fp16_accumulate))
+    relative += epsilon_of(DataType::fp16);
   const double arithmetic = exact ? 0 : relative * magnitude_;
   // Both sides are rounded, so an error however small can become one whole step, but only for a few outputs.
   const double output_step = is_integer(type) ? 1 : epsilon_of(type) * magnitude_;

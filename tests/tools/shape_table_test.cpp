@@ -36,6 +36,7 @@ TEST(ShapeTable, NamesTheLineOfABadRow) {
   EXPECT_TRUE(is_refusal(error("a,1,3,8,8,4,3,3,1,1,0,0,0,0,1,1"), {"line 3", "groups is \"\""}));
   EXPECT_TRUE(is_refusal(error("a,1,3,8,8,4,3,3,1,1,0,0,0,0,1,1,2,1"), {"line 3", "2 groups"}));
   EXPECT_TRUE(is_refusal(error("\"a,1"), {"line 3", "quote"}));
+  EXPECT_TRUE(is_refusal(error("Total,1,3,8,8,4,3,3,1,1,0,0,0,0,1,1,1,1"), {"line 3", "totals"}));
   EXPECT_TRUE(is_refusal(error(""), {"no row"}));
   EXPECT_TRUE(is_refusal(dev::parse_shape_table("name,n\na,1").status(), {"line 1", "no column named c"}));
   EXPECT_TRUE(is_refusal(dev::read_shape_table("no/such.csv").status(), {"cannot read no/such.csv"}));

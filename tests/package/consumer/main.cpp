@@ -12,11 +12,12 @@ struct Memory {
   std::array<float, 2> y{};
 };
 
-template <class Where>
+template <class... Families, class Where>
 convoy::Status convolve(Memory& memory, Where&& where) {
-  return convoy::conv2d(convoy::Tensor<float, convoy::NCHW>{memory.x.data(), {1, 1, 2, 3}},
-                        convoy::Filter<float, convoy::KCRS>{memory.w.data(), {1, 1, 2, 2}},
-                        convoy::Tensor<float, convoy::NCHW>{memory.y.data(), {1, 1, 1, 2}}, convoy::Conv2d{}, where);
+  return convoy::conv2d<Families...>(convoy::Tensor<float, convoy::NCHW>{memory.x.data(), {1, 1, 2, 3}},
+                                     convoy::Filter<float, convoy::KCRS>{memory.w.data(), {1, 1, 2, 2}},
+                                     convoy::Tensor<float, convoy::NCHW>{memory.y.data(), {1, 1, 1, 2}},
+                                     convoy::Conv2d{}, where);
 }
 
 bool is_right(const char* where, const convoy::Status& status, const Memory& memory) {
@@ -33,7 +34,8 @@ int main() {
   Memory* managed = nullptr;
   if (cudaMallocManaged(&managed, sizeof(Memory)) != cudaSuccess) return 0;
   *managed = Memory{};
-  const convoy::Status status = convolve(*managed, cudaStreamPerThread);
+  // The tuned families would take minutes to compile, and show nothing more of the package.
+  const convoy::Status status = convolve<convoy::Families<convoy::family::Cudnn>>(*managed, cudaStreamPerThread);
   if (cudaDeviceSynchronize() != cudaSuccess || !is_right("GPU", status, *managed)) return 1;
 #endif
 }

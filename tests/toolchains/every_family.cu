@@ -1,0 +1,36 @@
+// One kernel of each kind, and every type at least once. .ci/toolchains compiles this in many ways, and nothing runs
+// it.
+#include <cstdint>
+
+#include <convoy/convoy.hpp>
+
+namespace convoy::detail::CONVOY_GPU {
+
+struct Negate {
+  __device__ float operator()(float value, Coordinates /*at*/) const { return -value; }
+};
+
+void add_one_of_each(Kernels::Algorithms& list) {
+  namespace gemm = implicit_gemm;
+  namespace gradient = implicit_gemm::filter_gradient;
+  constexpr Pass kForward = Pass::forward;
+  add_algorithms<Direct<Half, Negate>, DirectFilterGradient<BFloat16>>(list);
+  add_algorithms<few_channel::FewChannel<few_channel::TensorCoreProducts<Half>, NoFunctor, few_channel::ImageSource>>(
+      list);
+  add_algorithms<gemm::Hopper<Half, 32, gemm::Feed::direct, NoFunctor, kForward>,
+                 gemm::Small<std::int8_t, gemm::SmallTile<32, 16, gemm::SmallInput::matrix>, NoFunctor>,
+                 gemm::Portable<gemm::PortableTile<gemm::TensorCoreProducts<Half>, 64, 64>, NoFunctor>,
+                 gradient::Hopper<BFloat16, 64>, gradient::Portable<gradient::TensorCoreProducts<Half>, 64, 64>>(list);
+  add_algorithms<winograd::Winograd<winograd::CompensatedProducts, NoFunctor>>(list);
+  add_algorithms<grouped::Correlation<grouped::TensorCoreProducts<BFloat16, 16>, NoFunctor, kForward>>(list);
+  add_algorithms<depthwise::Tiled<std::int8_t, NoFunctor, kForward>, depthwise::Banded<Half, NoFunctor, kForward>>(
+      list);
+  family::Cudnn::add_to<Half, NoFunctor>(list);
+}
+
+Status convert_and_preprocess(const ImageBatch& images, const Tensor<__half, NCHW>& x, const Tensor<float, NHWC>& y) {
+  CONVOY_TRY(crop_mirror_normalize(images, x, Normalize{}));
+  return convoy::convert(x, y);
+}
+
+}  // namespace convoy::detail::CONVOY_GPU
