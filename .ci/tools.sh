@@ -31,4 +31,28 @@ install_cuda() {
   PATH="$tools/cuda-13/bin:$PATH"
 }
 
+cuda_root() { dirname "$(dirname "$(readlink -f "$(command -v nvcc)")")"; }
+
+# Puts a virtual environment with PyTorch and the checkers first on the path.
+install_python() {
+  local prefix="$tools/python"
+  if ! cmp -s .ci/requirements.txt "$prefix/requirements.txt"; then
+    python3 -m venv "$prefix"
+    "$prefix/bin/pip" install -q --no-compile --no-cache-dir -r .ci/requirements.txt
+    cp .ci/requirements.txt "$prefix"
+  fi
+  PATH="$prefix/bin:$PATH"
+}
+
+# for_each_in_parallel FUNCTION ITEM...: one call for each core at a time. Fails at the end if any call failed.
+for_each_in_parallel() {
+  local item failed=0 running=0
+  for item in "${@:2}"; do
+    if ((running == $(nproc))); then wait -n || failed=1; else ((++running)); fi
+    "$1" "$item" &
+  done
+  for ((; running > 0; --running)); do wait -n || failed=1; done
+  return $failed
+}
+
 sources() { git ls-files --cached --others --exclude-standard "$@"; }
