@@ -41,6 +41,26 @@ inline Candidate assess(const Algorithm* algorithm, const Request& request) {
   return {algorithm, *estimate, check_workspace_limit(estimate->memory(), request.options)};
 }
 
+/// A gradient's workspace should stay under its operands and 64 MB, which copies with padded channels can exceed. Such
+/// a kernel gives way if another one keeps the bound in at most twice the time.
+inline void refuse_lavish_gradients(std::vector<Candidate>& listed, const Request& request) {
+  const Problem& problem = request.problem;
+  if (problem.pass == Pass::forward) return;
+  const auto bytes = [](const ArrayDesc& desc) { return static_cast<double>(desc.span_bytes()); };
+  const double bound = bytes(problem.x) + bytes(problem.w) + bytes(problem.y) + 64e6;
+  const auto is_lavish = [&](const Candidate& c) {
+    return static_cast<double>(c.estimate.memory().workspace(request.options.filter_is_prepared)) > bound;
+  };
+  for (Candidate& one : listed) {
+    if (!one.refusal.ok() || !is_lavish(one)) continue;
+    const auto modest = std::find_if(listed.begin(), listed.end(), [&](const Candidate& c) {
+      return c.refusal.ok() && !is_lavish(c) && c.estimate.seconds <= 2 * one.estimate.seconds;
+    });
+    if (modest == listed.end()) continue;
+    one.refusal = unsupported("its workspace is over the operands and 64 MB, and that of ", modest->name(), " is not");
+  }
+}
+
 /// In the order in which to try them: fastest first, a fallback just ahead of the general kernel, refusals last.
 inline std::vector<Candidate> rank_candidates(const Kernels::Algorithms& algorithms, const Request& request) {
   std::vector<Candidate> listed;
@@ -50,6 +70,7 @@ inline std::vector<Candidate> rank_candidates(const Kernels::Algorithms& algorit
     listed.push_back(assess(algorithm, request));
     if (listed.back().role() == Role::general) general_seconds = listed.back().estimate.seconds;
   }
+  refuse_lavish_gradients(listed, request);
   std::vector<std::tuple<bool, double, Role, std::size_t>> places;  // The order in the list settles a tie.
   places.reserve(listed.size());
   for (const Candidate& c : listed) {
