@@ -32,6 +32,13 @@ install_cuda() {
 }
 
 cuda_root() { dirname "$(dirname "$(readlink -f "$(command -v nvcc)")")"; }
+has_cudnn() { [[ -e $(cuda_root)/include/cudnn.h ]]; }
+
+# What makes clang read a file as the host side of CUDA, one word a line.
+clang_cuda_flags() {
+  printf '%s\n' -x cuda --cuda-host-only "--cuda-path=$(cuda_root)" -nocudalib -Wno-unknown-cuda-version \
+    -isystem "$(cuda_root)/include/cccl"
+}
 
 # Puts a virtual environment with PyTorch and the checkers first on the path.
 install_python() {
