@@ -6,6 +6,7 @@
 
 namespace convoy::detail::CONVOY_GPU {
 
+// NOLINTBEGIN(misc-use-internal-linkage): nothing calls these, so the compiler would drop them
 struct Negate {
   __device__ float operator()(float value, Coordinates /*at*/) const { return -value; }
 };
@@ -32,5 +33,6 @@ Status convert_and_preprocess(const ImageBatch& images, const Tensor<__half, NCH
   CONVOY_TRY(crop_mirror_normalize(images, x, Normalize{}));
   return convoy::convert(x, y);
 }
+// NOLINTEND(misc-use-internal-linkage)
 
 }  // namespace convoy::detail::CONVOY_GPU

@@ -84,6 +84,7 @@ class CONVOY_LOCAL AnyHopper : public Algorithm {
   Result<Estimate> estimate(const Request& request) const override {
     std::optional<Best> best;
     CONVOY_TRY(find_best_cut(request, best));
+    if (!best) return unsupported("it has too many tiles");
     const HopperSchedule& s = best->kernel.schedule();
     const double products = static_cast<double>(s.tiles) * s.tile_channels * s.tile_pixels *
                             mean_steps(request.problem, s) * kStepBytes / sizeof(T);
@@ -170,13 +171,12 @@ class CONVOY_LOCAL AnyHopper : public Algorithm {
     const auto fits = [&](const Operands<T>& operands) {
       return operands.memory().workspace(request.options.filter_is_prepared) <= request.options.workspace_limit;
     };
-    CONVOY_TRY(for_each_cut(request, [&](const Operands<T>& operands, const HopperSchedule& schedule) {
+    return for_each_cut(request, [&](const Operands<T>& operands, const HopperSchedule& schedule) {
       const double seconds =
           operands.repack_seconds(request.device, pass_) + hopper_seconds(request.problem, schedule, request.device);
       if (!best || (seconds < best->seconds && fits(operands)))
         best = {{kernel_, operands, schedule, request.options}, seconds};
-    }));
-    return best ? Status{} : unsupported("it has too many tiles");
+    });
   }
 
   [[nodiscard]] const char* feed_name() const {
