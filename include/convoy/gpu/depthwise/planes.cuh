@@ -10,10 +10,10 @@
 #include <type_traits>
 
 #include "convoy/gpu/depthwise/correlation.cuh"
+#include "convoy/gpu/primitives/async_copy.cuh"
 #include "convoy/gpu/primitives/launch.cuh"
 #include "convoy/gpu/primitives/matrix_io.cuh"
 #include "convoy/gpu/primitives/pack.cuh"
-#include "convoy/gpu/primitives/piece_copy.cuh"
 
 namespace convoy::detail::CONVOY_GPU::depthwise {
 

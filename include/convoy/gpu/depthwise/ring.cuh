@@ -10,7 +10,7 @@
 #include <utility>
 
 #include "convoy/gpu/depthwise/walk.cuh"
-#include "convoy/gpu/primitives/piece_copy.cuh"
+#include "convoy/gpu/primitives/async_copy.cuh"
 
 namespace convoy::detail::CONVOY_GPU::depthwise {
 

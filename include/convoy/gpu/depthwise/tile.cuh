@@ -10,8 +10,8 @@
 #include <numeric>
 
 #include "convoy/gpu/depthwise/correlation.cuh"
+#include "convoy/gpu/primitives/async_copy.cuh"
 #include "convoy/gpu/primitives/launch.cuh"
-#include "convoy/gpu/primitives/piece_copy.cuh"
 
 namespace convoy::detail::CONVOY_GPU::depthwise {
 

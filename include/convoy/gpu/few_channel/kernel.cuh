@@ -14,6 +14,7 @@
 #include "convoy/gpu/primitives/async_copy.cuh"
 #include "convoy/gpu/primitives/block_epilogue.cuh"
 #include "convoy/gpu/primitives/launch.cuh"
+#include "convoy/gpu/primitives/named_barriers.cuh"
 
 namespace convoy::detail::CONVOY_GPU::few_channel {
 

@@ -10,7 +10,7 @@
 
 #include "convoy/gpu/grouped/ring.cuh"
 #include "convoy/gpu/grouped/tiling.cuh"
-#include "convoy/gpu/primitives/piece_copy.cuh"
+#include "convoy/gpu/primitives/async_copy.cuh"
 #include "convoy/gpu/primitives/tma.cuh"
 
 namespace convoy::detail::CONVOY_GPU::grouped {

@@ -8,8 +8,9 @@
 
 #include "convoy/gpu/implicit_gemm/hopper_schedule.cuh"
 #include "convoy/gpu/implicit_gemm/thread_stores.cuh"
+#include "convoy/gpu/primitives/async_copy.cuh"
 #include "convoy/gpu/primitives/matrix_io.cuh"
-#include "convoy/gpu/primitives/piece_copy.cuh"
+#include "convoy/gpu/primitives/named_barriers.cuh"
 
 namespace convoy::detail::CONVOY_GPU::implicit_gemm {
 

@@ -16,6 +16,7 @@
 #include "convoy/gpu/implicit_gemm/hopper_producer.cuh"
 #include "convoy/gpu/implicit_gemm/hopper_products.cuh"
 #include "convoy/gpu/implicit_gemm/hopper_storer.cuh"
+#include "convoy/gpu/primitives/named_barriers.cuh"
 
 namespace convoy::detail::CONVOY_GPU::implicit_gemm {
 

@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "convoy/gpu/implicit_gemm/hopper_maps.cuh"
+#include "convoy/gpu/primitives/named_barriers.cuh"
 
 namespace convoy::detail::CONVOY_GPU::implicit_gemm {
 

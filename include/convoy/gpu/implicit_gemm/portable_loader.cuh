@@ -12,8 +12,7 @@
 #include "convoy/gpu/implicit_gemm/portable_products.cuh"
 #include "convoy/gpu/implicit_gemm/portable_tile.cuh"
 #include "convoy/gpu/implicit_gemm/slices.cuh"
-#include "convoy/gpu/primitives/guarded_copy.cuh"
-#include "convoy/gpu/primitives/piece_copy.cuh"
+#include "convoy/gpu/primitives/async_copy.cuh"
 
 namespace convoy::detail::CONVOY_GPU::implicit_gemm {
 

@@ -26,6 +26,11 @@ CONVOY_DEVICE Byte* advance(Byte* from, int steps, int stride) {
   return from + offset;
 }
 
+/// `value`, hidden from the compiler, which then keeps it in a register and does not work it out again in a loop.
+CONVOY_DEVICE std::uint32_t pinned(std::uint32_t value) {
+  return __shfl_sync(kAllLanes, value, static_cast<int>(threadIdx.x % kWarpSize));
+}
+
 /// Element `index` of the array of T that the words hold.
 template <class T, int Count>
 CONVOY_DEVICE T element_of(const Words<Count>& words, int index) {

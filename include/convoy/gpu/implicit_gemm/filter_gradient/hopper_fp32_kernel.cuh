@@ -11,6 +11,7 @@
 #include "convoy/gpu/implicit_gemm/filter_gradient/panels.cuh"
 #include "convoy/gpu/primitives/compensated_mma.cuh"
 #include "convoy/gpu/primitives/matrix_io.cuh"
+#include "convoy/gpu/primitives/named_barriers.cuh"
 
 namespace convoy::detail::CONVOY_GPU::implicit_gemm::filter_gradient {
 

@@ -10,6 +10,7 @@
 
 #include "convoy/gpu/implicit_gemm/filter_gradient/panels.cuh"
 #include "convoy/gpu/primitives/matrix_io.cuh"
+#include "convoy/gpu/primitives/named_barriers.cuh"
 
 namespace convoy::detail::CONVOY_GPU::implicit_gemm::filter_gradient {
 
