@@ -6,8 +6,8 @@
 #include <cstdint>
 
 #include "convoy/gpu/implicit_gemm/hopper_maps.cuh"
-#include "convoy/gpu/primitives/async_copy.cuh"
 #include "convoy/gpu/primitives/compensated_mma.cuh"
+#include "convoy/gpu/primitives/vector.cuh"
 
 namespace convoy::detail::CONVOY_GPU::implicit_gemm {
 
