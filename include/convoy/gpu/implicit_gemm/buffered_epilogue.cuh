@@ -44,7 +44,7 @@ class BufferedEpilogue {
     char* const buffer = shared_memory() + work_.s.room_of(consumer_) + buffer_.slot * work_.s.buffer_bytes;
     const bool by_threads = route_.route == Route::threads;
     if (by_threads) {
-      sync_threads(1 + consumer_, kStageThreads);
+      sync_threads(kConsumerBarrier + consumer_, kStageThreads);
     } else {
       shared_.ready[consumer_][buffer_.slot].wait(buffer_.parity);
     }
@@ -53,7 +53,7 @@ class BufferedEpilogue {
     __syncwarp();  // A warp overwrites only the addends that it has read itself.
     with_usual_packer([&](const auto& packer) { write(packer, values, buffer); });
     if (by_threads) {
-      sync_threads(1 + consumer_, kStageThreads);
+      sync_threads(kConsumerBarrier + consumer_, kStageThreads);
 #pragma unroll 1
       for (int first = 0; first < N; first += kStagePixels) {
         store_by_threads<N>(e_.y, route_, pixels_, work_.part_of(window, first, min(kStagePixels, N - first)), buffer,

@@ -65,7 +65,7 @@ class Consumer {
   static constexpr int kStages = ceil_div(N, kStagePixels);
 
   static CONVOY_DEVICE int member() { return static_cast<int>(threadIdx.x % kWarpgroupThreads); }
-  [[nodiscard]] CONVOY_DEVICE int barrier() const { return 1 + index_; }
+  [[nodiscard]] CONVOY_DEVICE int barrier() const { return kConsumerBarrier + index_; }
 
   [[nodiscard]] CONVOY_DEVICE bool is_split() const { return N <= kMostSplitPixels && s_.splits > 1; }
   [[nodiscard]] CONVOY_DEVICE StageTables& tables() const {
@@ -112,7 +112,7 @@ class Consumer {
       auto* stage = reinterpret_cast<Sum*>(room_);
       if (is_split()) {
         stage = reinterpret_cast<Sum*>(shared_memory()) + index_ * N * kStagePitch;
-        sync_threads(1 + kMostConsumers, s_.consumers * kWarpgroupThreads);  // Every warp is done with the ring.
+        sync_threads(kRingIsDrained, s_.consumers * kWarpgroupThreads);
         epilogue.template stage<N>(sums_, stage, 16 * warp);
         stage += work_.rank * (N >> s_.split_bits) * kStagePitch;
         arrive_in_cluster();
@@ -182,8 +182,8 @@ CONVOY_DEVICE void set_up_barriers(HopperShared& shared, const HopperSchedule& s
   __syncwarp();
   if (warp == 0) release_to_copy_engine();
   // The first warpgroup has more to work out before it waits, and these have no need to wait for it.
-  arrive_at(0, static_cast<int>(blockDim.x));
-  sync_threads(2 + kMostConsumers, static_cast<int>(blockDim.x) - kWarpgroupThreads);
+  arrive_at(kBarriersAreShown, static_cast<int>(blockDim.x));
+  sync_threads(kBarriersAreSetUp, static_cast<int>(blockDim.x) - kWarpgroupThreads);
   follow_previous_kernel();
 }
 

@@ -13,7 +13,7 @@ namespace convoy::detail::CONVOY_GPU::implicit_gemm {
 
 /// Waits for the other warpgroups to set up the barriers, and for the kernel ahead.
 CONVOY_DEVICE void join_block() {
-  sync_threads(0, static_cast<int>(blockDim.x));
+  meet_at(kBarriersAreShown, static_cast<int>(blockDim.x));
   follow_previous_kernel();
 }
 

@@ -16,6 +16,12 @@ inline constexpr int kMostSlots = 16;
 inline constexpr int kMostSplits = 8;                      ///< The largest cluster that every Hopper GPU can launch.
 inline constexpr int kMostSplitPixels = 2 * kStagePixels;  ///< So that a block's share is one stage at most.
 
+// Named barriers.
+inline constexpr int kConsumerBarrier = 1;  ///< One for each.
+inline constexpr int kRingIsDrained = kConsumerBarrier + kMostConsumers;
+inline constexpr int kBarriersAreSetUp = kRingIsDrained + 1;     ///< Among the warps that set them up.
+inline constexpr int kBarriersAreShown = kBarriersAreSetUp + 1;  ///< To the first warpgroup.
+
 CONVOY_HOST_DEVICE constexpr int feeding_warpgroups(Feed feed) { return feed == Feed::direct ? 1 : 2; }
 constexpr int hopper_threads(Feed feed) { return (feeding_warpgroups(feed) + kMostConsumers) * kWarpgroupThreads; }
 CONVOY_HOST_DEVICE constexpr bool is_wide(int consumer_pixels) { return consumer_pixels > kStagePixels; }

@@ -10,9 +10,14 @@ CONVOY_DEVICE void sync_threads(int id, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
 
-/// Counts towards such a barrier without waiting for it.
+/// As sync_threads(), for warps that reach the barrier from different places in the code.
+CONVOY_DEVICE void meet_at(int id, int threads) {
+  asm volatile("barrier.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
+}
+
+/// Counts towards such a meeting without waiting for it.
 CONVOY_DEVICE void arrive_at(int id, int threads) {
-  asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
+  asm volatile("barrier.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
 
 }  // namespace convoy::detail::CONVOY_GPU
