@@ -173,7 +173,7 @@ class PlaneSource {
 #pragma unroll
     for (int i = 0; i < Planes::kRowsPerLoad; ++i) {
       if (i < load.rows)
-        copy_or_zero<Bytes>(load.to + i * planes.pitch, advance(load.from, i, row_bytes_), i < load.real_rows[0]);
+        copy_async<Bytes>(load.to + i * planes.pitch, advance(load.from, i, row_bytes_), i < load.real_rows[0]);
     }
   }
 

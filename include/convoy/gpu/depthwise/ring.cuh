@@ -120,7 +120,7 @@ class RowSource {
       constexpr int kPiece = decltype(piece)::value;
       const char* from = Window::kChannelsLast ? advance(cursor.address, kPiece, column_step_bytes_)
                                                : cursor.address + Window::column(kPiece, dilation_) * kSize;
-      copy_or_zero<Window::bytes(kPiece), Reuse::likely>(slot<kPiece>(slots, offset), from, inside & 1U << kPiece);
+      copy_async<Window::bytes(kPiece), Reuse::likely>(slot<kPiece>(slots, offset), from, inside & 1U << kPiece);
     });
     cursor.address += row_step_bytes_;
     cursor.row += row_step_;

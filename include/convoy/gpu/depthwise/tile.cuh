@@ -137,11 +137,11 @@ class BoxSource {
           copy();
       };
       if (bytes == 16) {
-        each_row([&] { copy_or_zero<16>(slot, from); });
+        each_row([&] { copy_async<16>(slot, from); });
       } else if (bytes == 8) {
-        each_row([&] { copy_or_zero<8>(slot, from); });
+        each_row([&] { copy_async<8>(slot, from); });
       } else if (bytes == 4) {
-        each_row([&] { copy_or_zero<4>(slot, from); });
+        each_row([&] { copy_async<4>(slot, from); });
       } else if constexpr (sizeof(T) < 4) {
         each_row(
             [&] { *reinterpret_cast<T*>(slot) = element_of<T>(Words<1>{{load_constant_bits<sizeof(T)>(from)}}, 0); });

@@ -56,7 +56,7 @@ __global__ void __launch_bounds__(kTeamThreads* Products::kMostTeams, 1)
     if (tile >= schedule.tiles || !schedule.prefetches) return;
     const TileOrigin at = schedule.origin_of(tile);
     source.image(at.n).prefetch(schedule.input_top(at), schedule.patch.rows, schedule.input_left(at),
-                                schedule.input_columns, member);
+                                schedule.patch.columns, member);
   };
   const int first_tile = team * static_cast<int>(gridDim.x) + static_cast<int>(blockIdx.x);
   const int tile_step = schedule.teams * static_cast<int>(gridDim.x);

@@ -78,7 +78,6 @@ struct Schedule : FittedCut {
   int output_rows, output_columns;
   int row_stride, column_stride, pad_top, pad_left;
   int output_row_slots;  ///< From one output row's input to the next one's.
-  int input_columns;     ///< Under a tile.
   int chunks;
   bool prefetches;
 
@@ -96,7 +95,6 @@ struct Schedule : FittedCut {
         pad_top(static_cast<int>(g.rows.pad_before)),
         pad_left(static_cast<int>(g.columns.pad_before)),
         output_row_slots(tile.rows > 1 ? row_stride * patch.row_slots() : 0),
-        input_columns(patch.columns),
         chunks(ceil_div(static_cast<int>(g.k), kWarpChannels)),
         prefetches(patch.phases == column_stride) {}
 

@@ -126,7 +126,7 @@ class Box {
         if (std::is_integral_v<T> && !reads) {
           store_words(to, Words<4>{{source.padding, source.padding, source.padding, source.padding}});
         } else {
-          copy_or_zero<kChunkBytes>(to, from, reads);
+          copy_async<kChunkBytes>(to, from, reads);
         }
       }
     }

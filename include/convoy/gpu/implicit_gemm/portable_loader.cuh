@@ -172,7 +172,7 @@ class RingLoader {
     if constexpr (Count == 4) {
       copy_async_if(wanted, to, from, exists);
     } else if (wanted) {
-      copy_or_zero<4 * Count>(to, from, exists);
+      copy_async<4 * Count>(to, from, exists);
     }
 #else
     const Words<Count> words = exists ? load_constant_words<Count>(from) : Words<Count>{};

@@ -11,32 +11,12 @@ CONVOY_DEVICE std::uint32_t shared_address(const void* pointer) {
   return static_cast<std::uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
-/// Copies 16 bytes, or writes 16 zero bytes without touching `from`.
-CONVOY_DEVICE void copy_async(void* to, const void* from, bool exists = true) {
-#if CONVOY_ARCH >= 800
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
-               "r"(exists ? 16 : 0)
-               : "memory");
-#else
-  store_words(to, exists ? load_constant_words<4>(from) : Words<4>{});
-#endif
-}
-
-/// As copy_async(), if `wanted`, from Ampere on. An `if` would split the code around it and prevent interleaving.
-CONVOY_DEVICE void copy_async_if(bool wanted, void* to, const void* from, bool exists) {
-  asm volatile(
-      "{.reg .pred wanted, absent; setp.ne.s32 wanted, %0, 0; setp.eq.s32 absent, %3, 0;\n\t"
-      "@wanted cp.async.cg.shared.global [%1], [%2], 16, absent;}" ::"r"(static_cast<int>(wanted)),
-      "r"(shared_address(to)), "l"(from), "r"(static_cast<int>(exists))
-      : "memory");
-}
-
 /// Whether the L1 cache should keep the bytes. It always keeps those of a copy of less than 16.
 enum class Reuse : std::uint8_t { unlikely, likely };
 
 /// Copies 4, 8 or 16 aligned bytes unless `reads` is 0. Then it writes zeros, and `from` may be any address.
-template <int Bytes, Reuse Cache = Reuse::unlikely>
-CONVOY_DEVICE void copy_or_zero(void* to, const void* from, unsigned reads = 1) {
+template <int Bytes = 16, Reuse Cache = Reuse::unlikely>
+CONVOY_DEVICE void copy_async(void* to, const void* from, unsigned reads = 1) {
 #if CONVOY_ARCH >= 800
   const auto address = shared_address(to);
 #define CONVOY_COPY(level)                                                                                 \
@@ -53,6 +33,15 @@ CONVOY_DEVICE void copy_or_zero(void* to, const void* from, unsigned reads = 1) 
 #else
   store_words(to, reads != 0 ? load_words<Bytes / 4>(from) : Words<Bytes / 4>{});
 #endif
+}
+
+/// As copy_async(), if `wanted`, from Ampere on. An `if` would split the code around it and prevent interleaving.
+CONVOY_DEVICE void copy_async_if(bool wanted, void* to, const void* from, bool exists) {
+  asm volatile(
+      "{.reg .pred wanted, absent; setp.ne.s32 wanted, %0, 0; setp.eq.s32 absent, %3, 0;\n\t"
+      "@wanted cp.async.cg.shared.global [%1], [%2], 16, absent;}" ::"r"(static_cast<int>(wanted)),
+      "r"(shared_address(to)), "l"(from), "r"(static_cast<int>(exists))
+      : "memory");
 }
 
 /// Closes a group of this thread's copies.

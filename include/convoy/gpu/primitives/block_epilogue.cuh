@@ -101,7 +101,7 @@ class BlockEpilogue {
     if (is_affine_) {
       float multiplier[kBlockChannels];
       float bias[kBlockChannels];
-      load_channel_values(k, multiplier, bias);
+      load_channel_values(e_, k, multiplier, bias);
       each([&](float value, Sum, int c) { return fmaf(value, multiplier[c], bias[c]); });
     }
     if (!is_piecewise_linear_) {
@@ -134,38 +134,6 @@ class BlockEpilogue {
  private:
   using Values = Block<float, Run>;
 
-  CONVOY_DEVICE void load_channel_values(int k, float (&multiplier)[kBlockChannels],
-                                         float (&bias)[kBlockChannels]) const {
-    const auto load = [&](const void* data, DataType type, float absent, float (&values)[kBlockChannels]) {
-#pragma unroll
-      for (int c = 0; c < kBlockChannels; ++c) values[c] = absent;
-      if (data == nullptr) return;
-      load_reals(values, data, type, {}, [&](int c) { return min(k + c, static_cast<int>(e_.channels) - 1); });
-    };
-    load(e_.scale, e_.scale_type, 1, multiplier);
-    load(e_.bias, e_.bias_type, 0, bias);
-#pragma unroll
-    for (float& value : multiplier) value *= e_.alpha;
-  }
-
-  /// Branches on the type once, so that all the loads are in flight together.
-  template <int Count, class Index>
-  static CONVOY_DEVICE void load_reals(float (&values)[Count], const void* data, DataType type,
-                                       Quantization quantization, Index index) {
-    const auto load_as = [&](DataType known) {
-#pragma unroll
-      for (int i = 0; i < Count; ++i) values[i] = load_real(data, index(i), known, quantization);
-    };
-    switch (type) {
-      case DataType::fp32: return load_as(DataType::fp32);
-      case DataType::fp16: return load_as(DataType::fp16);
-      case DataType::bf16: return load_as(DataType::bf16);
-      case DataType::int32: return load_as(DataType::int32);
-      case DataType::int8: return load_as(DataType::int8);
-      default: return load_as(DataType::uint8);
-    }
-  }
-
   template <int Blocks, class Locate, class Body>
   static CONVOY_DEVICE void for_each_run(Values (&blocks)[Blocks], int n, int k, Locate locate, Body body) {
     rolled_for_each(blocks, [&](Values& block, int b) {
@@ -181,8 +149,13 @@ class BlockEpilogue {
                                     int pixels) {
     const std::int64_t first = z.addressing.offset(at);
     float addend[Run];
-    load_reals(addend, z.data, z.type, z.quantization,
-               [&](int i) { return first + min(i, pixels - 1) * z.addressing.column; });
+    with_element_type(z.type, [&](auto element) {  // One branch, so that all the loads are in flight together.
+#pragma unroll
+      for (int i = 0; i < Run; ++i) {
+        const std::int64_t index = first + min(i, pixels - 1) * z.addressing.column;
+        addend[i] = real_of(load_element<decltype(element)>(z.data, index), z.quantization);
+      }
+    });
 #pragma unroll
     for (int i = 0; i < Run; ++i) values[i] = fmaf(weight, addend[i], values[i]);
   }
