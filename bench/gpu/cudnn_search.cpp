@@ -41,8 +41,10 @@ std::optional<Contestant> fastest_of(const std::vector<Engine>& engines, const O
   };
 
   // A lone launch tells which engines are worth a graph. The host's share of it, which some engines make larger than
-  // the GPU's, is not in a replay.
+  // the GPU's, is not in a replay. But those that launch a kernel for each group would take minutes to capture.
+  constexpr double kMostGainFromAGraph = 50;
   std::vector<std::pair<double, std::size_t>> rough;
+  std::vector<bool> is_short(built.size());
   for (std::size_t i = 0; i < built.size(); ++i) {
     if (!built[i].run || built[i].workspace_bytes > ample_workspace().bytes) continue;
     try {
@@ -53,7 +55,8 @@ std::optional<Contestant> fastest_of(const std::vector<Engine>& engines, const O
         launch_of(i)(1);
         on_host = std::chrono::steady_clock::now() - start;
       });
-      rough.emplace_back(seconds - on_host.count(), i);
+      rough.emplace_back(std::max(seconds - on_host.count(), seconds / kMostGainFromAGraph), i);
+      is_short[i] = seconds < 2e-3;
     } catch (const std::runtime_error&) {
       check(cudaStreamSynchronize(stream()));  // A refusal is routine, a broken context is not.
     }
@@ -65,7 +68,7 @@ std::optional<Contestant> fastest_of(const std::vector<Engine>& engines, const O
   for (const auto& [rough_seconds, i] : rough) {
     if (rough_seconds > 1.5 * best_seconds + 50e-6) break;
     try {
-      const Replay replay(operands.sets(), launch_of(i), rough_seconds < 1e-3);
+      const Replay replay(operands.sets(), launch_of(i), is_short[i] || rough_seconds < 50e-6);
       const double seconds = replay.median_seconds(3);
       if (seconds >= best_seconds || operands.error_of(replay) > kTolerance) continue;
       best_seconds = seconds;
