@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "convoy/core/views.hpp"
+#include "dev/shape_table.hpp"
 #include "tests/support/instance.hpp"
 
 namespace convoy::test {
@@ -62,6 +63,18 @@ class Refusal : public OnEachMachine {
 };
 
 CONVOY_ON_EACH_MACHINE(Refusal);
+
+TEST_P(Refusal, ASumOverTheLimit) {
+  const auto plan_with = [&](Pass pass, std::int64_t depth) {
+    const std::int64_t c = pass == Pass::forward ? depth : 1;
+    const dev::Layer layer{"", {1, c, 1, 2}, {depth / c, c, 1, 2}, {}};
+    return make_plan(layer.problem(pass, DataType::int8, NHWC), machine().kernels(DataType::int8)).status();
+  };
+  for (const Pass pass : {Pass::forward, Pass::backward_data}) {
+    EXPECT_TRUE(is_ok(plan_with(pass, 1 << 27)));
+    EXPECT_TRUE(is_refusal(plan_with(pass, (1 << 27) + 1), {"268435458 weights", "2^28"}, StatusCode::unsupported));
+  }
+}
 
 TEST_P(Refusal, TheUnchangedCallIsAccepted) { EXPECT_TRUE(is_ok(machine().run_once(problem, args, options))); }
 

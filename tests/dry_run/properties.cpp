@@ -90,6 +90,7 @@ void check_table(const std::string& path) {
       const DataType type = kOperandTypes[turn % (pass == Pass::backward_filter ? 3 : 4)];
       const DrawnProblem drawn{
           layer.problem(pass, type, std::array{NHWC, NCHW, NHWC, NCHW_VECT_C4, NHWC}[turn % 5]), {}, 0};
+      if (pass != Pass::backward_filter && !detail::check_length_of_sums(drawn.problem).ok()) continue;
       const Result<int> ran = check_every_algorithm(drawn);
       ASSERT_TRUE(is_ok(ran.status())) << layer.name << ": " << to_string(drawn);
       ASSERT_GT(*ran, 0) << layer.name << " is refused: " << to_string(drawn);

@@ -11,6 +11,8 @@
 
 namespace convoy::detail {
 
+inline constexpr std::int64_t kLongestSum = 1 << 28;
+
 // These two look at the bits, because -ffast-math folds std::isfinite and std::isnan to constants.
 inline bool is_finite(float value) { return (bit_cast<std::uint32_t>(value) & 0x7fffffffU) < 0x7f800000U; }
 inline bool is_nan(float value) { return (bit_cast<std::uint32_t>(value) & 0x7fffffffU) > 0x7f800000U; }
@@ -159,6 +161,14 @@ inline Status check_transposed_geometry(const Problem& problem) {
                  "; take them from conv.transposed_output_shape(), or from the forward convolution's input");
 }
 
+/// One thread would work on such a sum for minutes, and its FP32 total would have stopped growing long before.
+inline Status check_length_of_sums(const Problem& problem) {
+  const std::int64_t products = problem.y.empty() ? 0 : problem.w.shape.elements() / problem.y.shape.c();
+  if (products <= kLongestSum) return {};
+  return unsupported("w has ", products, " weights for each output channel; the limit is 2^28, so split the input's ",
+                     "channels between calls and add them up with beta");
+}
+
 inline Status check_channel_values(const char* name, const std::optional<ChannelValuesDesc>& values, std::int64_t k) {
   if (!values) return {};
   if (is_integer(values->type)) {
@@ -224,6 +234,7 @@ inline Status check_problem(const Problem& problem) {
   // Before y itself, whose extents are probably output_shape()'s answer to the same mistake.
   CONVOY_TRY(problem.pass == Pass::forward ? check_geometry(problem) : check_transposed_geometry(problem));
   CONVOY_TRY(check_tensor("y", problem.y));
+  CONVOY_TRY(check_length_of_sums(problem));
   if (overlaps_itself(problem.y)) {
     return invalid("y has extents ", problem.y.shape, " and strides ", problem.y.strides,
                    ", so it overlaps itself; give every element its own address");

@@ -24,6 +24,8 @@ struct GradientShares {
     constexpr std::int64_t kEnoughBlocks = 256;
     while (channels_last && sums < kWarpSize && problem.w.shape.elements() >= 2 * sums * kEnoughBlocks) sums *= 2;
     while (sums * columns < kWarpSize && 2 * columns <= problem.y.shape.w()) columns *= 2;
+    const auto has_idle_rows = [&] { return kThreads / sums / columns > problem.y.shape.n() * problem.y.shape.h(); };
+    while (sums * columns < kThreads && has_idle_rows() && 2 * columns <= problem.y.shape.w()) columns *= 2;
   }
 };
 
