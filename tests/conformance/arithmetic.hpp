@@ -91,15 +91,26 @@ CONVOY_HOST_DEVICE inline void add_to(int& total, int value) {
 #endif
 }
 
+inline const ArrayDesc& output_of(const Problem& problem) {
+  return problem.pass == Pass::backward_filter ? static_cast<const ArrayDesc&>(problem.w) : problem.y;
+}
+
 /// An item is a piece of one output's sum, so that a few long sums are shared out too. The sums start as 0.
+/// Sums of a few terms are not stored but worked out when they are read, since they may be more than memory holds.
 class Reference {
  public:
+  static std::size_t bytes_for(const Problem& problem) {
+    constexpr std::int64_t kFewTerms = 4;
+    if (terms_of(problem).elements() <= kFewTerms) return 0;
+    return sizeof(int) * static_cast<std::size_t>(output_of(problem).shape.elements());
+  }
+
   Reference(const Problem& problem, int* sums)
       : g_(detail::geometry_of(problem)),
         pass_(problem.pass),
-        outputs_(pass_ == Pass::backward_filter ? problem.w.shape : problem.y.shape),
+        outputs_(output_of(problem).shape),
         terms_(terms_of(problem)),
-        sums_(sums) {}
+        sums_(bytes_for(problem) > 0 ? sums : nullptr) {}
 
   /// What an output sums over: {1, c, r, s} of its group, {1, k, r, s} of its group, or {n, 1, p, q}.
   static Shape2d terms_of(const Problem& problem) {
@@ -108,21 +119,29 @@ class Reference {
     return {1, (problem.pass == Pass::forward ? g.c : g.k) / g.groups, g.r, g.s};
   }
 
-  [[nodiscard]] std::int64_t count() const { return outputs_.count() * ((terms_.count() + kPiece - 1) / kPiece); }
+  [[nodiscard]] std::int64_t count() const {
+    return sums_ == nullptr ? 0 : outputs_.count() * ((terms_.count() + kPiece - 1) / kPiece);
+  }
 
   CONVOY_HOST_DEVICE void operator()(std::int64_t i) const {
     const std::int64_t output = i % outputs_.count();
-    const std::int64_t first = i / outputs_.count() * kPiece;
-    const Coordinates at = outputs_[output];
-    Coordinates term = terms_[first];
-    int sum = 0;
-    for (std::int64_t t = first; t < first + kPiece && t < terms_.count(); ++t, terms_.step(term))
-      sum += product(at, term);
-    add_to(sums_[output], sum);
+    add_to(sums_[output], piece(outputs_[output], i / outputs_.count() * kPiece));
+  }
+
+  [[nodiscard]] CONVOY_HOST_DEVICE int sum(const Coordinates& at) const {
+    return sums_ == nullptr ? piece(at, 0) : sums_[outputs_.index(at)];
   }
 
  private:
   static constexpr std::int64_t kPiece = 4096;
+
+  [[nodiscard]] CONVOY_HOST_DEVICE int piece(const Coordinates& at, std::int64_t first) const {
+    Coordinates term = first == 0 ? Coordinates{} : terms_[first];
+    int total = 0;
+    for (std::int64_t t = first; t < first + kPiece && t < terms_.count(); ++t, terms_.step(term))
+      total += product(at, term);
+    return total;
+  }
 
   [[nodiscard]] CONVOY_HOST_DEVICE int product(const Coordinates& at, const Coordinates& term) const {
     if (pass_ == Pass::forward) return factor(Operand::w, {at.c, term.c, term.h, term.w}, at);
@@ -155,41 +174,43 @@ class Reference {
   int* sums_;
 };
 
-/// Sets `fault` unless each element is its sum times `alpha`, rounded once, and each spare lane is 0.
+inline constexpr unsigned char kPoison = 0xff;  ///< NaN to every float type.
+inline constexpr std::int64_t kGuardBytes = 256;
+
+/// Bytes with a guard of poison before and after them.
+struct Guarded {
+  unsigned char* data;
+  std::int64_t bytes;
+
+  [[nodiscard]] CONVOY_HOST_DEVICE bool is_intact(std::int64_t i) const {
+    return data[-1 - i] == kPoison && data[bytes + i] == kPoison;
+  }
+};
+
+/// Sets `fault` unless each element is its sum times `alpha`, rounded once, each spare lane is 0, and the guards stand.
 struct Compare {
   Stored array;
-  const int* sums;
+  Reference reference;
   float alpha;
+  Guarded output, workspace;
   int* fault;
 
-  [[nodiscard]] std::int64_t count() const { return array.with_lanes.count(); }
+  [[nodiscard]] std::int64_t count() const { return kGuardBytes + array.with_lanes.count(); }
 
   CONVOY_HOST_DEVICE void operator()(std::int64_t i) const {
-    const Coordinates at = array.with_lanes[i];
-    const float exact = at.c < array.extents.c ? alpha * static_cast<float>(sums[array.extents.index(at)]) : 0;
-    if (detail::load_real(array.data, array.offset(at), array.type) != rounded(exact)) *fault = 1;
+    if (i < kGuardBytes ? !output.is_intact(i) || !workspace.is_intact(i) : is_wrong(i - kGuardBytes)) *fault = 1;
+  }
+
+  [[nodiscard]] CONVOY_HOST_DEVICE bool is_wrong(std::int64_t element) const {
+    const Coordinates at = array.with_lanes[element];
+    const float exact = at.c < array.extents.c ? alpha * static_cast<float>(reference.sum(at)) : 0;
+    return detail::load_real(array.data, array.offset(at), array.type) != rounded(exact);
   }
 
   [[nodiscard]] CONVOY_HOST_DEVICE float rounded(float value) const {
     if (array.type == DataType::fp16) return to_float(to_half(value));
     if (array.type == DataType::bf16) return to_float(to_bfloat16(value));
     return array.type == DataType::fp32 ? value : fminf(fmaxf(rintf(value), -128), 127);
-  }
-};
-
-inline constexpr unsigned char kPoison = 0xff;  ///< NaN to every float type.
-inline constexpr std::int64_t kGuardBytes = 256;
-
-/// Sets `fault` unless the guards before and after `bytes` bytes are still poison.
-struct CheckGuards {
-  const unsigned char* data;
-  std::int64_t bytes;
-  int* fault;
-
-  [[nodiscard]] static std::int64_t count() { return kGuardBytes; }
-
-  CONVOY_HOST_DEVICE void operator()(std::int64_t i) const {
-    if (data[-1 - i] != kPoison || data[bytes + i] != kPoison) *fault = 1;
   }
 };
 

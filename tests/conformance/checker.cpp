@@ -9,10 +9,6 @@ namespace {
 
 using detail::text;
 
-const ArrayDesc& output_of(const Problem& problem) {
-  return problem.pass == Pass::backward_filter ? static_cast<const ArrayDesc&>(problem.w) : problem.y;
-}
-
 /// A power of two that keeps most INT8 outputs from saturating, which would hide a wrong sum.
 float int8_alpha(const Problem& problem) {
   const double deviation = 4 * std::sqrt(static_cast<double>(Reference::terms_of(problem).elements()));
@@ -47,11 +43,16 @@ void Checker::check(const dev::Layer& layer, Tally& tally) {
   }
   for (const Pass pass : scope_.passes) {
     const Problem plain = layer.problem(pass, DataType::fp32, NCHW);
-    const std::size_t bytes = sizeof(int) * static_cast<std::size_t>(output_of(plain).shape.elements());
+    if (const Status limit = detail::check_problem(plain); limit.code() == StatusCode::unsupported) {
+      tally.passed_over.push_back(text(layer.name, " ", pass, ": refused: ", limit.message()));
+      continue;
+    }
+    const std::size_t bytes = Reference::bytes_for(plain);
     auto* const sums = reinterpret_cast<int*>(sums_.poisoned(place_, bytes));
+    const Reference reference(plain, sums);
     if (sums != nullptr) {
       place_.set(sums, 0, bytes);
-      place_.run(Reference(plain, sums));
+      place_.run(reference);
     }
     for (const DataType type : scope_.types) {
       if (is_integer(type) && pass == Pass::backward_filter) continue;
@@ -59,9 +60,9 @@ void Checker::check(const dev::Layer& layer, Tally& tally) {
         Problem problem = layer.problem(pass, type, layout);
         if (is_integer(type)) problem.epilogue.alpha = int8_alpha(problem);
         const std::string label = text(layer.name, " ", pass, " ", type, " ", layout);
-        if (sums != nullptr && check_problem(problem, sums, label, tally)) continue;
+        if (sums != nullptr && check_problem(problem, reference, label, tally)) continue;
         tally.passed_over.push_back(text(label, ": not enough memory"));
-        first_ = second_ = output_ = workspace_ = {};
+        first_ = second_ = written_ = {};
       }
     }
   }
@@ -73,7 +74,8 @@ void* Checker::filled(Room& room, const ArrayDesc& desc, Operand operand) {
   return data;
 }
 
-bool Checker::check_problem(const Problem& problem, const int* sums, const std::string& label, Tally& tally) {
+bool Checker::check_problem(const Problem& problem, const Reference& reference, const std::string& label,
+                            Tally& tally) {
   Arguments args;
   args.x = filled(first_, problem.x, problem.pass == Pass::backward_data ? Operand::y : Operand::x);
   if (problem.pass == Pass::backward_filter) {
@@ -99,7 +101,7 @@ bool Checker::check_problem(const Problem& problem, const int* sums, const std::
     if (plan.status().code() == StatusCode::unsupported) continue;
     is_taken = true;
     if (plan.ok()) {
-      has_memory = queue(*plan, args, sums, flags + i, label, tally);
+      has_memory = queue(*plan, args, reference, flags + i, label, tally);
     } else {
       tally.faults.push_back(text(label, ": ", plan.status().message()));
     }
@@ -116,13 +118,16 @@ bool Checker::check_problem(const Problem& problem, const int* sums, const std::
   return has_memory;
 }
 
-bool Checker::queue(const Plan& plan, Arguments args, const int* sums, int* fault, const std::string& label,
+bool Checker::queue(const Plan& plan, Arguments args, const Reference& reference, int* fault, const std::string& label,
                     Tally& tally) {
   const Problem& problem = plan.problem();
   const ArrayDesc& desc = output_of(problem);
-  unsigned char* const output = output_.poisoned(place_, desc.span_bytes());
-  unsigned char* const workspace = workspace_.poisoned(place_, plan.workspace_bytes());
-  if (output == nullptr || workspace == nullptr) return false;
+  // One room for both, since a small case costs as much as its launches.
+  const auto output_bytes = static_cast<std::int64_t>(desc.span_bytes());
+  const auto workspace_start = static_cast<std::size_t>(detail::round_up(output_bytes, kGuardBytes) + kGuardBytes);
+  unsigned char* const output = written_.poisoned(place_, workspace_start + plan.workspace_bytes());
+  if (output == nullptr) return false;
+  unsigned char* const workspace = output + workspace_start;
   (problem.pass == Pass::backward_filter ? args.dw : args.y) = output;
   args.workspace = workspace;
   args.workspace_bytes = plan.workspace_bytes();
@@ -131,9 +136,9 @@ bool Checker::queue(const Plan& plan, Arguments args, const int* sums, int* faul
     tally.faults.push_back(text(label, ": ", plan.algorithm(), ": ", status.message()));
     return true;
   }
-  place_.run(Compare{{desc, output}, sums, problem.epilogue.alpha, fault});
-  place_.run(CheckGuards{output, static_cast<std::int64_t>(desc.span_bytes()), fault});
-  place_.run(CheckGuards{workspace, static_cast<std::int64_t>(args.workspace_bytes), fault});
+  const Guarded guarded_workspace{workspace, static_cast<std::int64_t>(args.workspace_bytes)};
+  place_.run(
+      Compare{{desc, output}, reference, problem.epilogue.alpha, {output, output_bytes}, guarded_workspace, fault});
   return true;
 }
 

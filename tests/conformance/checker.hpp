@@ -46,13 +46,14 @@ class Checker {
   };
 
   /// These return false if there is not enough memory.
-  bool check_problem(const Problem& problem, const int* sums, const std::string& label, Tally& tally);
-  bool queue(const Plan& plan, Arguments args, const int* sums, int* fault, const std::string& label, Tally& tally);
+  bool check_problem(const Problem& problem, const Reference& reference, const std::string& label, Tally& tally);
+  bool queue(const Plan& plan, Arguments args, const Reference& reference, int* fault, const std::string& label,
+             Tally& tally);
   void* filled(Room& room, const ArrayDesc& desc, Operand operand);
 
   Place& place_;
   Scope scope_;
-  Room first_, second_, output_, workspace_, sums_, faults_;
+  Room first_, second_, written_, sums_, faults_;
 };
 
 }  // namespace convoy::conformance

@@ -46,7 +46,6 @@ class GpuPlace final : public Place {
   void run(const Fill& work) override { each(work); }
   void run(const Reference& work) override { each(work); }
   void run(const Compare& work) override { each(work); }
-  void run(const CheckGuards& work) override { each(work); }
 
  private:
   template <class Work>

@@ -26,7 +26,6 @@ class Place {
   virtual void run(const Fill& work) = 0;
   virtual void run(const Reference& work) = 0;
   virtual void run(const Compare& work) = 0;
-  virtual void run(const CheckGuards& work) = 0;
 };
 
 /// On the calling thread alone.
