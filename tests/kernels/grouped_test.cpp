@@ -108,6 +108,19 @@ TEST_F(Grouped, LopsidedGroups) {
   check_in_each_type(layer(1, 2, 128, 1, 5));
 }
 
+TEST_F(Grouped, OneGroupWithFewOutputs) {
+  for (const DataType type : kOperandTypes) {
+    for (const Layout layout : {NHWC, NCHW}) {
+      for (const Case& c : {layer(2, 1, 64, 3, 13).as(type, layout), layer(1, 1, 21, 16, 9, 5, 2).as(type, layout),
+                            layer(2, 1, 3, 64, 22, 7, 2).as(type, layout).backward_data()}) {
+        Takers takers;
+        check_case(gpu(), c, takers, "grouped");
+        EXPECT_FALSE(takers.empty()) << c;
+      }
+    }
+  }
+}
+
 TEST_F(Grouped, FiltersThatDoNotFitInSharedMemory) {
   check_in_each_type(layer(1, 2, 64, 16, 7, 11));
   check_in_each_type(layer(1, 4, 4, 4, 12, 31));

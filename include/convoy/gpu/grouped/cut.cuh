@@ -9,6 +9,7 @@
 #include "convoy/core/algorithm.hpp"
 #include "convoy/core/counts.hpp"
 #include "convoy/gpu/grouped/cost_model.cuh"
+#include "convoy/gpu/grouped/packed_filter.cuh"
 
 namespace convoy::detail::CONVOY_GPU::grouped {
 
@@ -19,7 +20,11 @@ inline Status check_fits_family(const Problem& problem) {
   constexpr std::int64_t kMostChannels = 128;
   const Geometry g = geometry_of(problem);
   if (problem.x.empty() || problem.w.empty()) return unsupported("x or w is empty");
-  if (g.groups == 1) return unsupported("it has one group");
+  // The dense kernels' tiles have 64 outputs, of which such a layer would fill a quarter at most.
+  const bool has_few_outputs = problem.pass != Pass::backward_filter && problem.y.shape.c() <= kHalfChannels;
+  if (g.groups == 1 && (!has_few_outputs || problem.x.shape.c() < kHalfChannels)) {
+    return unsupported("it has one group, and is not a layer from 16 or more channels to 16 or fewer");
+  }
   if (g.c == g.groups) return unsupported("it is depthwise");
   if (std::max(g.c, g.k) / g.groups > kMostChannels)
     return unsupported("a group has over ", kMostChannels, " channels");
