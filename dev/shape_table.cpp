@@ -38,7 +38,8 @@ Result<Layer> layer_of(const CsvRow& row) {
                     *count};
   if (layer.name.empty()) return invalid("line ", row.line, ": the name is empty");
   const Status valid = detail::check_problem(layer.problem(Pass::forward, DataType::fp32, NCHW));
-  if (!valid.ok()) return invalid("line ", row.line, ": ", valid.message());
+  // A row over one of convoy's limits is still a convolution, whose other passes may run.
+  if (valid.code() == StatusCode::invalid_argument) return invalid("line ", row.line, ": ", valid.message());
   return layer;
 }
 

@@ -1,4 +1,4 @@
-// Any text is refused with a reason, or gives layers that can be planned.
+// Any text is refused with a reason, or gives layers that are valid, though they may be over a limit.
 #include "dev/shape_table.hpp"
 
 #include "convoy/core/check_problem.hpp"
@@ -8,8 +8,9 @@ namespace {
 
 void check(const convoy::dev::Layer& layer) {
   using namespace convoy;
-  const Status valid = detail::check_problem(layer.problem(Pass::forward, DataType::fp16, NHWC));
-  test::abort_unless(valid.ok(), valid.message());
+  const Problem problem = layer.problem(Pass::forward, DataType::fp16, NHWC);
+  const Status valid = detail::check_problem(problem);
+  test::abort_unless(valid.ok() || valid.message() == detail::check_length_of_sums(problem).message(), valid.message());
   test::abort_unless(!layer.name.empty() && layer.count >= 1, "a layer has no name, or never occurs");
 }
 
