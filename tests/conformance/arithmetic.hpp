@@ -193,7 +193,7 @@ struct Compare {
   Reference reference;
   float alpha;
   Guarded output, workspace;
-  int* fault;
+  unsigned char* fault;
 
   [[nodiscard]] std::int64_t count() const { return kGuardBytes + array.with_lanes.count(); }
 

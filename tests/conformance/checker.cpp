@@ -74,8 +74,28 @@ void* Checker::filled(Room& room, const ArrayDesc& desc, Operand operand) {
   return data;
 }
 
+std::vector<Plan> Checker::plans_for(const Problem& problem, const std::string& label, Tally& tally) const {
+  const Kernels& kernels = place_.kernels(problem.x.type);
+  std::vector<Plan> plans;
+  for (const std::string& name : kernels.names(problem)) {
+    if (std::count(scope_.left_out.begin(), scope_.left_out.end(), name) != 0) continue;
+    Options options;
+    options.math = Math::tf32 | Math::fp16_accumulate;  // They admit every candidate, and are exact on this data.
+    options.algorithm = name;
+    const Result<Plan> plan = make_plan(problem, kernels, options);
+    if (plan.ok()) {
+      plans.push_back(*plan);
+    } else if (plan.status().code() != StatusCode::unsupported) {
+      tally.faults.push_back(text(label, ": ", plan.status().message()));
+    }
+  }
+  if (plans.empty() && scope_.left_out.empty()) tally.faults.push_back(text(label, ": no algorithm takes it"));
+  return plans;
+}
+
 bool Checker::check_problem(const Problem& problem, const Reference& reference, const std::string& label,
                             Tally& tally) {
+  const std::vector<Plan> plans = plans_for(problem, label, tally);
   Arguments args;
   args.x = filled(first_, problem.x, problem.pass == Pass::backward_data ? Operand::y : Operand::x);
   if (problem.pass == Pass::backward_filter) {
@@ -83,43 +103,28 @@ bool Checker::check_problem(const Problem& problem, const Reference& reference, 
   } else {
     args.w = filled(second_, problem.w, Operand::w);
   }
-  const Kernels& kernels = place_.kernels(problem.x.type);
-  const std::vector<std::string> names = kernels.names(problem);
-  std::vector<int> faults(names.size());
-  auto* const flags = reinterpret_cast<int*>(faults_.poisoned(place_, sizeof(int) * faults.size()));
+  unsigned char* const flags = faults_.poisoned(place_, plans.size());
   if (args.x == nullptr || (args.dy == nullptr && args.w == nullptr) || flags == nullptr) return false;
-  place_.set(flags, 0, sizeof(int) * faults.size());
-
   bool has_memory = true;
-  bool is_taken = false;
-  for (std::size_t i = 0; i < names.size() && has_memory; ++i) {
-    if (std::count(scope_.left_out.begin(), scope_.left_out.end(), names[i]) != 0) continue;
-    Options options;
-    options.math = Math::tf32 | Math::fp16_accumulate;  // They admit every candidate, and are exact on this data.
-    options.algorithm = names[i];
-    const Result<Plan> plan = make_plan(problem, kernels, options);
-    if (plan.status().code() == StatusCode::unsupported) continue;
-    is_taken = true;
-    if (plan.ok()) {
-      has_memory = queue(*plan, args, reference, flags + i, label, tally);
-    } else {
-      tally.faults.push_back(text(label, ": ", plan.status().message()));
-    }
+  for (std::size_t i = 0; i < plans.size() && has_memory; ++i) {
+    has_memory = queue(plans[i], args, reference, flags + i, label, tally);
   }
-  if (!is_taken && scope_.left_out.empty()) tally.faults.push_back(text(label, ": no algorithm takes it"));
+
+  std::vector<unsigned char> faults(plans.size());
   try {
-    place_.read(faults.data(), flags, sizeof(int) * faults.size());
+    place_.read(faults.data(), flags, faults.size());
   } catch (const std::runtime_error& error) {
     throw std::runtime_error(text(label, ": ", error.what()));
   }
-  for (std::size_t i = 0; i < names.size(); ++i) {
-    if (faults[i] != 0) tally.faults.push_back(text(label, ": ", names[i], " is wrong, or writes out of bounds"));
+  for (std::size_t i = 0; i < plans.size(); ++i) {
+    if (faults[i] == kPoison) continue;
+    tally.faults.push_back(text(label, ": ", plans[i].algorithm(), " is wrong, or writes out of bounds"));
   }
   return has_memory;
 }
 
-bool Checker::queue(const Plan& plan, Arguments args, const Reference& reference, int* fault, const std::string& label,
-                    Tally& tally) {
+bool Checker::queue(const Plan& plan, Arguments args, const Reference& reference, unsigned char* fault,
+                    const std::string& label, Tally& tally) {
   const Problem& problem = plan.problem();
   const ArrayDesc& desc = output_of(problem);
   // One room for both, since a small case costs as much as its launches.

@@ -45,10 +45,12 @@ class Checker {
     std::size_t capacity_ = 0;
   };
 
+  std::vector<Plan> plans_for(const Problem& problem, const std::string& label, Tally& tally) const;
+
   /// These return false if there is not enough memory.
   bool check_problem(const Problem& problem, const Reference& reference, const std::string& label, Tally& tally);
-  bool queue(const Plan& plan, Arguments args, const Reference& reference, int* fault, const std::string& label,
-             Tally& tally);
+  bool queue(const Plan& plan, Arguments args, const Reference& reference, unsigned char* fault,
+             const std::string& label, Tally& tally);
   void* filled(Room& room, const ArrayDesc& desc, Operand operand);
 
   Place& place_;

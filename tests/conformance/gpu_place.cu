@@ -38,6 +38,7 @@ class GpuPlace final : public Place {
   }
 
   void read(void* to, const void* from, std::size_t bytes) override {
+    check(cudaStreamSynchronize(stream_.get()));  // A copy that has to wait would hold up the other threads.
     check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, stream_.get()));
     check(cudaStreamSynchronize(stream_.get()));
   }
