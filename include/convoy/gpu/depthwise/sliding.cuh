@@ -53,7 +53,12 @@ class CONVOY_LOCAL SlidingKernel final : public Kernel {
   using Params = std::conditional_t<IsGradient, SlidingGradientParams<Window>, SlidingParams<Window>>;
 
  public:
-  SlidingKernel(const Problem& problem, const Walk& walk) : walk_(walk), scratch_(scratch_for(problem, walk)) {}
+  SlidingKernel(const Request& request, const Walk& walk)
+      : walk_(walk), scratch_(scratch_for(request.problem, walk)), shared_bytes_(Params::shared_bytes(walk)) {
+    // With room for one more block than was planned, some multiprocessors would take it while others stood idle.
+    const std::size_t fills = request.device.shared_memory_per_multiprocessor / (kResidentBlocks<Window> + 1) + 1;
+    if (IsGradient) shared_bytes_ = std::max(shared_bytes_, fills);
+  }
 
   static std::size_t scratch_for(const Problem& problem, const Walk& walk) {
     return IsGradient ? PartialSums::workspace_bytes(problem, walk.parts) : 0;
@@ -96,7 +101,7 @@ class CONVOY_LOCAL SlidingKernel final : public Kernel {
 
   Status launch(const Call& call) const override {
     const Params params(walk_, call.problem, call.args);
-    const LaunchShape shape{walk_.grid(), kSlidingThreads, static_cast<std::size_t>(Params::shared_bytes(walk_))};
+    const LaunchShape shape{walk_.grid(), kSlidingThreads, shared_bytes_};
     if constexpr (IsGradient) {
       CONVOY_TRY(launch_kernel(kernel_, shape, call.stream, params));
       return adder_.launch(params.sums, call.stream);
@@ -127,7 +132,7 @@ class CONVOY_LOCAL SlidingKernel final : public Kernel {
   }
 
   Walk walk_;
-  std::size_t scratch_;
+  std::size_t scratch_, shared_bytes_;
   decltype(kernel()) kernel_ = kernel();
   PartsAdderIf<IsGradient> adder_{};
 };
@@ -166,7 +171,7 @@ class CONVOY_LOCAL Sliding final : public Algorithm {
     const double seconds =
         kLaunchSeconds + seconds_for(request.device, 0.82 * rated->instructions, nominal_bytes(request.problem));
     if (chosen.kernel && chosen.seconds <= seconds) return;
-    chosen = {seconds, 2 * rated->products, make_kernel<Loaded>(request.problem, rated->walk)};
+    chosen = {seconds, 2 * rated->products, make_kernel<Loaded>(request, rated->walk)};
   }
 };
 
