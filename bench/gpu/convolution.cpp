@@ -21,7 +21,8 @@ Problem problem_of(const dev::Layer& layer, const Run& run) {
   Epilogue epilogue;
   if (run.epilogue != "none") {
     epilogue = epilogue.bias({nullptr, DataType::fp32, problem.y.shape.c()});
-    epilogue = run.epilogue == "bias_silu" ? epilogue.silu() : epilogue.relu();
+    epilogue =
+        run.epilogue == "bias_silu" ? epilogue.silu() : epilogue.leaky_relu(run.epilogue == "bias_leaky" ? 0.1F : 0);
   }
   // Without a scale, all of an INT8 result would saturate, and the check would see only signs.
   if (is_integer(run.type())) {

@@ -10,11 +10,13 @@ struct Finish {
   Array residual;
   float alpha;
   Activation activation;
+  float negative_slope;
   bool to_int8;
 
   __device__ float operator()(double sum, const Coordinates& at) const {
     double value = alpha * sum + (bias != nullptr ? bias[at.c] : 0) + (residual.data != nullptr ? residual[at] : 0);
     if (activation == Activation::clamp) value = fmax(value, 0.0);
+    if (activation == Activation::leaky_relu && value < 0) value *= negative_slope;
     if (activation == Activation::silu) value /= 1 + exp(-value);
     return static_cast<float>(to_int8 ? fmin(fmax(rint(value), -128.0), 127.0) : value);
   }
@@ -97,8 +99,12 @@ Expected filter_gradient_of(const Problem& problem, const Arguments& args) {
 Expected reference_of(const Problem& problem, const Arguments& args) {
   if (problem.pass == Pass::backward_filter) return filter_gradient_of(problem, args);
   const EpilogueDesc& e = problem.epilogue;
-  const Finish finish{static_cast<const float*>(args.bias), Array(problem.y, args.residual_before), e.alpha,
-                      e.activation, is_integer(problem.y.type)};
+  const Finish finish{static_cast<const float*>(args.bias),
+                      Array(problem.y, args.residual_before),
+                      e.alpha,
+                      e.activation,
+                      e.negative_slope,
+                      is_integer(problem.y.type)};
   Expected expected(problem.y.shape);
   const auto kernel = problem.pass == Pass::forward ? forward_kernel : backward_data_kernel;
   kernel<<<blocks_for(problem.y.shape.elements()), kThreads, 0, stream()>>>(

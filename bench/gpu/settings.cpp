@@ -27,7 +27,7 @@ const char* const kUsage =
   --engines FILE    remembers cuDNN's fastest engine for each layer, which saves the search next time
   --cudnn on|off    whether cuDNN is measured too (default on)
   --algorithm NAME  forces one of convoy's algorithms
-  --epilogue E      none (default), bias_relu, bias_silu or residual (with bias and ReLU); for convoy alone
+  --epilogue E      none (default), bias_relu, bias_leaky, bias_silu or residual (with bias and ReLU); for convoy alone
   --math M          standard (default), fp16_accumulate, or strict, which also bars cuDNN's Winograd and FFT engines
   --errors on|off   whether both sides' normwise errors are printed (default off)
   --runs FILE       each line holds the options of one run, added to those of the command line
@@ -56,7 +56,7 @@ Status apply(Run& run, const std::string& name, const std::string& value) {
       {"--math", {&Run::math, {"standard", "strict", "fp16_accumulate"}}},
       {"--errors", {&Run::errors, {"on", "off"}}},
       {"--algorithm", {&Run::algorithm, {}}},
-      {"--epilogue", {&Run::epilogue, {"none", "bias_relu", "bias_silu", "residual"}}}};
+      {"--epilogue", {&Run::epilogue, {"none", "bias_relu", "bias_leaky", "bias_silu", "residual"}}}};
   if (name == "--batch") {
     run.batch = dev::parse_integer(value);
     return run.batch.value_or(0) > 0 ? Status{} : invalid("--batch is \"", value, "\"; give a whole number above 0");
