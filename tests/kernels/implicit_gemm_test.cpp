@@ -1,4 +1,7 @@
+#include <cmath>
+
 #include "tests/support/harness.hpp"
+#include "tests/support/small_gpu.hpp"
 
 namespace convoy::test {
 namespace {
@@ -120,6 +123,29 @@ TEST_P(ImplicitGemm, AlignedNhwcToEveryOutputTypeWithBiasAndActivation) {
   }
 }
 
+// Hopper leaves ReLU to the conversion to 16 bits, unless something is added after it.
+TEST_P(ImplicitGemm, ReluKeepsNanAndComesBetweenTheResiduals) {
+  for (const InPlace residual : {InPlace::no, InPlace::residual_before, InPlace::residual_after}) {
+    for (const Layout layout : {NHWC, NCHW}) {
+      Case c = Case({2, 16, 8, 8}, {72, 16, 1, 1}).as(GetParam(), layout);
+      c.math = Math::tf32;
+      c.epilogue.bias = DataType::fp32;
+      c.epilogue.in_place = residual;
+      c.epilogue.activation = Activation::clamp;
+      c.epilogue.lower = 0;
+      c.epilogue.upper = HUGE_VALF;
+      check(c);
+      if (size_of(GetParam()) != 2) continue;
+      Given given;
+      given.x.emplace(c.x_extents, 1)[{1, 3, 2, 5}] = NAN;
+      Instance instance(gpu(), c, Data::small_integers, given);
+      Takers takers;
+      check_instance(gpu(), instance, takers, "gemm");
+      EXPECT_FALSE(takers.empty());
+    }
+  }
+}
+
 TEST_P(ImplicitGemm, EveryLayoutOnPlanesOfEveryAlignment) {
   for (const std::int64_t width : {7, 14, 28, 56}) {
     for (const Layout layout : kLayouts) check_as(Case({3, 72, 3, width}, {96, 72, 1, 1}), layout);
@@ -129,6 +155,14 @@ TEST_P(ImplicitGemm, EveryLayoutOnPlanesOfEveryAlignment) {
 
 TEST_P(ImplicitGemm, MoreTilesThanMultiprocessors) {
   for (const Layout layout : {NHWC, NCHW}) check_as(Case({1, 16, 120, 120}, {130, 16, 1, 1}), layout);
+  SmallGpu small(SmallGpu::Age::same);
+  const Case strided({2, 64, 30, 32}, {80, 64, 3, 3}, 2, 1);
+  for (Case c : {Case({3, 32, 25, 32}, {72, 32, 3, 3}, 1, 1), strided, strided.backward_data()}) {
+    c.math = Math::tf32;
+    Takers takers;
+    for (const Layout layout : {NHWC, NCHW}) check_case(small, c.as(GetParam(), layout), takers, "gemm");
+    EXPECT_FALSE(takers.empty());
+  }
 }
 
 // Where few channels make a patch of the input, or the whole filter, worth keeping in shared memory.
@@ -175,7 +209,7 @@ TEST_P(ImplicitGemm, DependentLaunchesWaitForEachOther) {
     return instance.output().raw();
   };
   ASSERT_FALSE(chain("", false).empty());
-  for (const char* algorithm : {"", "gemm_wgmma_32", "gemm_wgmma_192", "gemm_small_matrix_32x16"}) {
+  for (const char* algorithm : {"", "gemm_wgmma_64", "gemm_wgmma_192", "gemm_small_matrix_32x16"}) {
     EXPECT_TRUE(chain(algorithm, true) == chain(algorithm, false)) << algorithm;
   }
 }

@@ -86,7 +86,7 @@ struct HopperDense {
   template <Pass P, class T, class Functor>
   static void add_gradient_to([[maybe_unused]] Kernels::Algorithms& list) {
     if constexpr (P != Pass::backward_filter && detail::gpu::is_compiled_for(900, 900)) {
-      add<P, T, Functor, Feed::direct, 32, 64, 96, 128>(list);
+      add<P, T, Functor, Feed::direct, 64, 96, 128>(list);
       // With FP32 results to buffer, a wider tile leaves the ring too short.
       if constexpr (sizeof(T) < 4) add<P, T, Functor, Feed::direct, 192>(list);
       if constexpr (std::is_same_v<T, float>) add<P, T, Functor, Feed::compensated, 64, 96, 128>(list);

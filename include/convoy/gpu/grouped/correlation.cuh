@@ -138,8 +138,11 @@ class CONVOY_LOCAL LoadedCorrelation final : public Kernel {
   Status launch(const Call& call) const override {
     Source x;
     CONVOY_TRY(x_.prepare(x, schedule_.patch.shape(), call.problem.x, call.args.x, call.args.workspace, call.stream));
-    return launch_kernel(correlate_, shape_, call.stream, schedule_, x, static_cast<const char*>(call.args.w),
-                         {call.problem, call.args}, functor_of<Functor>(call.problem));
+    HeadStart head_start;
+    if (x_.scratch_bytes() == 0) head_start.add(call.problem.x, call.args.x);
+    return launch_kernel(correlate_, shape_, call.stream, head_start, schedule_, x,
+                         static_cast<const char*>(call.args.w), {call.problem, call.args},
+                         functor_of<Functor>(call.problem));
   }
 
  private:

@@ -151,7 +151,10 @@ class CONVOY_LOCAL LoadedGradient final : public Kernel {
                           band_,
                           jobs_,
                           GradientAccessor(call.problem, call.args)};
-    CONVOY_TRY(launch_kernel(kernel_, shape_, call.stream, schedule_, x, dy, records));
+    HeadStart head_start;
+    if (x_.scratch_bytes() == 0) head_start.add(call.problem.x, call.args.x);
+    if (dy_.scratch_bytes() == 0) head_start.add(call.problem.y, call.args.dy);
+    CONVOY_TRY(launch_kernel(kernel_, shape_, call.stream, head_start, schedule_, x, dy, records));
     return adder_.launch(records, call.stream);
   }
 

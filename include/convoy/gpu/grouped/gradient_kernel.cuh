@@ -9,6 +9,7 @@
 #include <type_traits>
 
 #include "convoy/gpu/grouped/records.cuh"
+#include "convoy/gpu/primitives/head_start.cuh"
 
 namespace convoy::detail::CONVOY_GPU::grouped {
 
@@ -26,11 +27,12 @@ struct GradientSchedule {
 
 template <class Products>
 __global__ void __launch_bounds__(kMostWarps* kWarpSize, 1)
-    gradient_kernel(const GradientSchedule s, const __grid_constant__ Source x, const __grid_constant__ Source dy,
-                    const Records records) {
+    gradient_kernel(const HeadStart head_start, const GradientSchedule s, const __grid_constant__ Source x,
+                    const __grid_constant__ Source dy, const Records records) {
   using T = typename Products::Element;
   constexpr int kBytes = sizeof(T);
   constexpr int kCellBytes = kCellChannels * kBytes;
+  head_start.take();
   const Axes& axes = s.tiling.axes();
   const Band& band = records.band;
   const Jobs& jobs = records.jobs;

@@ -11,6 +11,7 @@
 #include <type_traits>
 
 #include "convoy/gpu/grouped/epilogue.cuh"
+#include "convoy/gpu/primitives/head_start.cuh"
 
 namespace convoy::detail::CONVOY_GPU::grouped {
 
@@ -28,11 +29,13 @@ struct Schedule {
 
 template <class Products, class Functor>
 __global__ void __launch_bounds__(kMostWarps* kWarpSize, 1)
-    correlation_kernel(const Schedule s, const __grid_constant__ Source x, const char* const filter,
-                       const PixelEpilogue<Products::kStrip / 4> epilogue, const Functor functor) {
+    correlation_kernel(const HeadStart head_start, const Schedule s, const __grid_constant__ Source x,
+                       const char* const filter, const PixelEpilogue<Products::kStrip / 4> epilogue,
+                       const Functor functor) {
   using T = typename Products::Element;
   constexpr int kStrip = Products::kStrip;
   constexpr int kBytes = sizeof(T);
+  head_start.take();
   const Axes& axes = s.tiling.axes();
   const Quotient block = s.slabs.divide(static_cast<int>(blockIdx.x));
   const int first_strip = block.remainder * s.slab_strips.value();

@@ -76,6 +76,9 @@ class BufferedEpilogue {
       if (type == DataType::int8 && e_.y.quantization.zero_point == 0) return use(PackInt8{});
       if (size_of(type) == 1) return use(PackShiftedInt8(type, e_.y.quantization.zero_point));
     }
+    if constexpr (sizeof(T) == 2) {
+      if (route_.rectifies) return use(PackRectified<T>{});
+    }
     if constexpr (sizeof(T) <= 2) {
       if (size_of(type) == 2) return use(std::conditional_t<std::is_same_v<T, BFloat16>, PackBf16, PackFp16>{});
     }
@@ -137,7 +140,7 @@ class BufferedEpilogue {
     }
     if (route_.addend == Addend::residual_before)
       add(values, buffer, 1, e_.residual_before.type, e_.residual_before.quantization);
-    if (e_.activation == Activation::clamp) {
+    if (e_.activation == Activation::clamp && !route_.rectifies) {
       each([&](float value, int) { return clamp_in_registers(value, e_.lower, e_.upper); });
     } else if (e_.activation == Activation::leaky_relu) {
       each([&](float value, int) { return value < 0 ? value * e_.negative_slope : value; });
@@ -178,7 +181,7 @@ class BufferedEpilogue {
       if constexpr (N % kStagePixels == 0) {
         if (route_.lane_bits == 2) return write_quads(word, buffer);
       }
-      write_bytes(word, address);
+      route_.rows_are_channels ? write_byte_pairs(word, buffer) : write_bytes(word, address);
     } else if (route_.rows_are_channels) {
       const unsigned first = buffer_offset(4, kStageChannels, 16 * warp_ + lane_ / 4, 8 * (lane_ % 4));
 #pragma unroll
@@ -207,6 +210,18 @@ class BufferedEpilogue {
 #pragma unroll
     for (int i = 0; i < N / 2; i += 16) {
       store_matrices_transposed(first + 2 * i * 64, {{pairs(i), pairs(i + 4), pairs(i + 8), pairs(i + 12)}});
+    }
+  }
+
+  template <class Word>
+  CONVOY_DEVICE void write_byte_pairs(Word word, char* buffer) const {
+    const unsigned first = buffer_offset(1, kStageChannels, 16 * warp_ + lane_ / 4, 2 * (lane_ % 4));
+#pragma unroll
+    for (int i = 0; i < N / 2; i += 4) {
+      const std::uint32_t bytes = word(i);
+      char* const to = buffer + (first ^ (2 * i % 64)) + buffer_offset(1, kStageChannels, 0, i / 32 * 64);
+      *reinterpret_cast<std::uint16_t*>(to) = static_cast<std::uint16_t>(bytes);
+      *reinterpret_cast<std::uint16_t*>(to + 8 * 64) = static_cast<std::uint16_t>(bytes >> 16);
     }
   }
 

@@ -23,7 +23,7 @@ inline bool has_mappable_planes(const TensorDesc& x) {
 }
 
 template <class Functor>
-using HopperKernel = void (*)(HopperMaps, HopperSchedule, HopperEpilogue, Functor);
+using HopperKernel = void (*)(HeadStart, HopperSchedule, HopperEpilogue, HopperMaps, Functor);
 
 template <class T, class Functor>
 class CONVOY_LOCAL LoadedHopper final : public Kernel {
@@ -55,13 +55,24 @@ class CONVOY_LOCAL LoadedHopper final : public Kernel {
     if (schedule.output.route == Route::copy_engine) CONVOY_TRY(mapper.map_outputs(maps, args));
     HopperEpilogue epilogue(problem, args, at->correction);
     if (schedule_.form == InputForm::patches) epilogue.count_in_strips(schedule_.consumer_pixels / kStripColumns);
-    return launch_kernel(kernel_, schedule_.launch_shape(is_dependent_), call.stream, maps, schedule, epilogue,
-                         functor_of<Functor>(problem));
+    return launch_kernel(kernel_, schedule_.launch_shape(is_dependent_), call.stream, head_start(call), schedule,
+                         epilogue, maps, functor_of<Functor>(problem));
   }
 
   [[nodiscard]] const HopperSchedule& schedule() const { return schedule_; }
 
  private:
+  /// A dependent launch may touch no memory that early, and a copy of x is in L2 already.
+  [[nodiscard]] HeadStart head_start(const Call& call) const {
+    HeadStart start;
+    if (is_dependent_) return start;
+    const Geometry g = geometry_of(call.problem);
+    const bool skips_inputs = call.problem.pass == Pass::forward && (g.r < g.rows.stride || g.s < g.columns.stride);
+    if (!skips_inputs && operands_.memory().scratch == 0) start.add(call.problem.x, call.args.x);
+    start.add(operands_.w_desc(), call.args.w);
+    return start;
+  }
+
   HopperKernel<Functor> kernel_;
   Operands<T> operands_;
   HopperSchedule schedule_;

@@ -16,6 +16,7 @@
 #include "convoy/gpu/implicit_gemm/hopper_producer.cuh"
 #include "convoy/gpu/implicit_gemm/hopper_products.cuh"
 #include "convoy/gpu/implicit_gemm/hopper_storer.cuh"
+#include "convoy/gpu/primitives/head_start.cuh"
 #include "convoy/gpu/primitives/named_barriers.cuh"
 
 namespace convoy::detail::CONVOY_GPU::implicit_gemm {
@@ -41,6 +42,7 @@ class Consumer {
     const bool is_buffered = s_.output.route != Route::staged;
     BufferedEpilogue<T, N> buffered(staged.bound(), work_, staged.pixels(), shared_, index_, warp);
     if (is_buffered) buffered.use_channels_from(window_of(work_.first_tile).first_channel);
+    products_.give_lead();
     int tile = work_.first_tile;
     do {
       if (!is_buffered) prepare_staged(window_of(tile), staged);
@@ -197,11 +199,7 @@ CONVOY_DEVICE void drive_copy_engine(const HopperWork& work, const HopperMaps& m
     Producer<T, F>(work, maps, shared).load_filter();
   } else {
     const bool stores = warp == 3 && work.s.output.route == Route::copy_engine;
-    if (warp == 3 && elect_one()) {
-      prefetch_map(maps.x);
-      prefetch_map(maps.w);
-      if (stores) prefetch_map(maps.y[0]);
-    }
+    if (stores && elect_one()) prefetch_map(maps.y[0]);
     __syncwarp();
     join_block();
     if (stores && elect_one()) Storer(work, maps, pixels, shared).run();
@@ -210,11 +208,16 @@ CONVOY_DEVICE void drive_copy_engine(const HopperWork& work, const HopperMaps& m
 
 template <class T, int N, Feed F, class Functor>
 __global__ void __launch_bounds__(CONVOY_HAS_WARPGROUPS ? hopper_threads(F) : kWarpSize, 1)
-    hopper_kernel([[maybe_unused]] const __grid_constant__ HopperMaps maps,
+    hopper_kernel([[maybe_unused]] const HeadStart head_start,
                   [[maybe_unused]] const __grid_constant__ HopperSchedule schedule,
                   [[maybe_unused]] const __grid_constant__ HopperEpilogue epilogue,
-                  [[maybe_unused]] const Functor functor) {
+                  [[maybe_unused]] const __grid_constant__ HopperMaps maps, [[maybe_unused]] const Functor functor) {
 #if CONVOY_HAS_WARPGROUPS
+  if (threadIdx.x == 3 * kWarpSize) {
+    prefetch_map(maps.x);
+    prefetch_map(maps.w);
+  }
+  head_start.take();
   auto& shared = *reinterpret_cast<HopperShared*>(shared_memory() + schedule.ring_bytes);
   const int warp = __shfl_sync(kAllLanes, static_cast<int>(threadIdx.x / kWarpSize), 0);  // Known to be uniform.
   const HopperWork work(schedule);

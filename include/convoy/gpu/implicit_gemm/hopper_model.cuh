@@ -79,7 +79,7 @@ inline double epilogue_clocks(const HopperSchedule& s, DataType output) {
 }
 
 inline double hopper_seconds(const Problem& problem, const HopperSchedule& s, const Device& device) {
-  constexpr double kPerLaunch = 1500;  // Beyond kLaunchSeconds.
+  constexpr double kPerLaunch = 900;  // Beyond kLaunchSeconds.
   constexpr double kPerFirstRow = 3.6;
   constexpr double kPerSplit = 960;
   constexpr double kPerSplitPixel = 2.4;

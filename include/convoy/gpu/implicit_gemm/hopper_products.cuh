@@ -6,6 +6,7 @@
 
 #include "convoy/gpu/implicit_gemm/hopper_converter.cuh"
 #include "convoy/gpu/primitives/matrix_io.cuh"
+#include "convoy/gpu/primitives/named_barriers.cuh"
 
 namespace convoy::detail::CONVOY_GPU::implicit_gemm {
 
@@ -16,6 +17,11 @@ class HopperProducts {
 
   CONVOY_DEVICE HopperProducts(const HopperWork& work, HopperShared& shared, int consumer)
       : work_(work), s_(work.s), shared_(shared), consumer_(consumer) {}
+
+  /// Before the first tile.
+  CONVOY_DEVICE void give_lead() const {
+    if (F == Feed::direct && consumer_ == 1 && s_.lead > 0) meet_at(kLeadIsTaken, kConsumersThreads);
+  }
 
   /// Leaves the last products in flight, for the caller to do other work before finish().
   CONVOY_DEVICE void start(Sums& sums, TileSteps tile) {
@@ -48,6 +54,8 @@ class HopperProducts {
   }
 
  private:
+  static constexpr int kConsumersThreads = kMostConsumers * kWarpgroupThreads;
+
   CONVOY_DEVICE void wait_for_slot() const {
     (F == Feed::direct ? shared_.landed : shared_.converted)[ring_.slot].wait(ring_.parity);
   }
@@ -96,6 +104,7 @@ class HopperProducts {
         wgmma<Operands>(sums, filter[i].moved(filter_slot), pixels[i].moved(starts[i]));
       }
       commit_wgmma();
+      if (F == Feed::direct && steps_to_lead_ > 0 && --steps_to_lead_ == 0) arrive_at(kLeadIsTaken, kConsumersThreads);
       wait_for_wgmma<1>();  // This step stays in flight, and the one before it is done with its slot.
       if (step > 0 && !has_patches) release(previous_);
       previous_ = ring_.slot;
@@ -148,6 +157,7 @@ class HopperProducts {
   HopperShared& shared_;
   int consumer_;
   RingPosition ring_;
+  int steps_to_lead_ = consumer_ == 0 ? s_.lead : 0;
   int previous_ = 0;
   int low_slot_ = 0;
 };

@@ -21,6 +21,7 @@ inline constexpr int kConsumerBarrier = 1;  ///< One for each.
 inline constexpr int kRingIsDrained = kConsumerBarrier + kMostConsumers;
 inline constexpr int kBarriersAreSetUp = kRingIsDrained + 1;     ///< Among the warps that set them up.
 inline constexpr int kBarriersAreShown = kBarriersAreSetUp + 1;  ///< To the first warpgroup.
+inline constexpr int kLeadIsTaken = kBarriersAreShown + 1;
 
 CONVOY_HOST_DEVICE constexpr int feeding_warpgroups(Feed feed) { return feed == Feed::direct ? 1 : 2; }
 constexpr int hopper_threads(Feed feed) { return (feeding_warpgroups(feed) + kMostConsumers) * kWarpgroupThreads; }
@@ -58,6 +59,8 @@ struct HopperSchedule : HopperLayout {
   int consumers, tile_channels, tile_pixels;
   int tiles, blocks, block_steps;
   int split_bits = 0;
+  int lead =
+      0;  ///< Steps by which the first consumer starts ahead, so that one multiplies during the other's epilogue.
 
   // Shared memory holds the ring's slots for the pixels, its slots for the filter or else the whole filter, two slots
   // for the pixels' low parts if there are any, HopperShared, and each consumer's room for the epilogue.
@@ -81,6 +84,10 @@ struct HopperSchedule : HopperLayout {
     cut_output(y.n() * (form == InputForm::patches ? strips : counted_plane.value()), device);
     share_out_memory(size_of(problem.y.type), static_cast<int>(device.shared_memory_per_block));
     describe_operands();
+    // It holds up the last tile, which only a block with several makes up for.
+    if (consumers == kMostConsumers && feed == Feed::direct && tiles >= 3 * blocks) {
+      lead = form == InputForm::patches ? ceil_div(block_steps, 2) : std::min({2, block_steps, slots - 1});
+    }
   }
 
   [[nodiscard]] bool is_valid() const {

@@ -104,6 +104,7 @@ class CONVOY_LOCAL Operands {
   // As the kernel reads them. The filter's outer axis counts its rows, unless the kernel transposes it.
   [[nodiscard]] const Shape2d& x_shape() const { return x_.desc().shape; }
   [[nodiscard]] const Shape2d& w_shape() const { return w_.desc().shape; }
+  [[nodiscard]] const TensorDesc& w_desc() const { return w_.desc(); }
 
   [[nodiscard]] MemoryNeeds memory() const {
     return {w_.packed_bytes() + static_cast<std::size_t>(border_sums_) * sizeof(std::int32_t), x_.packed_bytes()};

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "convoy/core/check_problem.hpp"
 #include "convoy/gpu/implicit_gemm/staged_epilogue.cuh"
 #include "convoy/gpu/primitives/tma.cuh"
 
@@ -42,7 +43,8 @@ struct OutputRoute {
   Addend addend = Addend::none;
   bool rows_are_channels = false;
   bool locates_each_row = false;  ///< Rows are pixels that are not evenly spaced.
-  bool is_only_affine = false;
+  bool rectifies = false;         ///< ReLU comes last, and is left to the conversion to 16 bits.
+  bool is_only_affine = false;    ///< Up to that conversion.
 
   // On the copy engine's route.
   Boxes boxes = Boxes::matrix;
@@ -69,7 +71,10 @@ struct OutputRoute {
     }
     plan_stores(problem.y, problem.conv.group_count(), order);
     if (!plan_addend(problem)) *this = {};
-    is_only_affine = e.activation == Activation::identity && addend == Addend::none;
+    const bool is_relu = e.activation == Activation::clamp && e.lower == 0 && !is_finite(e.upper);
+    rectifies =
+        is_relu && size_of(problem.x.type) == 2 && problem.y.type == problem.x.type && addend < Addend::residual_after;
+    is_only_affine = (e.activation == Activation::identity || rectifies) && addend == Addend::none;
   }
 
  private:
@@ -110,13 +115,14 @@ struct OutputRoute {
       if (!has_whole_boxes || counts_planes || !has_equal_phases || !is_mappable_matrix(y)) return;
       route = Route::copy_engine;
       if (has_strips || has_phases) boxes = has_strips ? Boxes::strips : Boxes::phases;
-    } else if (size > 1) {
-      const std::int64_t run = has_dense_planes ? y.shape.h() * y.shape.w() : y.shape.w() | at.row;
+    } else {
+      const std::int64_t run =
+          has_dense_planes ? y.shape.h() * y.shape.w() : y.shape.w() | at.row | (has_strips ? kStripColumns : 0);
       const int unit = at.column == 1 && !has_phases ? unit_for(run, at.outer, at.channel) : size;
       plan_threads(unit, kStagePixels * size / unit);
       output_step = at.channel * size;
       rows_are_channels = true;
-      if (has_mappable_planes) plan_planes(box_row, 0, 1);
+      if (size > 1 && has_mappable_planes) plan_planes(box_row, 0, 1);
     }
   }
 

@@ -7,9 +7,12 @@
 
 namespace convoy::detail::CONVOY_GPU::implicit_gemm {
 
-/// Rows are swizzled as the copy engine does it. Those longer than 128 bytes are cut into blocks, one after the other.
+/// Rows are swizzled as the copy engine does it. They are cut into blocks of 128 bytes, or of 64 if those are the
+/// elements, one after the other.
 CONVOY_DEVICE unsigned buffer_offset(int element_bytes, unsigned rows, unsigned row, unsigned byte) {
-  const unsigned plain = byte / 128 * 128 * rows + row * (element_bytes == 1 ? 64 : 128) + byte % 128;
+  const unsigned width = element_bytes == 1 ? 64 : 128;
+  const unsigned in_block = byte & (width - 1);
+  const unsigned plain = (byte - in_block) * rows + row * width + in_block;
   return plain ^ (plain >> 3 & (element_bytes == 1 ? 0x30 : 0x70));
 }
 

@@ -62,6 +62,21 @@ struct PackBf16 {
   }
 };
 
+/// For FP16 or BF16, from Ampere on. The conversion applies ReLU at no cost, and keeps NaN.
+template <class T>
+struct PackRectified {
+  static constexpr int kBytes = 2;
+  CONVOY_DEVICE std::uint32_t operator()(const float* v) const {
+    std::uint32_t pair = 0;
+    if constexpr (std::is_same_v<T, BFloat16>) {
+      asm("cvt.rn.relu.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(v[0]), "f"(v[1]));
+    } else {
+      asm("cvt.rn.relu.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(v[0]), "f"(v[1]));
+    }
+    return pair;
+  }
+};
+
 /// INT8 without a zero point, which the hardware rounds, saturates and packs in one step. NaN converts to 0.
 struct PackInt8 {
   static constexpr int kBytes = 1;

@@ -66,8 +66,7 @@ constexpr MatrixDescriptor transposed_matrix_descriptor(std::uint32_t depth) {
 #define CONVOY_FOUR(c, i) c(sums[i]), c(sums[(i) + 1]), c(sums[(i) + 2]), c(sums[(i) + 3])
 #define CONVOY_SIXTEEN(c, i) \
   CONVOY_FOUR(c, i), CONVOY_FOUR(c, (i) + 4), CONVOY_FOUR(c, (i) + 8), CONVOY_FOUR(c, (i) + 12)
-#define CONVOY_SUMS_32(c) CONVOY_SIXTEEN(c, 0)
-#define CONVOY_SUMS_64(c) CONVOY_SUMS_32(c), CONVOY_SIXTEEN(c, 16)
+#define CONVOY_SUMS_64(c) CONVOY_SIXTEEN(c, 0), CONVOY_SIXTEEN(c, 16)
 #define CONVOY_SUMS_96(c) CONVOY_SUMS_64(c), CONVOY_SIXTEEN(c, 32)
 #define CONVOY_SUMS_128(c) CONVOY_SUMS_96(c), CONVOY_SIXTEEN(c, 48)
 #define CONVOY_SUMS_192(c) CONVOY_SUMS_128(c), CONVOY_SIXTEEN(c, 64), CONVOY_SIXTEEN(c, 80)
@@ -109,7 +108,6 @@ constexpr MatrixDescriptor transposed_matrix_descriptor(std::uint32_t depth) {
 
 // NOLINTBEGIN(bugprone-branch-clone): the check does not look into assembly
 // wgmma<B>(sums, a, b) takes B's element type, with float for TF32. A has the same, but is always signed.
-CONVOY_DEFINE_WGMMA(32)
 CONVOY_DEFINE_WGMMA(64)
 CONVOY_DEFINE_WGMMA(96)
 CONVOY_DEFINE_WGMMA(128)
