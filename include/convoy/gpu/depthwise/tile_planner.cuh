@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -36,7 +37,9 @@ class TilePlanner {
       const Tiling blank(shape_, reuse);
       // The same tiles would only take more instructions. A gradient may gain from having more jobs.
       if (!reuse && !is_gradient_ && shape_.rows.down * shape_.rows.up * shape_.rows.dilation == 1) break;
-      for (int most_groups = 1; most_groups < std::min(2 * shape_.groups, 512); most_groups *= 2) {
+      // The likely winners come first, so that their times rule out more of the others.
+      for (const int most_groups : x_.channels_last ? kGroupsOfPixels : kGroupsOfPlanes) {
+        if (most_groups >= 2 * shape_.groups) continue;
         for (int columns = std::min(shape_.columns.outputs, 4096); columns > 0; columns = halved(columns)) {
           try_heights(blank, std::min(most_groups, shape_.groups), columns, best);
         }
@@ -47,12 +50,19 @@ class TilePlanner {
 
  private:
   static constexpr int kMostResidentBlocks = 4;
+  static constexpr std::array kGroupsOfPixels{32, 64, 16, 128, 256, 8, 4, 2, 1};
+  static constexpr std::array kGroupsOfPlanes{1, 2, 4, 8, 16, 32, 64, 128, 256};
 
   static int halved(int count) { return count > 1 ? ceil_div(count, 2) : 0; }
 
+  /// Few blocks cannot hide each other's copies.
+  static double exposure(int resident) { return 1 + 0.8 / (resident * resident); }
+
   /// Most tiles are ruled out by bounds on their size and time, which cost far less than a rating.
   void try_heights(const Tiling& blank, int groups, int columns, std::optional<RatedTiling>& best) const {
-    constexpr double kLeastPerTile = 490;  // A thread's instructions.
+    constexpr double kLeastPerTile = 376;  // A thread's instructions, besides those for strips.
+    const double per_strip = instructions_for_strip(blank.chains);
+    const int turns = is_gradient_ ? gradient_jobs(blank.chains) : 1;
     const Device& device = request_.device;
     const int channels = groups * shape_.fan_out;
     const double row_bytes =
@@ -66,8 +76,10 @@ class TilePlanner {
       const double input_bytes = row_bytes * static_cast<double>(shape_.rows.inputs_under(bands * band_rows));
       if (input_bytes > static_cast<double>(device.shared_memory_per_block)) continue;
       const double tiles = tiles_across * ceil_div(shape_.rows.outputs, bands * band_rows);
-      const double least =
-          seconds_for(device, tiles * kTiledThreads * kLeastPerTile, tiles * input_bytes + output_traffic);
+      const double strips = static_cast<double>(bands) * blank.chains.spacing * columns * channels * turns;
+      const double instructions = kTiledThreads * kLeastPerTile + std::max(strips, 0.6 * kTiledThreads) * per_strip;
+      const double least = exposure(kMostResidentBlocks) *
+                           seconds_for(device, tiles * instructions, tiles * input_bytes + output_traffic);
       if (best && least >= best->seconds) continue;
       const std::optional<RatedTiling> rated = rate(blank, groups, columns, bands);
       if (rated && (!best || rated->seconds < best->seconds)) best = rated;
@@ -124,12 +136,11 @@ class TilePlanner {
         tiles * t.input.rows * t.input.pitch * traffic_factor(problem_.x, t.input.channels, t.input.columns) +
         result_bytes_ * traffic_factor(problem_.y, channels, columns);
     const double blocks = std::max<double>(rated.blocks + device.multiprocessors, 3 * device.multiprocessors);
-    const double exposure = 1 + 0.8 / (resident * resident);  // Few blocks cannot hide each other's copies.
     // Copies pass through the L1 cache, which has what shared memory leaves.
     const bool is_cramped =
         !is_gradient_ && 3 * rated.shared_bytes * resident > 2 * device.shared_memory_per_multiprocessor;
     rated.seconds =
-        (is_cramped ? 1.12 : 1) * exposure * seconds_for(device, blocks * kTiledThreads * per_thread, bytes);
+        (is_cramped ? 1.12 : 1) * exposure(resident) * seconds_for(device, blocks * kTiledThreads * per_thread, bytes);
     return rated;
   }
 
@@ -144,13 +155,23 @@ class TilePlanner {
     return 10 + (kStripRows + 1) * links + 3 * (kStripRows + links - 1);
   }
 
+  /// In a filter gradient, for one of its jobs.
+  [[nodiscard]] double instructions_for_strip(const Chains& chains) const {
+    if (is_gradient_) return 60 + 3 * kStripRows + instructions_for_length(chains);
+    const double lengths = static_cast<double>(chains.tap_step * ceil_div(chains.links, kMostLinks)) / shape_.rows.up;
+    const int columns = shape_.fan_in * ceil_div(shape_.columns.taps, shape_.columns.up);
+    return 130 + lengths * (40 + columns * instructions_for_length(chains));
+  }
+
+  [[nodiscard]] int gradient_jobs(const Chains& chains) const {
+    return shape_.columns.taps * chains.tap_step * ceil_div(chains.links, kMostLinks) +
+           (problem_.filter_gradient.bias ? 1 : 0);
+  }
+
   [[nodiscard]] double instructions_for_outputs(RatedTiling& rated) const {
     const Tiling& t = rated.tiling;
     rated.blocks = static_cast<double>(t.places) * t.channel_tiles.value();
-    const double lengths =
-        static_cast<double>(t.chains.tap_step * ceil_div(t.chains.links, kMostLinks)) / shape_.rows.up;
-    const int columns = shape_.fan_in * ceil_div(shape_.columns.taps, shape_.columns.up);
-    const double per_strip = 130 + lengths * (40 + columns * instructions_for_length(t.chains));
+    const double per_strip = instructions_for_strip(t.chains);
     // Warps without a strip issue nothing, but they hold their place.
     const double strips = static_cast<double>(t.strips) * t.columns.value() * t.channels.value() / kTiledThreads;
     const double weights = static_cast<double>(t.channels.value()) * shape_.fan_in * shape_.taps() / kTiledThreads;
@@ -159,8 +180,7 @@ class TilePlanner {
 
   [[nodiscard]] double share_out_gradient(RatedTiling& rated, int resident) const {
     Tiling& t = rated.tiling;
-    t.jobs = shape_.columns.taps * t.chains.tap_step * ceil_div(t.chains.links, kMostLinks) +
-             (problem_.filter_gradient.bias ? 1 : 0);
+    t.jobs = gradient_jobs(t.chains);
     const int seats = kTiledThreads / t.channels.value();
     t.job_blocks = Divisor(ceil_div(t.jobs, seats));
     t.block_jobs = Divisor(ceil_div(t.jobs, t.job_blocks.value()));
@@ -170,7 +190,7 @@ class TilePlanner {
     const int rounds = ceil_div(t.places, std::clamp(wanted_parts, 1, PartialSums::most_parts(request_)));
     t.parts = ceil_div(t.places, rounds);
     rated.blocks = per_part * t.parts;
-    const double per_strip = 60 + 3 * kStripRows + instructions_for_length(t.chains);
+    const double per_strip = instructions_for_strip(t.chains);
     const double per_tile = 150 + instructions_to_fill(t.input) + instructions_to_fill(t.gradient) +
                             ceil_div(t.strips * t.columns.value(), t.shares.value()) * per_strip;
     return 400 + rounds * per_tile;

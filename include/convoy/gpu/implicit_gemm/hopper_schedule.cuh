@@ -59,8 +59,8 @@ struct HopperSchedule : HopperLayout {
   int consumers, tile_channels, tile_pixels;
   int tiles, blocks, block_steps;
   int split_bits = 0;
-  int lead =
-      0;  ///< Steps by which the first consumer starts ahead, so that one multiplies during the other's epilogue.
+  /// Steps by which the first consumer starts ahead, so that one multiplies during the other's epilogue.
+  int lead = 0;
 
   // Shared memory holds the ring's slots for the pixels, its slots for the filter or else the whole filter, two slots
   // for the pixels' low parts if there are any, HopperShared, and each consumer's room for the epilogue.
