@@ -39,7 +39,7 @@ TEST(FrontDoor, AllFindsItsTablesFromAnyDirectory) {
   EXPECT_GT(settings->runs.size(), 20U);
   for (const bench::Run& run : settings->runs) {
     EXPECT_EQ(run.csv, "out.csv");
-    EXPECT_TRUE(run.pass == "cmn" ? fs::exists(run.shapes) : run.layers().ok()) << run.shapes;
+    EXPECT_TRUE(run.pass.rfind("cmn", 0) == 0 ? fs::exists(run.shapes) : run.layers().ok()) << run.shapes;
   }
 }
 
