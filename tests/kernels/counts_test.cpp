@@ -58,7 +58,7 @@ TEST_F(GpuCounts, ExecutedOperationsShowSavingsExtraProductsAndPadding) {
   EXPECT_DOUBLE_EQ(share_on(Unit::ordinary_cores, "gemm_fma_64x64", 64), 1);
   EXPECT_DOUBLE_EQ(share_on(Unit::ordinary_cores, "gemm_fma_64x64", 32), 2);
   EXPECT_DOUBLE_EQ(share_on(Unit::ordinary_cores, "winograd_fma", 64), 16.0 / 36);
-  if (gpu().kernels(DataType::fp32).backend().describe(0)->tensor_tf32_rate == 0) return;
+  if (!has_tensor_cores(DataType::fp32)) return;
   EXPECT_DOUBLE_EQ(share_on(Unit::tensor_cores, "gemm_3xtf32_64x64", 64), 3);
   EXPECT_DOUBLE_EQ(share_on(Unit::tensor_cores, "winograd_3xtf32", 64), 3 * 16.0 / 36);
 }

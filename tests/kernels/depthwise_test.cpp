@@ -64,10 +64,11 @@ class Depthwise : public OnGpu {
     limits.taps = 11;
     for (int seed = 0; seed < scaled_count(50); ++seed) check(random_case(seed, type, limits));
     for (int seed = 0; seed < scaled_count(100); ++seed) check(random_common_case(seed, type));
+    const bool has_bands = type != DataType::fp32 && has_tensor_cores(type);
     for (std::size_t pass = 0; pass < (is_integer(type) ? 2 : 3); ++pass) {
       EXPECT_EQ(takers_[pass]["depthwise_tiled"], cases_) << "pass " << pass;
       EXPECT_GE(takers_[pass]["depthwise_sliding"], cases_ / 10) << "pass " << pass;
-      EXPECT_GE(takers_[pass]["depthwise_banded"], type == DataType::fp32 ? 0 : cases_ / 2) << "pass " << pass;
+      EXPECT_GE(takers_[pass]["depthwise_banded"], has_bands ? cases_ / 2 : 0) << "pass " << pass;
     }
   }
 

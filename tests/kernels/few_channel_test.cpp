@@ -10,8 +10,8 @@ class FewChannel : public OnGpu {
     Takers takers;
     check_case(gpu(), c, takers, "few_channel");
     const bool may_use_tensor_cores = c.x.type != DataType::fp32 || c.math == Math::tf32;
-    const double tensor_rate = gpu().kernels(c.x.type).backend().describe(0)->tensor_rate(c.x.type);
-    EXPECT_EQ(takers[may_use_tensor_cores && tensor_rate > 0 ? "few_channel_mma" : "few_channel_fma"], 1) << c;
+    EXPECT_EQ(takers[may_use_tensor_cores && has_tensor_cores(c.x.type) ? "few_channel_mma" : "few_channel_fma"], 1)
+        << c;
   }
 
   static void check_random_cases(DataType type) {

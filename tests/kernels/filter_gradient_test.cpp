@@ -69,7 +69,6 @@ class DenseFilterGradient : public ::testing::TestWithParam<DataType> {
   static void check_with_bias(const Case& c) { check({c, DataType::fp32}); }
 
   static Device device() { return *gpu().kernels(GetParam()).backend().describe(0); }
-  static bool has_tensor_cores() { return device().tensor_rate(GetParam()) > 0; }
 };
 
 INSTANTIATE_TEST_SUITE_P(, DenseFilterGradient, ::testing::Values(DataType::fp32, DataType::fp16, DataType::bf16),
@@ -102,7 +101,7 @@ TEST_P(DenseFilterGradient, RandomFirstLayers) {
   for (int seed = 0; seed < scaled_count(20); ++seed) {
     GradientCase c = random_gradient_of(random_case(seed, GetParam(), limits));
     c.forward.math = Math::tf32;
-    EXPECT_EQ(check(c)["gradient_few_channel_mma"], has_tensor_cores() ? 1 : 0) << c.forward;
+    EXPECT_EQ(check(c)["gradient_few_channel_mma"], has_tensor_cores(GetParam()) ? 1 : 0) << c.forward;
   }
 }
 
@@ -185,7 +184,7 @@ TEST_P(DenseFilterGradient, UnusualGeometry) {
 
 TEST_P(DenseFilterGradient, AlignedNhwcNeedsNoWorkspace) {
   for (const std::int64_t channels : {3, 136}) {
-    if (channels == 3 && !has_tensor_cores()) continue;
+    if (channels == 3 && !has_tensor_cores(GetParam())) continue;
     Case c = typed(Case({3, channels, 20, 21}, {72, channels, 3, 3}, 1, 1));
     c.w.type = DataType::fp32;
     c.w.filter_layout = KCRS;

@@ -48,6 +48,9 @@ Array ones(const Index& extents) {
   return array;
 }
 
+/// Only FP32 has kernels for the ordinary cores, so BF16 is left to the dense family before Ampere.
+bool has_kernels(DataType type) { return type == DataType::fp32 || has_tensor_cores(type); }
+
 /// Each pass must be taken by a kernel of the family.
 void check(const Case& c, Machine& machine = gpu()) {
   if (::testing::Test::HasFailure()) return;
@@ -73,6 +76,7 @@ class RandomGrouped : public ::testing::TestWithParam<DataType> {
   void SetUp() override { require(gpu()); }
 
   static void check_on(Machine& machine, int first_seed) {
+    if (!has_kernels(GetParam())) GTEST_SKIP() << "this GPU, as compiled for, has no tensor cores for the type";
     for (int i = 0; i < scaled_count(24); ++i) check(random_grouped_case(first_seed + i, GetParam()), machine);
   }
 };
@@ -115,7 +119,7 @@ TEST_F(Grouped, OneGroupWithFewOutputs) {
                             layer(2, 1, 3, 64, 22, 7, 2).as(type, layout).backward_data()}) {
         Takers takers;
         check_case(gpu(), c, takers, "grouped");
-        EXPECT_FALSE(takers.empty()) << c;
+        EXPECT_NE(takers.empty(), has_kernels(type)) << c;
       }
     }
   }
@@ -166,7 +170,7 @@ TEST_F(Grouped, StrictModeKeepsNonFiniteInputsInTheirGroupAndWindow) {
       Instance instance(gpu(), c, Data::small_integers, given);
       Takers takers;
       check_instance(gpu(), instance, takers, "grouped");
-      EXPECT_FALSE(takers.empty());
+      EXPECT_NE(takers.empty(), has_kernels(type));
     }
   }
 }

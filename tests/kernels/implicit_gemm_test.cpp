@@ -60,7 +60,7 @@ TEST_P(ImplicitGemm, RandomCasesInWholeChunksOfChannels) {
     c.x_extents[1] = c.w_extents[1] = 64 * (1 + seed % 3);
     small += takers_of(c)["gemm_small_32x16"];
   }
-  EXPECT_EQ(small > 0, GetParam() != DataType::fp32);
+  EXPECT_EQ(small > 0, GetParam() != DataType::fp32 && has_tensor_cores(GetParam()));
 }
 
 // Some of these have zero points or lanes that leave them to the general kernel.

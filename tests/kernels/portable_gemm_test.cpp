@@ -58,9 +58,8 @@ TEST_P(PortableGemm, ALongReductionIsSplitOnlyWithinTheWorkspaceLimit) {
   Instance instance(gpu(), c, Data::small_integers);
   const Problem& p = instance.problem();
   const Kernels& kernels = gpu().kernels(GetParam());
-  const bool has_tensor_cores =
-      GetParam() != DataType::fp32 && kernels.backend().describe(0)->tensor_rate(GetParam()) > 0;
-  Options options = instance.options(has_tensor_cores ? "gemm_mma_64x64" : "gemm_fma_64x64");
+  const bool uses_tensor_cores = GetParam() != DataType::fp32 && has_tensor_cores(GetParam());
+  Options options = instance.options(uses_tensor_cores ? "gemm_mma_64x64" : "gemm_fma_64x64");
   const Result<Plan> split = make_plan(p, kernels, options);
   ASSERT_TRUE(is_ok(split.status()));
   EXPECT_GT(split->workspace_bytes(), 0U);

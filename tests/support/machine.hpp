@@ -46,6 +46,9 @@ class Machine {
 Machine& cpu();
 Machine& gpu();
 
+/// Of the GPU, as the kernels were compiled. FP32 stands for TF32.
+inline bool has_tensor_cores(DataType type) { return gpu().kernels(type).backend().describe(0)->tensor_rate(type) > 0; }
+
 /// Skips the test, with the reason, where there is no GPU. With CONVOY_REQUIRE_GPU set it fails instead.
 void require(const Machine& machine);
 

@@ -199,8 +199,13 @@ class TensorCoreProducts : public Tuning {
                                                            [[maybe_unused]] int k) const {
     int sum = 0;
     if constexpr (std::is_integral_v<T>) {
-      for (int i = 0; i < weights.inputs * taps_.count(); ++i) {
-        sum += weights.value(k, i / taps_.count(), i / taps_.s % taps_.r, i % taps_.s);
+      // A call with a raw filter waits for this one thread, so it keeps many loads in flight.
+      for (int r = 0; r < taps_.r; ++r) {
+#pragma unroll 4
+        for (int s = 0; s < taps_.s; ++s) {
+#pragma unroll
+          for (int c = 0; c < kMaxChannels; ++c) sum += weights.value(k, c, r, s);
+        }
       }
     }
     return static_cast<std::uint32_t>(sum);
