@@ -44,12 +44,13 @@ def main() -> None:
     parser.add_argument("--batch", type=int, default=128)
     parser.add_argument("--size", type=int, default=224)
     parser.add_argument("--steps", type=int, default=20)
+    parser.add_argument("--no-tuning", action="store_true", help="saves the time in which both sides try their kernels")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     arguments = parser.parse_args()
     if min(arguments.batch, arguments.size, arguments.steps) < 1:
         parser.error("--batch, --size and --steps must be at least 1")
 
-    torch.backends.cudnn.benchmark = True  # Both sides then time their kernels.
+    torch.backends.cudnn.benchmark = not arguments.no_tuning  # convoy obeys it too.
     torch.manual_seed(0)
     layout = torch.channels_last if arguments.layout == "nhwc" else torch.contiguous_format
     with torch.device(arguments.device):
