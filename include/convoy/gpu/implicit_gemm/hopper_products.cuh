@@ -104,7 +104,9 @@ class HopperProducts {
         wgmma<Operands>(sums, filter[i].moved(filter_slot), pixels[i].moved(starts[i]));
       }
       commit_wgmma();
-      if (F == Feed::direct && steps_to_lead_ > 0 && --steps_to_lead_ == 0) arrive_at(kLeadIsTaken, kConsumersThreads);
+      if (F == Feed::direct && steps_to_lead_ > 0) {
+        if (--steps_to_lead_ == 0) arrive_at(kLeadIsTaken, kConsumersThreads);
+      }
       wait_for_wgmma<1>();  // This step stays in flight, and the one before it is done with its slot.
       if (step > 0 && !has_patches) release(previous_);
       previous_ = ring_.slot;

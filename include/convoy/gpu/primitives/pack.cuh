@@ -68,7 +68,7 @@ struct PackRectified {
   static constexpr int kBytes = 2;
   CONVOY_DEVICE std::uint32_t operator()(const float* v) const {
     std::uint32_t pair = 0;
-    if constexpr (std::is_same_v<T, BFloat16>) {
+    if constexpr (std::is_same_v<T, BFloat16>) {  // NOLINT(bugprone-branch-clone): the check cannot read assembly
       asm("cvt.rn.relu.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(v[0]), "f"(v[1]));
     } else {
       asm("cvt.rn.relu.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(v[0]), "f"(v[1]));

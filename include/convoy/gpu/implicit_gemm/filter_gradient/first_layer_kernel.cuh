@@ -160,7 +160,7 @@ class RectangleLoader {
         dy_.data + channel_ * kBytes + ((at.n * s_.dy_height + at.row + row) * s_.dy_width + column) * dy_.pitch;
 #pragma unroll 1
     for (int to = to_ + slot_offset; row < s_.rectangle_rows; row += rows_at_once) {
-      copy_async(at_shared<char>(to), from, row < rows);
+      copy_async(at_shared<char>(to), from, static_cast<unsigned>(row < rows));
       from += rows_at_once * dy_.row;
       to += rows_at_once * s_.dy_row_bytes();
     }
