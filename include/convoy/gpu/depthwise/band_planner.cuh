@@ -44,15 +44,6 @@ class BandPlanner {
 
   [[nodiscard]] std::optional<Rated> best() const {
     std::optional<Rated> best;
-    for_each([&](const Rated& rated) {
-      if (!best || rated.seconds < best->seconds) best = rated;
-    });
-    return best;
-  }
-
-  /// Calls visit(rated) for each tile that is worth rating.
-  template <class Visit>
-  void for_each(Visit visit) const {
     const int across = blocks_across(shape_.columns);
     const int least_groups = std::min(has_channels_last(problem_.x) ? 4 : 2, shape_.groups);
     for (int most_groups = least_groups; most_groups < std::min(2 * shape_.groups, 65); most_groups *= 2) {
@@ -65,10 +56,11 @@ class BandPlanner {
           if (!set_rows(cut, row_blocks * kBlockRows)) continue;
           const std::optional<Rated> rated = rate(cut);
           if (!rated) break;
-          visit(*rated);
+          if (!best || rated->seconds < best->seconds) best = rated;
         }
       }
     }
+    return best;
   }
 
  private:
