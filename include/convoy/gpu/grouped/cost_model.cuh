@@ -60,10 +60,11 @@ class TileCost {
     traffic_ += kTrafficPerRun * runs;
   }
 
-  /// With the tiles of all slabs spread evenly, and nothing waited for.
-  [[nodiscard]] double least_clocks(std::int64_t tiles, int slabs, const Device& device) const {
-    const double most = std::max({busy_, traffic_, critical_ * warps_ / kMostWarps});
-    return fill_ + static_cast<double>(tiles * slabs) / device.multiprocessors * most;
+  /// Whether clocks() is over `most` even with the tiles of all slabs spread evenly, and nothing waited for.
+  [[nodiscard]] bool must_exceed(double most, std::int64_t tiles, int slabs, double memory_clocks,
+                                 const Device& device) const {
+    const double share = static_cast<double>(tiles * slabs) / device.multiprocessors;
+    return cubes(share, share * critical_ * warps_ / kMostWarps, memory_clocks) > cubed(most - fill_);
   }
 
   /// For a multiprocessor that has `blocks`, `resident` of them at once, with `turns` tiles each. Gives infinity in
@@ -71,16 +72,21 @@ class TileCost {
   [[nodiscard]] double clocks(int blocks, int resident, double turns, int stages, double memory_clocks,
                               double most) const {
     constexpr double kLatency = 1950;
-    constexpr double kShareOfBandwidth = 0.8;
     const double critical = ceil_div(blocks, resident) * (turns * critical_ + (stages == 1 ? turns : 1) * kLatency);
-    const double traffic = std::max(blocks * turns * traffic_, memory_clocks / kShareOfBandwidth);
-    const double cubes = cubed(blocks * turns * busy_) + cubed(critical) + cubed(traffic);
-    return cubes > cubed(most - blocks * fill_) ? HUGE_VAL : blocks * fill_ + std::cbrt(cubes);
+    const double sum = cubes(blocks * turns, critical, memory_clocks);
+    return sum > cubed(most - blocks * fill_) ? HUGE_VAL : blocks * fill_ + std::cbrt(sum);
   }
 
  private:
   static double squared(double value) { return value * value; }
   static double cubed(double value) { return value * value * value; }
+
+  /// The three limits on a multiprocessor with so many tiles overlap only in part, so their cubes add up.
+  [[nodiscard]] double cubes(double tiles, double critical, double memory_clocks) const {
+    constexpr double kShareOfBandwidth = 0.8;
+    const double traffic = std::max(tiles * traffic_, memory_clocks / kShareOfBandwidth);
+    return cubed(tiles * busy_) + cubed(critical) + cubed(traffic);
+  }
 
   int warps_;
   double busy_;      ///< Of the units that other blocks then have to wait for.

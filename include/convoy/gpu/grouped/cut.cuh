@@ -97,14 +97,17 @@ class CutContest {
     best_.seconds = HUGE_VAL;
   }
 
-  /// Completes `cut` with each number of stages that fits. extra_seconds(cut) is for what follows the kernel.
+  /// Completes `cut` with each number of stages that fits. extra_seconds(cut) is for what follows the kernel, and is
+  /// least with one worker.
   template <class Extra>
   void offer(Cut cut, const TileCost& cost, int most_workers, Extra extra_seconds) {
     constexpr int kReservedBytes = 1024;
     const int least_bytes = cut.shared_bytes;
-    if (cut.tiles > (1 << 30) || cost.least_clocks(cut.tiles, cut.slabs, device_) > clocks_to_beat()) return;
-    const auto tiles = static_cast<int>(cut.tiles);
     Ring& ring = cut.ring;
+    ring.workers = 1;
+    if (cut.tiles > (1 << 30)) return;
+    if (cost.must_exceed(clocks_to_beat(extra_seconds(cut)), cut.tiles, cut.slabs, memory_clocks_, device_)) return;
+    const auto tiles = static_cast<int>(cut.tiles);
     for (ring.stages = 1; ring.stages <= kMostStages; ++ring.stages) {
       cut.shared_bytes = std::max(ring.offset + ring.stages * ring.stage_bytes, least_bytes);
       if (static_cast<std::size_t>(cut.shared_bytes) > device_.shared_memory_per_block) return;
@@ -113,10 +116,10 @@ class CutContest {
       const int turns = ceil_div(tiles, std::clamp(resident * device_.multiprocessors / cut.slabs, 1, most_workers));
       if (ring.stages > turns) return;
       ring.workers = ceil_div(tiles, turns);
+      const double extra = extra_seconds(cut);
       const double clocks = cost.clocks(ceil_div(cut.blocks(), device_.multiprocessors), resident, turns, ring.stages,
-                                        memory_clocks_, clocks_to_beat());
-      if (clocks > clocks_to_beat()) continue;
-      cut.seconds = kLaunchSeconds + clocks / device_.clock_hz + extra_seconds(cut);
+                                        memory_clocks_, clocks_to_beat(extra));
+      cut.seconds = kLaunchSeconds + clocks / device_.clock_hz + extra;
       if (cut.seconds < best_.seconds) best_ = cut;
     }
   }
@@ -127,7 +130,9 @@ class CutContest {
   }
 
  private:
-  [[nodiscard]] double clocks_to_beat() const { return (best_.seconds - kLaunchSeconds) * device_.clock_hz; }
+  [[nodiscard]] double clocks_to_beat(double extra_seconds) const {
+    return (best_.seconds - kLaunchSeconds - extra_seconds) * device_.clock_hz;
+  }
 
   const Device& device_;
   double memory_clocks_;

@@ -81,18 +81,21 @@ struct CONVOY_LOCAL GradientPlanner {
     const double records = static_cast<double>(jobs) * record_bytes();
     const auto most_workers = static_cast<int>(std::max(room_for_records() / (records * slabs), 1.0));
     for (const TileShape& tile : shapes) {
-      const bool mapped =
-          may_map && BoxShape::patch(axes, tile, chunks, true).fits_a_map() && gradients(tile, jobs, true).fits_a_map();
-      const BoxShape patch = BoxShape::patch(axes, tile, chunks, mapped);
+      BoxShape patch = BoxShape::patch(axes, tile, chunks, may_map);
+      BoxShape outputs = gradients(tile, jobs, may_map);
+      if (may_map && !(patch.fits_a_map() && outputs.fits_a_map())) {
+        patch = BoxShape::patch(axes, tile, chunks, false);
+        outputs = gradients(tile, jobs, false);
+      }
       const int pairs_bytes = round_up(tile.pixels(), kFragmentPixels) * static_cast<int>(sizeof(Pair));
-      const int stage_bytes = patch.bytes() + gradients(tile, jobs, mapped).bytes() + pairs_bytes;
-      const Ring ring{kZeroRowBytes + Ring::kBarrierBytes, stage_bytes, 0, 0, mapped ? 2 : 0};
+      const int stage_bytes = patch.bytes() + outputs.bytes() + pairs_bytes;
+      const Ring ring{kZeroRowBytes + Ring::kBarrierBytes, stage_bytes, 0, 0, patch.is_mapped ? 2 : 0};
       Cut cut{tile, patch, slabs, jobs, 0, ring, 0, axes.tiles(tile), 0};
       for (int most = kMostWarps; most >= std::max(jobs, 4); most /= 2) {
         cut.warps = most / jobs * jobs;
         const int sums_bytes = cut.warps * record_bytes();
         cut.shared_bytes = ring.offset + sums_bytes;
-        contest.offer(cut, cost(cut), most_workers, [&](const Cut& whole) {
+        contest.offer(cut, cost(cut, outputs), most_workers, [&](const Cut& whole) {
           const double workspace = whole.ring.workers > 1 ? whole.blocks() * records : 0;
           return adding_seconds(request.device, whole.blocks(), sums_bytes, workspace);
         });
@@ -106,13 +109,13 @@ struct CONVOY_LOCAL GradientPlanner {
     return static_cast<double>(std::min<std::size_t>(limit - repacked, kMostExtraBytes));
   }
 
-  [[nodiscard]] TileCost cost(const Cut& cut) const {
+  [[nodiscard]] TileCost cost(const Cut& cut, const BoxShape& outputs) const {
     const double cells = round_up(job_cells, 3);
     const double reads = (cells * (1 + cut.patch.conflicts) + 1) * sizeof(T) / 2;
     const int items = ceil_div(cut.tile.pixels(), kFragmentPixels) * cut.slab_units;
     TileCost total(cut.warps, items, {2 * cells * Products::kRelativeTime, reads, 0});
     total.add_box(cut.patch);
-    total.add_box(gradients(cut.tile, cut.slab_units, cut.patch.is_mapped));
+    total.add_box(outputs);
     return total;
   }
 };
