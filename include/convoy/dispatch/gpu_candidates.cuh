@@ -18,6 +18,7 @@
 #include "convoy/gpu/implicit_gemm/filter_gradient/hopper.cuh"
 #include "convoy/gpu/implicit_gemm/filter_gradient/portable.cuh"
 #include "convoy/gpu/implicit_gemm/hopper.cuh"
+#include "convoy/gpu/implicit_gemm/lean.cuh"
 #include "convoy/gpu/implicit_gemm/portable.cuh"
 #include "convoy/gpu/implicit_gemm/small.cuh"
 #include "convoy/gpu/runtime/backend.cuh"
@@ -91,6 +92,10 @@ struct HopperDense {
       if constexpr (sizeof(T) < 4) add<P, T, Functor, Feed::direct, 192>(list);
       if constexpr (std::is_same_v<T, float>) add<P, T, Functor, Feed::compensated, 64, 96, 128>(list);
       if constexpr (sizeof(T) == 1 && P == Pass::forward) add<P, T, Functor, Feed::transposed, 128>(list);
+      if constexpr (sizeof(T) < 4 && std::is_same_v<Functor, detail::NoFunctor>) {
+        add_lean<P, T, false, 64, 96, 128, 192>(list);
+        add_lean<P, T, true, 64, 96, 128>(list);
+      }
     }
   }
 
@@ -100,6 +105,11 @@ struct HopperDense {
   template <Pass P, class T, class Functor, Feed F, int... Widths>
   static void add(Kernels::Algorithms& list) {
     detail::add_algorithms<detail::gpu::implicit_gemm::Hopper<T, Widths, F, Functor, P>...>(list);
+  }
+
+  template <Pass P, class T, bool Splits, int... Widths>
+  static void add_lean(Kernels::Algorithms& list) {
+    detail::add_algorithms<detail::gpu::implicit_gemm::Lean<T, Widths, Splits, P>...>(list);
   }
 };
 

@@ -22,10 +22,12 @@ struct GradientShares {
   explicit GradientShares(const Problem& problem) {
     const bool channels_last = problem.x.strides.c() < problem.x.strides.w() || problem.x.lanes > 1;
     constexpr std::int64_t kEnoughBlocks = 256;
-    while (channels_last && sums < kWarpSize && problem.w.shape.elements() >= 2 * sums * kEnoughBlocks) sums *= 2;
+    const auto has_sums_to_spare = [&] { return problem.w.shape.elements() >= 2 * sums * kEnoughBlocks; };
+    while (channels_last && sums < kWarpSize && has_sums_to_spare()) sums *= 2;
     while (sums * columns < kWarpSize && 2 * columns <= problem.y.shape.w()) columns *= 2;
     const auto has_idle_rows = [&] { return kThreads / sums / columns > problem.y.shape.n() * problem.y.shape.h(); };
     while (sums * columns < kThreads && has_idle_rows() && 2 * columns <= problem.y.shape.w()) columns *= 2;
+    while (sums * columns < kThreads && has_idle_rows() && has_sums_to_spare()) sums *= 2;
   }
 };
 

@@ -51,28 +51,17 @@ class CONVOY_LOCAL LoadedHopper final : public Kernel {
     CONVOY_TRY(mapper.map_filter(maps.w, operands_.w_shape(), at->w));
     CONVOY_TRY(mapper.map_input(maps.x, operands_.x_shape(), at->x, operands_.x_pitch_bytes()));
     HopperSchedule schedule = schedule_;
-    if (!has_normal_reciprocal(problem.y.quantization.scale)) schedule.output = {};
+    schedule.finishing = {problem, schedule.output.addend};
     if (schedule.output.route == Route::copy_engine) CONVOY_TRY(mapper.map_outputs(maps, args));
     HopperEpilogue epilogue(problem, args, at->correction);
     if (schedule_.form == InputForm::patches) epilogue.count_in_strips(schedule_.consumer_pixels / kStripColumns);
-    return launch_kernel(kernel_, schedule_.launch_shape(is_dependent_), call.stream, head_start(call), schedule,
+    return launch_kernel(kernel_, schedule_.launch_shape(is_dependent_), call.stream, is_dependent_ ? HeadStart{} : operands_.head_start(call), schedule,
                          epilogue, maps, functor_of<Functor>(problem));
   }
 
   [[nodiscard]] const HopperSchedule& schedule() const { return schedule_; }
 
  private:
-  /// A dependent launch may touch no memory that early, and a copy of x is in L2 already.
-  [[nodiscard]] HeadStart head_start(const Call& call) const {
-    HeadStart start;
-    if (is_dependent_) return start;
-    const Geometry g = geometry_of(call.problem);
-    const bool skips_inputs = call.problem.pass == Pass::forward && (g.r < g.rows.stride || g.s < g.columns.stride);
-    if (!skips_inputs && operands_.memory().scratch == 0) start.add(call.problem.x, call.args.x);
-    start.add(operands_.w_desc(), call.args.w);
-    return start;
-  }
-
   HopperKernel<Functor> kernel_;
   Operands<T> operands_;
   HopperSchedule schedule_;
@@ -112,9 +101,7 @@ class CONVOY_LOCAL AnyHopper : public Algorithm {
     const bool is_compensated = feed_ == Feed::compensated;
     CONVOY_TRY((is_compensated ? check_tensor_cores<T, true>(request) : check_tensor_cores<T, false>(request)));
     const Geometry window = forward_form(problem);
-    if (!has_mappable_windows(window)) {
-      return unsupported("the copy engine takes strides up to 8, and padding and filters up to 128 pixels");
-    }
+    CONVOY_TRY(check_mappable_windows(window));
     const OperandNeeds needs{feed_ == Feed::direct ? 32 : kStepBytes, sizeof(T) == 2};
     if (reads_planes(problem, window)) {
       const InputForm form = feed_ == Feed::direct ? InputForm::planes : InputForm::word_planes;

@@ -161,8 +161,6 @@ CONVOY_HOST_DEVICE constexpr bool moves_registers(int consumer_pixels, Feed feed
   return is_wide(consumer_pixels) || feed != Feed::direct;
 }
 
-inline constexpr int kWarpgroupWarps = kWarpgroupThreads / kWarpSize;
-
 /// `warp` counts from the second warpgroup. Each does a little, since the first load waits for all of this.
 template <Feed F>
 CONVOY_DEVICE void set_up_barriers(HopperShared& shared, const HopperSchedule& s, int warp) {

@@ -17,6 +17,28 @@ struct HopperMaps {
   CUtensorMap y[kMostMappedPhases];  ///< One for each phase, or else the output's and the addend's.
 };
 
+inline Status check_mappable_windows(const Geometry& window) {
+  if (has_mappable_windows(window)) return {};
+  return unsupported("the copy engine takes strides up to 8, and padding and filters up to 128 pixels");
+}
+
+inline MappedArray<4> mapped_pixels(const Shape2d& shape, const PixelRows& rows, int element_bytes,
+                                    bool rounds_to_tf32 = false) {
+  const auto u = [](std::int64_t value) { return static_cast<cuuint64_t>(value); };
+  return {rows.data,
+          element_bytes,
+          rounds_to_tf32,
+          {u(shape.c()), u(shape.w()), u(shape.h()), u(shape.n())},
+          {u(rows.column), u(rows.row), u(rows.outer)}};
+}
+
+/// NHWC whose pixels are evenly spaced.
+inline MappedArray<2> mapped_matrix(const Shape2d& shape, const void* data, int element_bytes, std::int64_t pitch_bytes,
+                                    bool rounds_to_tf32 = false) {
+  const auto u = [](std::int64_t value) { return static_cast<cuuint64_t>(value); };
+  return {data, element_bytes, rounds_to_tf32, {u(shape.c()), u(shape.n() * shape.h() * shape.w())}, {u(pitch_bytes)}};
+}
+
 class HopperMapper {
  public:
   HopperMapper(const Problem& problem, const HopperSchedule& schedule)
@@ -36,9 +58,7 @@ class HopperMapper {
                           {piece_, u32(s_.patch_columns), u32(s_.patch_pixels() / s_.patch_columns), 1});
     }
     if (s_.form == InputForm::matrix) {
-      const MappedArray<2> matrix{
-          rows.data, size_, rounds(), {u(shape.c()), u(shape.n() * s_.plane)}, {u(pitch_bytes)}};
-      return map_boxes<2>(map, matrix, {piece_, u32(s_.consumer_pixels)});
+      return map_boxes<2>(map, mapped_matrix(shape, rows.data, size_, pitch_bytes, rounds()), {piece_, u32(s_.consumer_pixels)});
     }
     const bool is_words = s_.form == InputForm::word_planes;
     return map_planes(map, problem_.x, rows.data, is_words ? kBlockPixels : kStagePixels, s_.piece_channels, !is_words);
@@ -97,12 +117,8 @@ class HopperMapper {
                           {u32(row), kStripColumns, u32(s_.consumer_pixels / kStripColumns), 1});
     }
     const int size = size_of(y.type);
-    const MappedArray<3> matrix{data,
-                                size,
-                                false,
-                                {u(y.shape.c()), u(y.shape.n() * s_.plane), 1},
-                                {stride(pixel_pitch(y), size), stride(0, size)}};
-    return map_boxes<3>(map, matrix, {u32(row), u32(s_.consumer_pixels), 1});
+    return map_boxes<2>(map, mapped_matrix(y.shape, data, size, pixel_pitch(y) * size),
+                        {u32(row), u32(s_.consumer_pixels)});
   }
 
   Status map_phases(HopperMaps& maps, const void* data) const {
@@ -123,11 +139,7 @@ class HopperMapper {
   [[nodiscard]] bool rounds() const { return s_.feed != Feed::compensated; }
 
   [[nodiscard]] MappedArray<4> pixels(const Shape2d& shape, const PixelRows& rows) const {
-    return {rows.data,
-            size_,
-            rounds(),
-            {u(shape.c()), u(shape.w()), u(shape.h()), u(shape.n())},
-            {u(rows.column), u(rows.row), u(rows.outer)}};
+    return mapped_pixels(shape, rows, size_, rounds());
   }
 
   const Problem& problem_;

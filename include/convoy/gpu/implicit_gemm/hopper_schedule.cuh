@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "convoy/gpu/implicit_gemm/hopper_layout.cuh"
+#include "convoy/gpu/implicit_gemm/tile_values.cuh"
 #include "convoy/gpu/primitives/launch.cuh"
 #include "convoy/gpu/primitives/wgmma.cuh"
 
@@ -61,6 +62,7 @@ struct HopperSchedule : HopperLayout {
   int split_bits = 0;
   /// Steps by which the first consumer starts ahead, so that one multiplies during the other's epilogue.
   int lead = 0;
+  Finishing finishing;
 
   // Shared memory holds the ring's slots for the pixels, its slots for the filter or else the whole filter, two slots
   // for the pixels' low parts if there are any, HopperShared, and each consumer's room for the epilogue.
@@ -77,7 +79,8 @@ struct HopperSchedule : HopperLayout {
         splits(cut.splits),
         arrangement(cut.arrangement),
         feed(cut.feed),
-        keeps_filter(cut.keeps_filter) {
+        keeps_filter(cut.keeps_filter),
+        finishing(problem, output.addend) {
     if (splits > 1) output = {};
     const Shape2d& y = problem.y.shape;
     const std::int64_t strips = round_up(y.w(), kStripColumns) * round_up(y.h(), consumer_pixels / kStripColumns);
@@ -148,8 +151,8 @@ struct HopperSchedule : HopperLayout {
     const int enough_slots = std::min(tile_slots + 1, output.addend == Addend::none ? kMostSlots : 4);
     const bool has_room = (room - 2 * consumers * buffer_bytes) / step_bytes >= enough_slots;
     buffers = output.route == Route::copy_engine && block_tiles > 1 && has_room ? 2 : 1;
-    // Every route has room for the staged one, which an extreme scale turns to at run time.
-    epilogue_bytes = std::max<int>(round_up(kStageBytes + sizeof(StageTables), 1024), buffers * buffer_bytes);
+    constexpr int kStagedBytes = round_up(kStageBytes + sizeof(StageTables), 1024);
+    epilogue_bytes = output.route == Route::staged ? kStagedBytes : buffers * buffer_bytes;
     slots = static_cast<int>(std::min<std::int64_t>({(room - consumers * epilogue_bytes) / step_bytes, kMostSlots,
                                                      std::max<std::int64_t>(2, 1LL * tile_slots * block_tiles)}));
     filter_start = slots * slot_bytes;

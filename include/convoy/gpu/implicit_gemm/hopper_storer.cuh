@@ -42,7 +42,7 @@ class Storer {
 #pragma unroll 1
     for (int c = 0; c < kStageChannels; c += s_.output.box_row, box += s_.consumer_pixels * 128) {
       if (s_.output.boxes == Boxes::matrix) {
-        copy(box, window.first_channel + c, window.first_pixel, 0);
+        copy(box, window.first_channel + c, window.first_pixel);
       } else {
         copy(box, window.first_channel + c, at.column, at.row, at.n);
       }

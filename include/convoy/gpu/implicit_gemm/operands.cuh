@@ -12,6 +12,7 @@
 #include "convoy/core/algorithm.hpp"
 #include "convoy/gpu/implicit_gemm/border_sums.cuh"
 #include "convoy/gpu/implicit_gemm/packed_operand.cuh"
+#include "convoy/gpu/primitives/head_start.cuh"
 
 namespace convoy::detail::CONVOY_GPU::implicit_gemm {
 
@@ -104,7 +105,6 @@ class CONVOY_LOCAL Operands {
   // As the kernel reads them. The filter's outer axis counts its rows, unless the kernel transposes it.
   [[nodiscard]] const Shape2d& x_shape() const { return x_.desc().shape; }
   [[nodiscard]] const Shape2d& w_shape() const { return w_.desc().shape; }
-  [[nodiscard]] const TensorDesc& w_desc() const { return w_.desc(); }
 
   [[nodiscard]] MemoryNeeds memory() const {
     return {w_.packed_bytes() + static_cast<std::size_t>(border_sums_) * sizeof(std::int32_t), x_.packed_bytes()};
@@ -131,6 +131,16 @@ class CONVOY_LOCAL Operands {
     return launch_kernel(border_kernel_, grid_stride_shape(border_sums_ * kWarpSize), call.stream, g, BorderClasses(g),
                          {call.problem, call.args},
                          reinterpret_cast<std::int32_t*>(static_cast<char*>(packed) + w_.packed_bytes()));
+  }
+
+  /// Not for a dependent launch, which may touch no memory that early. A copy of x is in L2 already.
+  [[nodiscard]] HeadStart head_start(const Call& call) const {
+    HeadStart start;
+    const Geometry g = geometry_of(call.problem);
+    const bool skips_inputs = call.problem.pass == Pass::forward && (g.r < g.rows.stride || g.s < g.columns.stride);
+    if (!skips_inputs && x_.packed_bytes() == 0) start.add(call.problem.x, call.args.x);
+    start.add(w_.desc(), call.args.w);
+    return start;
   }
 
   /// Queues the input's repacking, if it needs one.

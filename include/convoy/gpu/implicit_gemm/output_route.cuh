@@ -43,8 +43,6 @@ struct OutputRoute {
   Addend addend = Addend::none;
   bool rows_are_channels = false;
   bool locates_each_row = false;  ///< Rows are pixels that are not evenly spaced.
-  bool rectifies = false;         ///< ReLU comes last, and is left to the conversion to 16 bits.
-  bool is_only_affine = false;    ///< Up to that conversion.
 
   // On the copy engine's route.
   Boxes boxes = Boxes::matrix;
@@ -71,10 +69,6 @@ struct OutputRoute {
     }
     plan_stores(problem.y, problem.conv.group_count(), order);
     if (!plan_addend(problem)) *this = {};
-    const bool is_relu = e.activation == Activation::clamp && e.lower == 0 && !is_finite(e.upper);
-    rectifies =
-        is_relu && size_of(problem.x.type) == 2 && problem.y.type == problem.x.type && addend < Addend::residual_after;
-    is_only_affine = (e.activation == Activation::identity || rectifies) && addend == Addend::none;
   }
 
  private:

@@ -3,18 +3,9 @@
 
 #include <cstdint>
 
-#include "convoy/gpu/implicit_gemm/output_route.cuh"
+#include "convoy/gpu/implicit_gemm/tile_values.cuh"
 
 namespace convoy::detail::CONVOY_GPU::implicit_gemm {
-
-/// Rows are swizzled as the copy engine does it. They are cut into blocks of 128 bytes, or of 64 if those are the
-/// elements, one after the other.
-CONVOY_DEVICE unsigned buffer_offset(int element_bytes, unsigned rows, unsigned row, unsigned byte) {
-  const unsigned width = element_bytes == 1 ? 64 : 128;
-  const unsigned in_block = byte & (width - 1);
-  const unsigned plain = (byte - in_block) * rows + row * width + in_block;
-  return plain ^ (plain >> 3 & (element_bytes == 1 ? 0x30 : 0x70));
-}
 
 /// A warpgroup stores `window`, which is up to 64 of the buffer's N pixels, from `first` on.
 template <int N>

@@ -82,6 +82,20 @@ CONVOY_DEVICE Words<4> load_from_cluster(const void* own, int rank) {
   return words;
 }
 
+/// The address that block `rank` of the cluster has for the same place in its shared memory.
+CONVOY_DEVICE std::uint32_t address_in_cluster(std::uint32_t own, int rank) {
+  std::uint32_t remote = 0;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(own), "r"(rank));
+  return remote;
+}
+
+/// Writes to another block's shared memory, and counts the bytes on its barrier `landed`.
+CONVOY_DEVICE void send_in_cluster(std::uint32_t to, const Words<4>& words, std::uint32_t landed) {
+  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(to),
+               "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]), "r"(landed)
+               : "memory");
+}
+
 /// True in one lane. The whole warp calls it.
 CONVOY_DEVICE bool elect_one() {
   std::uint32_t elected = 0;

@@ -147,6 +147,12 @@ CONVOY_DEVICE void load_windows(std::uint32_t to, const CUtensorMap& map, const 
 /// Lets the copy engine and wgmma see this thread's writes to shared memory.
 CONVOY_DEVICE void release_to_copy_engine() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
+CONVOY_DEVICE void store_box(const CUtensorMap& map, std::uint32_t from, int inner, int outer) {
+  asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%2, %3}], [%1];" ::"l"(&map), "r"(from),
+               "r"(inner), "r"(outer)
+               : "memory");
+}
+
 CONVOY_DEVICE void store_box(const CUtensorMap& map, std::uint32_t from, int inner, int middle, int outer) {
   asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%2, %3, %4}], [%1];" ::"l"(&map), "r"(from),
                "r"(inner), "r"(middle), "r"(outer)

@@ -11,7 +11,8 @@
 
 namespace convoy::detail::CONVOY_GPU {
 
-inline constexpr int kWarpgroupThreads = 4 * kWarpSize;
+inline constexpr int kWarpgroupWarps = 4;
+inline constexpr int kWarpgroupThreads = kWarpgroupWarps * kWarpSize;
 
 /// Where a matrix lies in shared memory, and how.
 struct MatrixDescriptor {
@@ -28,7 +29,7 @@ CONVOY_DEVICE std::uint32_t matrix_address(const void* shared) { return shared_a
 
 /// For rows of 32, 64 or 128 bytes as the copy engine swizzles them, at address 0. Every 8 rows lie `pitch` rows
 /// after the 8 before. The swizzle goes by the address, so a matrix may start at any row.
-constexpr MatrixDescriptor matrix_descriptor(std::uint32_t row_bytes, std::uint32_t pitch = 8) {
+CONVOY_HOST_DEVICE constexpr MatrixDescriptor matrix_descriptor(std::uint32_t row_bytes, std::uint32_t pitch = 8) {
   const std::uint32_t swizzle = 3 - row_bytes / 64;
   const std::uint32_t eight_rows = pitch * row_bytes / 16;
   return {1U << 16, swizzle << 30 | eight_rows};
@@ -46,7 +47,7 @@ struct BothTransposed {};
 template <class T>
 struct FirstTransposed {};
 
-constexpr MatrixDescriptor transposed_matrix_descriptor(std::uint32_t depth) {
+CONVOY_HOST_DEVICE constexpr MatrixDescriptor transposed_matrix_descriptor(std::uint32_t depth) {
   const std::uint32_t block = depth * 128 / 16;
   return {block << 16, matrix_descriptor(128).high};
 }

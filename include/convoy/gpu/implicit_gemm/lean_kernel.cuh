@@ -1,0 +1,263 @@
+// The Hopper kernel of hopper_kernel.cuh, cut down to the commonest layers: NHWC, one group, a piecewise-linear
+// epilogue and an output of the input's type.
+//
+// The instruction cache is cold in each launch, and an instruction's first use costs about 8 clocks. So this kernel is
+// short, and a warpgroup rehearses its epilogue on no tile while the first loads are under way. One thread feeds the
+// ring, and each warpgroup sends off its own buffer. The blocks of a cluster may split a reduction: each then sends its
+// sums to the block that owns their pixels, which adds them in the order of the ranks.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "convoy/gpu/implicit_gemm/lean_producer.cuh"
+#include "convoy/gpu/primitives/head_start.cuh"
+#include "convoy/gpu/primitives/named_barriers.cuh"
+
+namespace convoy::detail::CONVOY_GPU::implicit_gemm {
+
+/// One warpgroup that multiplies.
+template <class T, int N, bool Splits>
+class LeanConsumer {
+ public:
+  CONVOY_DEVICE LeanConsumer(const LeanSchedule& s, const LeanMaps& maps, const BoundEpilogue& epilogue, unsigned warp)
+      : s_(s),
+        work_(s),
+        maps_(maps),
+        e_(epilogue),
+        index_(static_cast<int>(warp / kWarpgroupWarps)),
+        warp_(static_cast<int>(warp % kWarpgroupWarps)),
+        own_channels_(s.shares_pixels ? index_ * kStageChannels : 0),
+        own_pixels_(s.shares_pixels ? 0 : index_ * N),
+        buffer_(shared_memory() + s.room_start + index_ * s.room_bytes) {}
+
+  CONVOY_DEVICE void run() {
+    TileCorner corner{};
+    for (int next = work_.first_tile;; next += s_.blocks) {
+      const bool is_real = next != work_.first_tile;
+      multiply(is_real ? work_.steps : 0);
+      if constexpr (Splits) {
+        finish_own_units(corner, is_real);
+      } else {
+        finish_tile(corner, is_real);
+      }
+      if (next >= s_.tiles) break;
+      corner = s_.corner_of(next);
+      corner = {corner.channel + own_channels_, corner.pixel + own_pixels_};
+      if (!is_real) join();
+      channels_.load(e_, corner.channel, warp_, lane());
+    }
+    if (warp_ == 0 && elect_one()) wait_until_stores_have_read<0>();
+  }
+
+ private:
+  using Sum = Accumulator<T>;
+  static constexpr int kPixelBytes = kStageChannels * sizeof(T);
+  static constexpr int kUnitQuads = kUnitPixels / 2 / 4;
+  static constexpr int kQuadBytes = kUnitSumsBytes / kUnitQuads;
+
+  static CONVOY_DEVICE int lane() { return static_cast<int>(threadIdx.x % kWarpSize); }
+  CONVOY_DEVICE void meet() const { sync_threads(kConsumerBarrier + index_, kWarpgroupThreads); }
+
+  CONVOY_DEVICE void release(int slot) const {
+    if (lane() == 0) lean_barriers().consumed[slot].arrive();
+  }
+
+  /// Between the rehearsal and the first tile.
+  CONVOY_DEVICE void join() {
+    if constexpr (Splits) {
+      wait_for_cluster();
+    } else if (s_.lead > 0) {
+      if (index_ == 0) steps_to_lead_ = s_.lead;
+      if (index_ == 1) meet_at(kLeadIsTaken, kMostConsumers * kWarpgroupThreads);
+    }
+    follow_previous_kernel();
+  }
+
+  CONVOY_DEVICE void multiply(int steps) {
+#pragma unroll
+    for (int i = 0; i < N / 2; ++i) sums_[i] = 0;
+    pin_registers(sums_);
+    if constexpr (std::is_integral_v<T>) {
+      s_.x_is_unsigned ? multiply_by<std::uint8_t>(steps) : multiply_by<T>(steps);
+    } else {
+      s_.transposes_filter ? multiply_by<FirstTransposed<T>>(steps) : multiply_by<T>(steps);
+    }
+    wait_for_wgmma<0>();
+    pin_registers(sums_);
+    if (steps > 0) release(previous_);
+  }
+
+  template <class Operands>
+  CONVOY_DEVICE void multiply_by(int steps) {
+    constexpr bool kIsTransposed = std::is_same_v<Operands, FirstTransposed<T>>;
+    constexpr std::uint32_t kFilterStep = kIsTransposed ? 2 * kStageChannels : 2;
+    constexpr MatrixDescriptor kPixels = matrix_descriptor(kStepBytes);
+    constexpr MatrixDescriptor kFilter = kIsTransposed ? transposed_matrix_descriptor(kStageChannels) : kPixels;
+    const std::uint32_t start = matrix_address(shared_memory());
+    const MatrixDescriptor filters = kFilter.moved(start + (s_.filter_start + own_channels_ * kStepBytes) / 16U);
+    const MatrixDescriptor pixels = kPixels.moved(start + (sizeof(LeanBarriers) + own_pixels_ * kStepBytes) / 16U);
+#pragma unroll 1
+    for (int step = 0; step < steps; ++step) {
+      const std::uint32_t filter = (s_.keeps_filter ? step : ring_.slot) * s_.tile_channels * (kStepBytes / 16);
+      const std::uint32_t slot = ring_.slot * s_.tile_pixels * (kStepBytes / 16);
+      lean_barriers().landed[ring_.slot].wait(ring_.parity);
+      begin_wgmma();
+#pragma unroll
+      for (int i = 0; i < kStepProducts; ++i) {
+        wgmma<Operands>(sums_, filters.moved(filter + i * kFilterStep), pixels.moved(slot + 2 * i));
+      }
+      commit_wgmma();
+      if (!Splits && --steps_to_lead_ == 0) arrive_at(kLeadIsTaken, kMostConsumers * kWarpgroupThreads);
+      steps_to_lead_ = max(steps_to_lead_, 0);
+      wait_for_wgmma<1>();  // This step stays in flight, and the one before it is done with its slot.
+      if (step > 0) release(previous_);
+      previous_ = ring_.slot;
+      ring_.advance(s_.slots);
+    }
+  }
+
+  /// Waits for every slot of the addend, since one may be released only after it has landed. Returns its own.
+  [[nodiscard]] CONVOY_DEVICE const char* await_addend(int steps) const {
+    const char* own = buffer_;
+    RingPosition at = ring_;
+#pragma unroll 1
+    for (int i = 0; i < steps; ++i, at.advance(s_.slots)) {
+      lean_barriers().landed[at.slot].wait(at.parity);
+      if (i * kStageChannels != own_channels_) continue;
+      own = shared_memory() + sizeof(LeanBarriers) + at.slot * s_.slot_bytes + own_pixels_ * kStepBytes;
+    }
+    return own;
+  }
+
+  template <int Pixels>
+  CONVOY_DEVICE void store(const TileValues<T, Pixels>& values, char* buffer, TileCorner corner, bool is_real) const {
+    with_own_packer<T>(e_.y, s_.finishing, [&](const auto& packer) { values.write(packer, buffer); });
+    release_to_copy_engine();
+    meet();
+    if (is_real && warp_ == 0 && elect_one()) {
+      store_box(maps_.y, shared_address(buffer), corner.channel, corner.pixel);
+      commit_stores();
+    }
+  }
+
+  CONVOY_DEVICE void finish_tile(TileCorner corner, bool is_real) {
+    const int addend_steps = is_real ? s_.addend_steps : 0;
+    TileValues<T, N> values(warp_, lane());
+    values.scale(sums_, channels_);
+    values.finish(e_, s_.finishing, await_addend(addend_steps));
+    if (warp_ == 0 && elect_one()) wait_until_stores_have_read<0>();
+    meet();
+#pragma unroll 1
+    for (int i = 0; i < addend_steps; ++i, ring_.advance(s_.slots)) release(ring_.slot);
+    store(values, buffer_, corner, is_real);
+  }
+
+  /// A unit's sums from each rank lie side by side.
+  CONVOY_DEVICE void send_units(std::uint32_t gathered) const {
+    const std::uint32_t own = gathered + work_.rank * kUnitSumsBytes;
+    int owner = 0;
+    int place = 0;
+#pragma unroll
+    for (int unit = 0; unit < N / kUnitPixels; ++unit) {
+      const std::uint32_t to = address_in_cluster(own + place * s_.splits.value() * kUnitSumsBytes, owner);
+      const std::uint32_t barrier = address_in_cluster(lean_barriers().gathered[index_].address(), owner);
+#pragma unroll
+      for (int quad = 0; quad < kUnitQuads; ++quad) {
+        const auto bits = [&](int i) { return bit_cast<std::uint32_t>(sums_[4 * (unit * kUnitQuads + quad) + i]); };
+        send_in_cluster(to + quad * kQuadBytes, {{bits(0), bits(1), bits(2), bits(3)}}, barrier);
+      }
+      if (++place < s_.block_units) continue;
+      place = 0;
+      ++owner;
+    }
+  }
+
+  CONVOY_DEVICE void finish_own_units(TileCorner corner, bool is_real) {
+    const char* gathered = buffer_ + s_.buffer_bytes + threadIdx.x % kWarpgroupThreads * sizeof(Words<4>);
+    if (is_real) {
+      send_units(shared_address(gathered));
+      lean_barriers().gathered[index_].wait(0);
+    }
+    const char* const addend = await_addend(is_real ? s_.addend_steps : 0);
+#pragma unroll 1
+    for (int place = 0; place < (is_real ? s_.block_units : 1); ++place) {
+      Sum sums[kUnitPixels / 2] = {};
+#pragma unroll 1
+      for (int rank = 0; rank < (is_real ? s_.splits.value() : 0); ++rank, gathered += kUnitSumsBytes) {
+#pragma unroll
+        for (int quad = 0; quad < kUnitQuads; ++quad) {
+          const Words<4> words = load_words<4>(gathered + quad * kQuadBytes);
+#pragma unroll
+          for (int i = 0; i < 4; ++i) sums[4 * quad + i] += bit_cast<Sum>(words[i]);
+        }
+      }
+      const int pixel = is_real ? (work_.rank * s_.block_units + place) * kUnitPixels : 0;
+      TileValues<T, kUnitPixels> values(warp_, lane());
+      values.scale(sums, channels_);
+      values.finish(e_, s_.finishing, addend + pixel * kPixelBytes);
+      __syncwarp();  // The rehearsal's addend is the buffer.
+      store(values, buffer_ + place * kUnitPixels * kPixelBytes, {corner.channel, corner.pixel + pixel}, is_real);
+    }
+  }
+
+  const LeanSchedule& s_;
+  LeanWork<Splits> work_;
+  const LeanMaps& maps_;
+  const BoundEpilogue& e_;
+  int index_, warp_;
+  int own_channels_, own_pixels_;  ///< Where its share starts in the tile.
+  char* buffer_;
+  ThreadChannels channels_;
+  RingPosition ring_;
+  int previous_ = 0;
+  int steps_to_lead_ = 0;
+  Sum sums_[N / 2];
+};
+
+/// Each of the first four warps takes a share, since the first load waits for all of this.
+template <int N, bool Splits>
+CONVOY_DEVICE void set_up_barriers(const LeanSchedule& s, unsigned warp) {
+  LeanBarriers& barriers = lean_barriers();
+  if (warp >= kWarpgroupWarps || !elect_one()) return;
+#pragma unroll
+  for (int slot = 0; slot < kMostLeanSlots; slot += kWarpgroupWarps) {
+    barriers.landed[slot + warp].initialize(1);
+    barriers.consumed[slot + warp].initialize(s.consumers * kWarpgroupWarps);
+  }
+  if (Splits && warp < kMostConsumers) {
+    barriers.gathered[warp].initialize(1);
+    barriers.gathered[warp].arrive_expecting(N / kUnitPixels * kUnitSumsBytes);
+  }
+  MemoryBarrier::publish();
+}
+
+template <class T, int N, bool Splits>
+__global__ void __launch_bounds__(CONVOY_HAS_WARPGROUPS ? kLeanThreads : kWarpSize, 1)
+    lean_kernel([[maybe_unused]] const HeadStart head_start, [[maybe_unused]] const __grid_constant__ LeanSchedule s,
+                [[maybe_unused]] const __grid_constant__ PixelIndex pixels,
+                [[maybe_unused]] const __grid_constant__ BoundEpilogue epilogue,
+                [[maybe_unused]] const __grid_constant__ LeanMaps maps) {
+#if CONVOY_HAS_WARPGROUPS
+  const unsigned warp = __shfl_sync(kAllLanes, threadIdx.x / kWarpSize, 0);  // Known to be uniform.
+  if (warp == kWarpgroupWarps && elect_one()) {
+    prefetch_map(maps.x);
+    prefetch_map(maps.w);
+    prefetch_map(maps.y);
+  }
+  set_up_barriers<N, Splits>(s, warp);
+  head_start.take();
+  __syncthreads();
+  if constexpr (Splits) arrive_in_cluster_relaxed();  // No block may send before the others' barriers are there.
+  if (warp == s.consumers * kWarpgroupWarps) {
+    follow_previous_kernel();
+    if (elect_one()) LeanProducer<T, N, Splits>(s, maps, pixels).run();
+    __syncwarp();
+    if constexpr (Splits) wait_for_cluster();
+  } else {
+    LeanConsumer<T, N, Splits>(s, maps, epilogue, warp).run();
+  }
+#endif
+}
+
+}  // namespace convoy::detail::CONVOY_GPU::implicit_gemm

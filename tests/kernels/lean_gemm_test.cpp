@@ -1,0 +1,107 @@
+#include <cmath>
+
+#include "tests/support/harness.hpp"
+#include "tests/support/small_gpu.hpp"
+
+namespace convoy::test {
+namespace {
+
+constexpr const char* kLean = "gemm_wgmma_lean";
+constexpr const char* kWhole = "gemm_wgmma_lean_128";
+constexpr const char* kSplit = "gemm_wgmma_lean_split_128";
+
+class LeanGemm : public ::testing::TestWithParam<DataType> {
+ protected:
+  void SetUp() override {
+    require(gpu());
+    if (IsSkipped() || HasFailure()) return;
+    if (!gpu().kernels(GetParam()).backend().describe(0)->has_warpgroup_mma) {
+      GTEST_SKIP() << "this GPU, as compiled for, has no warpgroup products";
+    }
+  }
+
+  /// A random case with operands and an epilogue that the kernel takes. The channels are multiples of 16.
+  static Case drawn(int seed, std::int64_t most_side) {
+    CaseLimits limits;
+    limits.groups = 1;
+    limits.rows = limits.columns = most_side;
+    limits.taps = 3;
+    limits.stride = seed % 2 == 0 ? 1 : 3;
+    limits.odd_filter_types = false;
+    const Case geometry = random_case(seed, GetParam(), limits);
+    Case c(geometry.x_extents, geometry.w_extents);
+    c.seed = geometry.seed;
+    c.movement = geometry.movement;
+    c.x_extents[1] = c.w_extents[1] = 16 * (1 + seed * 5 % 17);
+    c.w_extents[0] = 16 * (1 + seed * 7 % 13);
+    c = (seed % 4 == 0 ? c.backward_data() : c).as(GetParam(), NHWC);
+    if (seed % 3 == 0) c.x.gaps = c.y.gaps = {0, 16, 0, 0};
+    if (is_integer(GetParam()) && seed % 4 == 1) c.x.type = c.y.type = DataType::uint8;
+    if (is_integer(GetParam())) c.y.quantization = {4, c.y.type == DataType::uint8 ? 100 : 0};
+    c.epilogue.bias = c.epilogue.scale = DataType::fp32;
+    c.epilogue.activation = std::array{Activation::identity, Activation::clamp, Activation::leaky_relu}[seed % 3];
+    if (seed % 6 == 1) c.epilogue.lower = 0, c.epilogue.upper = HUGE_VALF;
+    if (seed % 5 == 1) c.epilogue.residual_before = c.y;
+    if (seed % 5 == 2) c.epilogue.residual_after = c.y;
+    if (seed % 5 == 3) c.epilogue.in_place = InPlace::residual_before;
+    if (seed % 5 == 4) c.epilogue.beta = -0.5F;
+    return c;
+  }
+};
+
+INSTANTIATE_TEST_SUITE_P(, LeanGemm, ::testing::Values(DataType::fp16, DataType::bf16, DataType::int8),
+                         [](const auto& type) { return to_string(type.param); });
+
+TEST_P(LeanGemm, RandomCases) {
+  Takers takers;
+  const int cases = scaled_count(60);
+  for (int seed = 0; seed < cases && !HasFailure(); ++seed) check_case(gpu(), drawn(seed, 9), takers, kLean);
+  EXPECT_GT(takers[kWhole], cases * 3 / 4);
+  EXPECT_GT(takers[kSplit], cases / 4);
+}
+
+// One block then takes all the tiles, so the ring laps, the filter may stay and one consumer leads.
+TEST_P(LeanGemm, RandomCasesOnOneMultiprocessor) {
+  SmallGpu small(SmallGpu::Age::same);
+  Takers takers;
+  const int cases = scaled_count(40);
+  for (int seed = 0; seed < cases && !HasFailure(); ++seed) check_case(small, drawn(seed, 24), takers, kLean);
+  EXPECT_GT(takers[kWhole], cases * 3 / 4);
+}
+
+TEST_P(LeanGemm, PlainMatricesWithEveryArrangementOfConsumers) {
+  SmallGpu small(SmallGpu::Age::same);
+  for (Case c : {Case({2, 64, 30, 31}, {48, 64, 1, 1}), Case({1, 128, 40, 33}, {128, 128, 1, 1}),
+                 Case({1, 1024, 9, 9}, {272, 1024, 1, 1})}) {
+    for (const InPlace residual : {InPlace::no, InPlace::residual_after}) {
+      c.epilogue.in_place = residual;
+      Takers takers;
+      check_case(gpu(), c.as(GetParam(), NHWC), takers, kLean);
+      check_case(small, c.backward_data().as(GetParam(), NHWC), takers, kLean);
+      EXPECT_EQ(takers[kWhole], 2) << c;
+    }
+  }
+}
+
+// Each run adds to the output of the one before, so one that started too early would lose a term.
+TEST_P(LeanGemm, DependentLaunchesWaitForEachOther) {
+  Case c = Case({1, 512, 8, 8}, {64, 512, 1, 1}).as(GetParam(), NHWC);
+  c.epilogue.alpha = 1 / 16.0F;
+  c.epilogue.beta = 1;
+  Instance instance(gpu(), c, Data::small_integers);
+  const auto chain = [&](const char* algorithm, bool is_dependent) {
+    Options options = instance.options(algorithm);
+    options.dependent_launch = is_dependent;
+    const Result<Plan> plan = make_plan(instance.problem(), gpu().kernels(GetParam()), options);
+    instance.reset_output();
+    EXPECT_TRUE(is_ok(gpu().captured([&] {
+      for (int i = 0; i < 20; ++i) CONVOY_TRY(plan->run(instance.arguments(), gpu().stream()));
+      return Status{};
+    })));
+    return instance.output().raw();
+  };
+  for (const char* algorithm : {kWhole, kSplit}) EXPECT_TRUE(chain(algorithm, true) == chain(algorithm, false));
+}
+
+}  // namespace
+}  // namespace convoy::test
