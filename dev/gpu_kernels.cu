@@ -5,10 +5,15 @@
 namespace convoy::dev {
 namespace {
 
-template <class T>
-Kernels with_gradients(const Kernels& forward) {
-  Kernels kernels = forward.with(gpu_kernels<Pass::backward_data, T>());
-  if constexpr (!is_integer(data_type_of<T>)) kernels = kernels.with(gpu_kernels<Pass::backward_filter, T>());
+/// family::All, but with every portable tile on Hopper too.
+using Tested =
+    Families<family::FewChannel, family::HopperDense, family::SmallDense, family::PortableDense,
+             family::DenseFilterGradient, family::Winograd, family::Grouped, family::Depthwise, family::Cudnn>;
+
+template <class T, class Chosen>
+Kernels in_every_pass(Chosen families) {
+  Kernels kernels = gpu_kernels<T>(families).with(gpu_kernels<Pass::backward_data, T>(families));
+  if constexpr (!is_integer(data_type_of<T>)) kernels = kernels.with(gpu_kernels<Pass::backward_filter, T>(families));
   return kernels;
 }
 
@@ -16,8 +21,8 @@ Kernels with_gradients(const Kernels& forward) {
 
 template <DataType Operand>
 const Kernels& gpu_kernels_of(Fallback fallback) {
-  static const Kernels all = with_gradients<CONVOY_DEV_TYPE>(gpu_kernels<CONVOY_DEV_TYPE>(family::All{}));
-  static const Kernels own = with_gradients<CONVOY_DEV_TYPE>(gpu_kernels<CONVOY_DEV_TYPE>(family::Own{}));
+  static const Kernels all = in_every_pass<CONVOY_DEV_TYPE>(Tested{});
+  static const Kernels own = in_every_pass<CONVOY_DEV_TYPE>(family::Own{});
   return fallback == Fallback::on ? all : own;
 }
 

@@ -8,7 +8,7 @@
 
 namespace convoy::dev {
 
-/// `off` is what a user gets. `on` is for the tests: it adds cuDNN.
+/// `off` is what a user gets. `on` is for the tests: it adds cuDNN, and the tiles that Hopper does without.
 enum class Fallback : std::uint8_t { off, on };
 
 const Kernels& all_cpu_kernels();

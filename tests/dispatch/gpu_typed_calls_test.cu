@@ -19,7 +19,9 @@ void check_functor(const Case& c, int& takers) {
   const Tensor<const __half, NHWC> x{static_cast<const __half*>(instance.arguments().x), p.x.shape};
   const Filter<const __half, KRSC> w{static_cast<const __half*>(instance.arguments().w), p.w.shape};
   const Tensor<__half, NHWC> y{static_cast<__half*>(instance.arguments().y), p.y.shape};
-  for (const std::string& name : gpu().kernels(DataType::fp16).names(p)) {
+  const Kernels& compiled = detail::gpu::candidates<family::All::Nhwc, AddCoordinates, detail::Operand<__half>>();
+  for (const std::string& name :
+       compiled.names(detail::forward_problem(x, w, y, p.conv, Epilogue{}.activation(AddCoordinates{})))) {
     for (const float gain : {1.0F, 2.0F}) {
       instance.reset_output();
       const Status status =
@@ -52,6 +54,15 @@ TEST_F(TypedGpuCalls, EveryKernelRunsAFunctorWithItsStateAndTheCoordinates) {
 TEST(Families, NarrowTheCandidatesButKeepTheGeneralKernel) {
   const Problem problem = Problem::forward({DataType::fp16, NHWC, {}}, {DataType::fp16, KRSC, {}}, {});
   EXPECT_EQ(gpu_kernels<__half>(Families<>{}).names(problem), std::vector<std::string>{"direct"});
+}
+
+TEST(Families, LeaveOutOtherLayoutsKernelsOnlyWhereBothTensorsAreNhwc) {
+  using Chosen = Families<Families<family::SmallDense>>;
+  static_assert(std::is_same_v<detail::PartFor<Chosen, NCHW, NHWC>, Chosen>);
+  static_assert(std::is_same_v<detail::PartFor<Chosen, NHWC, NCHW>, Chosen>);
+  const Problem problem = Problem::forward({DataType::fp16, NHWC, {}}, {DataType::fp16, KRSC, {}}, {});
+  EXPECT_EQ(gpu_kernels<__half>(detail::PartFor<Chosen, NHWC, NHWC>{}).names(problem),
+            (std::vector<std::string>{"gemm_small_matrix_32x16", "gemm_small_32x16", "direct"}));
 }
 
 }  // namespace

@@ -8,7 +8,9 @@ namespace {
 
 constexpr const char* kLean = "gemm_wgmma_lean";
 constexpr const char* kWhole = "gemm_wgmma_lean_128";
-constexpr const char* kSplit = "gemm_wgmma_lean_split_128";
+constexpr const char* kSplit = "gemm_wgmma_lean_split_96";
+constexpr const char* kPlanes = "gemm_wgmma_lean_planes_128";
+constexpr std::array kActivations{Activation::identity, Activation::clamp, Activation::leaky_relu};
 
 class LeanGemm : public ::testing::TestWithParam<DataType> {
  protected:
@@ -39,8 +41,11 @@ class LeanGemm : public ::testing::TestWithParam<DataType> {
     if (is_integer(GetParam()) && seed % 4 == 1) c.x.type = c.y.type = DataType::uint8;
     if (is_integer(GetParam())) c.y.quantization = {4, c.y.type == DataType::uint8 ? 100 : 0};
     c.epilogue.bias = c.epilogue.scale = DataType::fp32;
-    c.epilogue.activation = std::array{Activation::identity, Activation::clamp, Activation::leaky_relu}[seed % 3];
-    if (seed % 6 == 1) c.epilogue.lower = 0, c.epilogue.upper = HUGE_VALF;
+    c.epilogue.activation = kActivations[seed % 3];
+    if (seed % 6 == 1) {
+      c.epilogue.lower = 0;
+      c.epilogue.upper = HUGE_VALF;
+    }
     if (seed % 5 == 1) c.epilogue.residual_before = c.y;
     if (seed % 5 == 2) c.epilogue.residual_after = c.y;
     if (seed % 5 == 3) c.epilogue.in_place = InPlace::residual_before;
@@ -83,9 +88,43 @@ TEST_P(LeanGemm, PlainMatricesWithEveryArrangementOfConsumers) {
   }
 }
 
+TEST_P(LeanGemm, PlanesOfWholeAndPartBoxes) {
+  SmallGpu small(SmallGpu::Age::same);
+  Case padded({3, 80, 11, 16}, {160, 80, 3, 2}, 1, 1);
+  padded.movement.pad_after = {1, 0};
+  std::vector<Layout> layouts{NCHW};
+  if (is_integer(GetParam())) layouts.insert(layouts.end(), {NCHW_VECT_C4, NCHW_VECT_C32});
+  int seed = 0;
+  for (Case c : {Case({5, 72, 4, 4}, {32, 72, 1, 1}), Case({3, 136, 14, 24}, {224, 136, 1, 1}), padded,
+                 Case({2, 64, 32, 32}, {64, 64, 1, 1}), Case({2, 64, 16, 48}, {96, 64, 3, 3}, 2, 1)}) {
+    c.epilogue.bias = DataType::fp32;
+    c.epilogue.activation = kActivations[seed++ % 3];
+    for (const Layout layout : layouts) {
+      Case planar = c.as(GetParam(), layout);
+      if (is_integer(GetParam()) && seed % 2 == 0) planar.x.type = planar.y.type = DataType::uint8;
+      Case from_pixels = planar;
+      from_pixels.x.layout = NHWC;
+      Case to_nchw = planar;
+      to_nchw.y.layout = NCHW;
+      Takers takers;
+      for (const Case& one : {planar, from_pixels, to_nchw}) {
+        check_case(gpu(), one, takers, "gemm_wgmma_l");  // The lanes kernel reads these too.
+        check_case(small, one, takers, "gemm_wgmma_l");
+      }
+      EXPECT_EQ(takers[kPlanes], 6) << planar;
+    }
+    Case with_krsc = c.backward_data().as(GetParam(), NCHW);
+    with_krsc.w.filter_layout = KRSC;
+    Takers takers;
+    check_case(gpu(), with_krsc, takers, kLean);
+    check_case(small, with_krsc, takers, kLean);
+    EXPECT_EQ(takers[kPlanes], c.movement.stride[0] == 1 ? 2 : 0) << c;
+  }
+}
+
 // Each run adds to the output of the one before, so one that started too early would lose a term.
 TEST_P(LeanGemm, DependentLaunchesWaitForEachOther) {
-  Case c = Case({1, 512, 8, 8}, {64, 512, 1, 1}).as(GetParam(), NHWC);
+  Case c = Case({1, 1024, 8, 8}, {64, 1024, 1, 1}).as(GetParam(), NHWC);
   c.epilogue.alpha = 1 / 16.0F;
   c.epilogue.beta = 1;
   Instance instance(gpu(), c, Data::small_integers);

@@ -19,6 +19,7 @@ void add_one_of_each(Kernels::Algorithms& list) {
   add_algorithms<few_channel::FewChannel<few_channel::TensorCoreProducts<Half>, NoFunctor, few_channel::ImageSource>>(
       list);
   add_algorithms<gemm::Hopper<Half, 64, gemm::Feed::direct, NoFunctor, kForward>,
+                 gemm::LeanHopper<Half, 96, gemm::Lean::split, kForward>,
                  gemm::Small<std::int8_t, gemm::SmallTile<32, 16, gemm::SmallInput::matrix>, NoFunctor>,
                  gemm::Portable<gemm::PortableTile<gemm::TensorCoreProducts<Half>, 64, 64>, NoFunctor>,
                  gradient::Hopper<BFloat16, 64>, gradient::Portable<gradient::TensorCoreProducts<Half>, 64, 64>>(list);

@@ -2,8 +2,11 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
 #include <cstdio>
+#include <initializer_list>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -29,23 +32,35 @@ enum class StatusCode : std::uint8_t {
 class [[nodiscard]] Status {
  public:
   Status() = default;
-  Status(StatusCode code, std::string message) : code_(code), message_(std::move(message)) {}
-  Status(const Status&) = default;
+  CONVOY_COLD Status(StatusCode code, std::string message)
+      : code_(code), message_(new std::string(std::move(message))) {}
+  Status(const Status& other) : code_(other.code_), message_(other.message_ ? copy_of(*other.message_) : nullptr) {}
   Status(Status&&) = default;
 
   // Returns nothing, because nvcc takes the reference that an assignment returns for a discarded status, and warns.
   void operator=(Status other) noexcept {  // NOLINT(misc-unconventional-assign-operator)
     code_ = other.code_;
-    message_ = std::move(other.message_);
+    message_.swap(other.message_);
   }
 
   [[nodiscard]] bool ok() const { return code_ == StatusCode::ok; }
   [[nodiscard]] StatusCode code() const { return code_; }
-  [[nodiscard]] const std::string& message() const { return message_; }
+
+  [[nodiscard]] const std::string& message() const {
+    static const std::string* const none = new std::string;  // Never destroyed, so it can be used during the exit.
+    return message_ ? *message_ : *none;
+  }
 
  private:
+  struct Delete {
+    CONVOY_COLD void operator()(const std::string* message) const { delete message; }
+  };
+
+  CONVOY_COLD static const std::string* copy_of(const std::string& message) { return new std::string(message); }
+
   StatusCode code_ = StatusCode::ok;
-  std::string message_;
+  /// Behind a pointer, so that passing on a success inlines nothing of std::string.
+  std::unique_ptr<const std::string, Delete> message_;
 };
 
 /// A value, or the reason why there is none. A failed result holds an empty T, so reading it is safe.
@@ -96,22 +111,53 @@ CONVOY_COLD void append_text(std::string& out, const T& part) {
   }
 }
 
-/// Joins strings, numbers, pointers and anything that has a to_string. Spares the headers <sstream>.
-template <class... Parts>
-CONVOY_COLD std::string text(const Parts&... parts) {
+/// One argument of text(), with its type erased: a function for each list of types would be hundreds to compile.
+class TextPart {
+ public:
+  template <class T>
+  explicit TextPart(const T& part) : data_(&part), append_(append<T>) {}
+
+  template <std::size_t Size>
+  explicit TextPart(const char (&literal)[Size]) : data_(literal), append_(append_characters) {}
+
+  void append_to(std::string& out) const { append_(out, data_); }
+
+ private:
+  template <class T>
+  static void append(std::string& out, const void* part) {
+    append_text(out, *static_cast<const T*>(part));
+  }
+
+  static void append_characters(std::string& out, const void* first) { out += static_cast<const char*>(first); }
+
+  const void* data_;
+  void (*append_)(std::string&, const void*);
+};
+
+CONVOY_COLD inline std::string joined(std::initializer_list<TextPart> parts) {
   std::string out;
-  (append_text(out, parts), ...);
+  for (const TextPart& part : parts) part.append_to(out);
   return out;
 }
 
+CONVOY_COLD inline Status failure(StatusCode code, std::initializer_list<TextPart> parts) {
+  return {code, joined(parts)};
+}
+
+/// Joins strings, numbers, pointers and anything that has a to_string. Spares the headers <sstream>.
 template <class... Parts>
-CONVOY_COLD Status invalid(const Parts&... parts) {
-  return {StatusCode::invalid_argument, text(parts...)};
+std::string text(const Parts&... parts) {
+  return joined({TextPart(parts)...});
 }
 
 template <class... Parts>
-CONVOY_COLD Status unsupported(const Parts&... parts) {
-  return {StatusCode::unsupported, text(parts...)};
+Status invalid(const Parts&... parts) {
+  return failure(StatusCode::invalid_argument, {TextPart(parts)...});
+}
+
+template <class... Parts>
+Status unsupported(const Parts&... parts) {
+  return failure(StatusCode::unsupported, {TextPart(parts)...});
 }
 
 }  // namespace detail

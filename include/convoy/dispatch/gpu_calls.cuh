@@ -22,7 +22,8 @@ CONVOY_LOCAL Status conv2d(const Tensor<X, XOrder>& x, const Filter<W, WOrder>& 
                            const Conv2d& conv, const BasicEpilogue<Functor>& epilogue, Stream stream = nullptr,
                            const Options& options = {}) {
   return run_once(detail::forward_problem(x, w, y, conv, epilogue), detail::forward_arguments(x, w, y, epilogue),
-                  detail::gpu::candidates<Chosen, Functor, detail::Operand<X>>(), stream, options);
+                  detail::gpu::candidates<detail::PartFor<Chosen, XOrder, YOrder>, Functor, detail::Operand<X>>(),
+                  stream, options);
 }
 
 template <class Chosen = family::All, class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout YOrder>
@@ -38,7 +39,8 @@ CONVOY_LOCAL Result<Plan> plan_conv2d(const Tensor<X, XOrder>& x, const Filter<W
                                       const Tensor<Y, YOrder>& y, const Conv2d& conv = {},
                                       const BasicEpilogue<Functor>& epilogue = {}, const Options& options = {}) {
   return make_plan(detail::forward_problem(x, w, y, conv, epilogue),
-                   detail::gpu::candidates<Chosen, Functor, detail::Operand<X>>(), options);
+                   detail::gpu::candidates<detail::PartFor<Chosen, XOrder, YOrder>, Functor, detail::Operand<X>>(),
+                   options);
 }
 
 }  // namespace CONVOY_BUILD

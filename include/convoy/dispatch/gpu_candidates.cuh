@@ -2,15 +2,12 @@
 #pragma once
 
 #include <type_traits>
-#include <utility>
 
-#include "convoy/dispatch/kernels.hpp"
+#include "convoy/dispatch/gpu_families.cuh"
 #include "convoy/gpu/depthwise/banded.cuh"
 #include "convoy/gpu/depthwise/short_rows.cuh"
 #include "convoy/gpu/depthwise/sliding.cuh"
 #include "convoy/gpu/depthwise/tiled.cuh"
-#include "convoy/gpu/direct/direct.cuh"
-#include "convoy/gpu/direct/filter_gradient.cuh"
 #include "convoy/gpu/few_channel/few_channel.cuh"
 #include "convoy/gpu/grouped/correlation.cuh"
 #include "convoy/gpu/grouped/gradient.cuh"
@@ -21,45 +18,14 @@
 #include "convoy/gpu/implicit_gemm/lean.cuh"
 #include "convoy/gpu/implicit_gemm/portable.cuh"
 #include "convoy/gpu/implicit_gemm/small.cuh"
-#include "convoy/gpu/runtime/backend.cuh"
 #include "convoy/gpu/winograd/winograd.cuh"
 
 #if defined(CONVOY_USE_CUDNN)
 #include "convoy/cudnn/fallback.cuh"
-#define CONVOY_BUILD CONVOY_JOIN(with_cudnn_, CONVOY_GPU)
-#else
-#define CONVOY_BUILD CONVOY_JOIN(with_, CONVOY_GPU)
 #endif
 
 namespace convoy {
-// Files compiled for different GPUs, or with and without cuDNN, get different symbols for all of this.
 inline namespace CONVOY_BUILD {
-
-/// The kernel families that a call compiles, as in conv2d<Families<family::FewChannel>>(...). The general kernel is
-/// always added, so every problem still runs. A family has add_to() for the forward pass, and may have
-/// add_gradient_to() for the others.
-template <class... Family>
-struct Families {
-  template <class T, class Functor>
-  static void add_to([[maybe_unused]] Kernels::Algorithms& list) {
-    (Family::template add_to<T, Functor>(list), ...);
-  }
-
-  template <Pass P, class T, class Functor>
-  static void add_gradient_to([[maybe_unused]] Kernels::Algorithms& list) {
-    (add_if_offered<Family, P, T, Functor>(list, 0), ...);
-  }
-
- private:
-  template <class One, Pass P, class T, class Functor>
-  static auto add_if_offered(Kernels::Algorithms& list, int /*preferred*/)
-      -> decltype(One::template add_gradient_to<P, T, Functor>(list)) {
-    One::template add_gradient_to<P, T, Functor>(list);
-  }
-
-  template <class One, Pass P, class T, class Functor>
-  static void add_if_offered(Kernels::Algorithms& /*list*/, long /*otherwise*/) {}
-};
 
 namespace family {
 
@@ -78,7 +44,10 @@ struct FewChannel {
 };
 
 /// Dense layers on Hopper, compiled for sm_90a.
-struct HopperDense {
+template <bool OnlyNhwc>
+struct BasicHopperDense {
+  using Nhwc = BasicHopperDense<true>;
+
   template <class T, class Functor>
   static void add_to(Kernels::Algorithms& list) {
     add_gradient_to<Pass::forward, T, Functor>(list);
@@ -87,38 +56,48 @@ struct HopperDense {
   template <Pass P, class T, class Functor>
   static void add_gradient_to([[maybe_unused]] Kernels::Algorithms& list) {
     if constexpr (P != Pass::backward_filter && detail::gpu::is_compiled_for(900, 900)) {
-      add<P, T, Functor, Feed::direct, 64, 96, 128>(list);
-      // With FP32 results to buffer, a wider tile leaves the ring too short.
-      if constexpr (sizeof(T) < 4) add<P, T, Functor, Feed::direct, 192>(list);
+      constexpr bool kHasLean = sizeof(T) < 4 && std::is_same_v<Functor, detail::NoFunctor>;
+      add<P, T, Functor, Feed::direct, 64, 128>(list);
+      // The lean kernels leave these widths little to do in a forward pass over 16-bit NHWC.
+      if constexpr (!(kHasLean && OnlyNhwc && sizeof(T) == 2 && P == Pass::forward)) {
+        add<P, T, Functor, Feed::direct, 96>(list);
+        // With FP32 results to buffer, a wider tile leaves the ring too short.
+        if constexpr (sizeof(T) < 4) add<P, T, Functor, Feed::direct, 192>(list);
+      }
       if constexpr (std::is_same_v<T, float>) add<P, T, Functor, Feed::compensated, 64, 96, 128>(list);
-      if constexpr (sizeof(T) == 1 && P == Pass::forward) add<P, T, Functor, Feed::transposed, 128>(list);
-      if constexpr (sizeof(T) < 4 && std::is_same_v<Functor, detail::NoFunctor>) {
-        add_lean<P, T, false, 64, 96, 128, 192>(list);
-        add_lean<P, T, true, 64, 96, 128>(list);
+      if constexpr (sizeof(T) == 1 && P == Pass::forward && !OnlyNhwc) add<P, T, Functor, Feed::transposed, 128>(list);
+      if constexpr (kHasLean) {
+        add_lean<P, T, Lean::pixels, 64, 96, 128, 192>(list);
+        add_lean<P, T, Lean::split, 96>(list);
+        if constexpr (!OnlyNhwc) add_lean<P, T, Lean::planes, 64, 128, 192>(list);
       }
     }
   }
 
  private:
   using Feed = detail::gpu::implicit_gemm::Feed;
+  using Lean = detail::gpu::implicit_gemm::Lean;
 
   template <Pass P, class T, class Functor, Feed F, int... Widths>
   static void add(Kernels::Algorithms& list) {
     detail::add_algorithms<detail::gpu::implicit_gemm::Hopper<T, Widths, F, Functor, P>...>(list);
   }
 
-  template <Pass P, class T, bool Splits, int... Widths>
+  template <Pass P, class T, Lean Kind, int... Widths>
   static void add_lean(Kernels::Algorithms& list) {
-    detail::add_algorithms<detail::gpu::implicit_gemm::Lean<T, Widths, Splits, P>...>(list);
+    detail::add_algorithms<detail::gpu::implicit_gemm::LeanHopper<T, Widths, Kind, P>...>(list);
   }
 };
 
 /// Dense layers that take only microseconds, such as most at batch 1.
-struct SmallDense {
+template <bool OnlyNhwc>
+struct BasicSmallDense {
+  using Nhwc = BasicSmallDense<true>;
+
   template <class T, class Functor>
   static void add_to([[maybe_unused]] Kernels::Algorithms& list) {
     if constexpr (sizeof(T) <= 2) add<T, Functor, 32, 16, Input::matrix, Input::windows>(list);
-    if constexpr (sizeof(T) == 2) add<T, Functor, 32, 32, Input::planes>(list);
+    if constexpr (sizeof(T) == 2 && !OnlyNhwc) add<T, Functor, 32, 32, Input::planes>(list);
   }
 
  private:
@@ -131,8 +110,10 @@ struct SmallDense {
   }
 };
 
-/// Dense and grouped layers on any GPU.
-struct PortableDense {
+/// Dense and grouped layers on any GPU. Beside the Hopper kernels, 16-bit types need only the smallest tile, for the
+/// geometry that the copy engine cannot take.
+template <bool BesideHopper>
+struct BasicPortableDense {
   template <class T, class Functor>
   static void add_to(Kernels::Algorithms& list) {
     add_gradient_to<Pass::forward, T, Functor>(list);
@@ -161,7 +142,11 @@ struct PortableDense {
   template <Pass P, class Functor, class Products, int Pixels, int... Channels>
   static void add(Kernels::Algorithms& list) {
     namespace gemm = detail::gpu::implicit_gemm;
-    detail::add_algorithms<gemm::Portable<gemm::PortableTile<Products, Channels, Pixels>, Functor, P>...>(list);
+    constexpr bool kMayYield =
+        BesideHopper && sizeof(typename Products::Element) == 2 && detail::gpu::is_compiled_for(900, 900);
+    detail::add_algorithms<
+        gemm::Portable<gemm::PortableTile<Products, Channels, Pixels, kMayYield && Channels == 128>, Functor, P>...>(
+        list);
   }
 };
 
@@ -216,18 +201,6 @@ struct DenseFilterGradient {
   }
 };
 
-struct Dense {
-  template <class T, class Functor>
-  static void add_to(Kernels::Algorithms& list) {
-    Families<HopperDense, SmallDense, PortableDense>::add_to<T, Functor>(list);
-  }
-
-  template <Pass P, class T, class Functor>
-  static void add_gradient_to(Kernels::Algorithms& list) {
-    Families<HopperDense, PortableDense, DenseFilterGradient>::add_gradient_to<P, T, Functor>(list);
-  }
-};
-
 struct Grouped {
   template <class T, class Functor>
   static void add_to(Kernels::Algorithms& list) {
@@ -256,7 +229,10 @@ struct Grouped {
   }
 };
 
-struct Depthwise {
+template <bool OnlyNhwc>
+struct BasicDepthwise {
+  using Nhwc = BasicDepthwise<true>;
+
   template <class T, class Functor>
   static void add_to(Kernels::Algorithms& list) {
     add_gradient_to<Pass::forward, T, Functor>(list);
@@ -265,7 +241,7 @@ struct Depthwise {
   template <Pass P, class T, class Functor>
   static void add_gradient_to(Kernels::Algorithms& list) {
     namespace depthwise = detail::gpu::depthwise;
-    detail::add_algorithms<depthwise::Sliding<T, Functor, P>, depthwise::Tiled<T, Functor, P>>(list);
+    detail::add_algorithms<depthwise::Sliding<T, Functor, P, OnlyNhwc>, depthwise::Tiled<T, Functor, P>>(list);
     if constexpr (sizeof(T) < 4) detail::add_algorithms<depthwise::Banded<T, Functor, P>>(list);
     if constexpr (P != Pass::backward_filter) detail::add_algorithms<depthwise::ShortRows<T, Functor, P>>(list);
   }
@@ -281,6 +257,12 @@ struct Cudnn {
   }
 };
 
+using HopperDense = BasicHopperDense<false>;
+using SmallDense = BasicSmallDense<false>;
+using PortableDense = BasicPortableDense<false>;
+using Depthwise = BasicDepthwise<false>;
+using Dense = Families<HopperDense, SmallDense, BasicPortableDense<true>, DenseFilterGradient>;
+
 /// All of convoy's own kernels.
 using Own = Families<FewChannel, Dense, Winograd, Grouped, Depthwise>;
 using All = Families<Own, Cudnn>;
@@ -288,33 +270,4 @@ using All = Families<Own, Cudnn>;
 }  // namespace family
 }  // namespace CONVOY_BUILD
 
-namespace detail::CONVOY_GPU {
-
-template <class Chosen, class Functor, class... Operands>
-CONVOY_LOCAL const Kernels& candidates() {
-  static const Kernels* const kernels = [] {
-    Kernels::Algorithms list;
-    (Chosen::template add_to<Operands, Functor>(list), ...);
-    add_algorithms<Direct<Operands, Functor>...>(list);
-    return new Kernels(instance<CudaBackend>(), std::move(list));
-  }();
-  return *kernels;
-}
-
-template <Pass P, class Chosen, class Functor, class... Operands>
-CONVOY_LOCAL const Kernels& gradient_candidates() {
-  static const Kernels* const kernels = [] {
-    Kernels::Algorithms list;
-    (Families<Chosen>::template add_gradient_to<P, Operands, Functor>(list), ...);
-    if constexpr (P == Pass::backward_filter) {
-      add_algorithms<DirectFilterGradient<Operands>...>(list);
-    } else {
-      add_algorithms<Direct<Operands, Functor, P>...>(list);
-    }
-    return new Kernels(instance<CudaBackend>(), std::move(list));
-  }();
-  return *kernels;
-}
-
-}  // namespace detail::CONVOY_GPU
 }  // namespace convoy

@@ -23,8 +23,9 @@ CONVOY_LOCAL Status conv_transpose2d(const Tensor<X, XOrder>& x, const Filter<W,
                                      const Conv2d& conv, const BasicEpilogue<Functor>& epilogue,
                                      Stream stream = nullptr, const Options& options = {}) {
   return run_once(detail::transposed_problem(x, w, y, conv, epilogue), detail::forward_arguments(x, w, y, epilogue),
-                  detail::gpu::gradient_candidates<Pass::backward_data, Chosen, Functor, detail::Operand<X>>(), stream,
-                  options);
+                  detail::gpu::gradient_candidates<Pass::backward_data, detail::PartFor<Chosen, XOrder, YOrder>,
+                                                   Functor, detail::Operand<X>>(),
+                  stream, options);
 }
 
 template <class Chosen = family::All, class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout YOrder>
@@ -40,7 +41,8 @@ CONVOY_LOCAL Result<Plan> plan_conv_transpose2d(const Tensor<X, XOrder>& x, cons
                                                 const BasicEpilogue<Functor>& epilogue = {},
                                                 const Options& options = {}) {
   return make_plan(detail::transposed_problem(x, w, y, conv, epilogue),
-                   detail::gpu::gradient_candidates<Pass::backward_data, Chosen, Functor, detail::Operand<X>>(),
+                   detail::gpu::gradient_candidates<Pass::backward_data, detail::PartFor<Chosen, XOrder, YOrder>,
+                                                    Functor, detail::Operand<X>>(),
                    options);
 }
 
@@ -77,11 +79,11 @@ CONVOY_LOCAL Status conv2d_backward_filter(const Tensor<X, XOrder>& x, const Ten
                                            const Filter<W, WOrder>& dw, const Conv2d& conv,
                                            const FilterGradient& gradient, Stream stream = nullptr,
                                            const Options& options = {}) {
-  return run_once(
-      detail::backward_filter_problem(x, dy, dw, conv, gradient),
-      detail::backward_filter_arguments(x, dy, dw, gradient),
-      detail::gpu::gradient_candidates<Pass::backward_filter, Chosen, detail::NoFunctor, detail::Operand<X>>(), stream,
-      options);
+  return run_once(detail::backward_filter_problem(x, dy, dw, conv, gradient),
+                  detail::backward_filter_arguments(x, dy, dw, gradient),
+                  detail::gpu::gradient_candidates<Pass::backward_filter, detail::PartFor<Chosen, XOrder, YOrder>,
+                                                   detail::NoFunctor, detail::Operand<X>>(),
+                  stream, options);
 }
 
 template <class Chosen = family::All, class X, Layout XOrder, class Y, Layout YOrder, class W, FilterLayout WOrder>
@@ -96,10 +98,10 @@ CONVOY_LOCAL Result<Plan> plan_conv2d_backward_filter(const Tensor<X, XOrder>& x
                                                       const Filter<W, WOrder>& dw, const Conv2d& conv = {},
                                                       const FilterGradient& gradient = {},
                                                       const Options& options = {}) {
-  return make_plan(
-      detail::backward_filter_problem(x, dy, dw, conv, gradient),
-      detail::gpu::gradient_candidates<Pass::backward_filter, Chosen, detail::NoFunctor, detail::Operand<X>>(),
-      options);
+  return make_plan(detail::backward_filter_problem(x, dy, dw, conv, gradient),
+                   detail::gpu::gradient_candidates<Pass::backward_filter, detail::PartFor<Chosen, XOrder, YOrder>,
+                                                    detail::NoFunctor, detail::Operand<X>>(),
+                   options);
 }
 
 }  // namespace CONVOY_BUILD

@@ -137,7 +137,7 @@ class CONVOY_LOCAL SlidingKernel final : public Kernel {
   PartsAdderIf<IsGradient> adder_{};
 };
 
-template <class T, class Functor, Pass P>
+template <class T, class Functor, Pass P, bool OnlyNhwc = false>
 class CONVOY_LOCAL Sliding final : public Algorithm {
  public:
   [[nodiscard]] AlgorithmInfo info() const override {
@@ -161,7 +161,14 @@ class CONVOY_LOCAL Sliding final : public Algorithm {
   template <class... Window>
   static void try_each(Windows<Window...> /*windows*/, [[maybe_unused]] const Request& request,
                        [[maybe_unused]] Estimate& chosen) {
-    (try_one<SlidingKernel<Window, Functor, P == Pass::backward_filter>>(request, chosen), ...);
+    (try_if_compiled<Window>(request, chosen), ...);
+  }
+
+  template <class Window>
+  static void try_if_compiled([[maybe_unused]] const Request& request, [[maybe_unused]] Estimate& chosen) {
+    if constexpr (Window::kChannelsLast || !OnlyNhwc) {
+      try_one<SlidingKernel<Window, Functor, P == Pass::backward_filter>>(request, chosen);
+    }
   }
 
   template <class Loaded>

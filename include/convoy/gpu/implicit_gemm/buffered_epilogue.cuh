@@ -45,7 +45,7 @@ class BufferedEpilogue {
       shared_.ready[consumer_][buffer_.slot].wait(buffer_.parity);
     }
     TileValues<T, N> values(warp_, lane_);
-    std::is_integral_v<Sum> && e_.stores_exact_sum ? values.keep_bits(sums) : values.scale(sums, channels_);
+    std::is_integral_v<Sum>&& e_.stores_exact_sum ? values.keep_bits(sums) : values.scale(sums, channels_);
     values.finish(e_, work_.s.finishing, buffer);
     __syncwarp();  // A warp overwrites only the addends that it has read itself.
     with_usual_packer([&](const auto& packer) { write(packer, values, buffer); });
@@ -79,60 +79,23 @@ class BufferedEpilogue {
 
   template <class Packer>
   CONVOY_DEVICE void write(const Packer& packer, const TileValues<T, N>& values, char* buffer) const {
-    const std::uint32_t address = shared_address(buffer);
-    const auto word = [&](int first) { return values.word(packer, first); };
     if constexpr (Packer::kBytes == 1) {
-      if constexpr (N % kStagePixels == 0) {
-        if (route_.lane_bits == 2) return write_quads(word, buffer);
+      if (route_.rows_are_channels || route_.boxes == Boxes::planes) {
+        values.write_byte_planes(packer, buffer, route_.lane_bits);
+      } else {
+        values.write(packer, buffer);
       }
-      if (route_.rows_are_channels) return write_byte_pairs(word, buffer);
-      // A box of VECT_C32 has two rows of 32 pixels.
-      values.write_bytes(packer, address + (route_.boxes == Boxes::planes
-                                                ? warp_ / 2 * 1024 + lane_ * 32 + warp_ % 2 * 16
-                                                : buffer_offset(1, N, lane_, 16 * warp_)));
     } else if (!route_.rows_are_channels) {
       values.write(packer, buffer);
     } else if constexpr (Packer::kBytes == 2) {
-      const int channel = 16 * warp_ + lane_ / 8 % 2 * 8 + lane_ % 8;
-      const unsigned first = address + buffer_offset(2, kStageChannels, channel, lane_ / 16 * 16);
-#pragma unroll
-      for (int i = 0; i < N / 2; i += 8) {
-        store_matrices((first ^ (4 * i % 128)) + buffer_offset(2, kStageChannels, 0, 4 * i / 128 * 128),
-                       values.matrices(packer, i));
-      }
+      values.write_planes(packer, buffer);
     } else {
       const unsigned first = buffer_offset(4, kStageChannels, 16 * warp_ + lane_ / 4, 8 * (lane_ % 4));
 #pragma unroll
       for (int i = 0; i < N / 2; i += 2) {
         store_words(buffer + (first ^ (i / 4 % 4 * 32)) + buffer_offset(4, kStageChannels, i / 2 % 2 * 8, i / 16 * 128),
-                    Words<2>{{word(i), word(i + 1)}});
+                    Words<2>{{values.word(packer, i), values.word(packer, i + 1)}});
       }
-    }
-  }
-
-  template <class Word>
-  CONVOY_DEVICE void write_byte_pairs(Word word, char* buffer) const {
-    const unsigned first = buffer_offset(1, kStageChannels, 16 * warp_ + lane_ / 4, 2 * (lane_ % 4));
-#pragma unroll
-    for (int i = 0; i < N / 2; i += 4) {
-      const std::uint32_t bytes = word(i);
-      char* const to = buffer + (first ^ (2 * i % 64)) + buffer_offset(1, kStageChannels, 0, i / 32 * 64);
-      *reinterpret_cast<std::uint16_t*>(to) = static_cast<std::uint16_t>(bytes);
-      *reinterpret_cast<std::uint16_t*>(to + 8 * 64) = static_cast<std::uint16_t>(bytes >> 16);
-    }
-  }
-
-  /// A box of VECT_C4 has 16 rows of 32 words. Four lanes with consecutive channels transpose their bytes.
-  template <class Word>
-  CONVOY_DEVICE void write_quads(Word word, char* buffer) const {
-    const int g = lane_ / 4;
-    const unsigned first = buffer_offset(4, 16, 4 * warp_ + g / 4 + (g & 2), 4 * (2 * (lane_ % 4) + g % 2));
-#pragma unroll
-    for (int i = 0; i < N / 2; i += 4) {
-      std::uint32_t bytes = word(i);
-      bytes = __byte_perm(bytes, __shfl_xor_sync(kAllLanes, bytes, 4), (g & 1) != 0 ? 0x3715 : 0x6240);
-      bytes = __byte_perm(bytes, __shfl_xor_sync(kAllLanes, bytes, 8), (g & 2) != 0 ? 0x3276 : 0x5410);
-      store_words(buffer + (first ^ (i / 4 % 4 * 32)) + i / 16 * 2048, Words<1>{{bytes}});
     }
   }
 

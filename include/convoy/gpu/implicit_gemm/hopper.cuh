@@ -12,16 +12,6 @@
 
 namespace convoy::detail::CONVOY_GPU::implicit_gemm {
 
-inline bool has_mappable_planes(const TensorDesc& x) {
-  const auto is_mappable = [&](int axis) {
-    const std::int64_t stride = x.strides[axis];
-    return (axis == 0 && x.shape.n() == 1) ||
-           (stride > 0 && stride * size_of(x.type) % kFullAlignment == 0 && stride < kLongestMappedStride);
-  };
-  return x.alignment >= kFullAlignment && x.strides.w() == x.lanes && x.strides.h() == x.shape.w() * x.lanes &&
-         x.shape.h() * x.shape.w() < (1 << 27) && is_mappable(0) && is_mappable(1);
-}
-
 template <class Functor>
 using HopperKernel = void (*)(HeadStart, HopperSchedule, HopperEpilogue, HopperMaps, Functor);
 
@@ -55,8 +45,9 @@ class CONVOY_LOCAL LoadedHopper final : public Kernel {
     if (schedule.output.route == Route::copy_engine) CONVOY_TRY(mapper.map_outputs(maps, args));
     HopperEpilogue epilogue(problem, args, at->correction);
     if (schedule_.form == InputForm::patches) epilogue.count_in_strips(schedule_.consumer_pixels / kStripColumns);
-    return launch_kernel(kernel_, schedule_.launch_shape(is_dependent_), call.stream, is_dependent_ ? HeadStart{} : operands_.head_start(call), schedule,
-                         epilogue, maps, functor_of<Functor>(problem));
+    return launch_kernel(kernel_, schedule_.launch_shape(is_dependent_), call.stream,
+                         is_dependent_ ? HeadStart{} : operands_.head_start(call), schedule, epilogue, maps,
+                         functor_of<Functor>(problem));
   }
 
   [[nodiscard]] const HopperSchedule& schedule() const { return schedule_; }
@@ -108,7 +99,7 @@ class CONVOY_LOCAL AnyHopper : public Algorithm {
       cut(request, window, {problem, device, InputReading::planes, needs}, form, use);
       if (feed_ == Feed::transposed || window.p * window.q % kStagePixels == 0) return {};
     }
-    if (feed_ == Feed::transposed) return unsupported("it is for aligned VECT_C under a plain 1 x 1 filter");
+    if (feed_ == Feed::transposed) return unsupported("it is for aligned NCHW or VECT_C under a plain 1 x 1 filter");
     const Operands<T> operands(problem, device, InputReading::pixels, needs);
     CONVOY_TRY(operands.check());
     const bool is_matrix = is_pointwise(window) && operands.x_pitch_bytes() != 0;
@@ -126,9 +117,8 @@ class CONVOY_LOCAL AnyHopper : public Algorithm {
   };
 
   bool reads_planes(const Problem& problem, const Geometry& window) const {
-    const bool has_lanes = problem.x.lanes > 1;
     const bool suits_type =
-        feed_ == Feed::transposed ? has_lanes : !has_lanes && (sizeof(T) == 2 || feed_ != Feed::direct);
+        feed_ == Feed::transposed || (problem.x.lanes == 1 && (sizeof(T) == 2 || feed_ == Feed::compensated));
     return width_ % kStagePixels == 0 && suits_type && window.groups == 1 && is_pointwise(window) &&
            has_mappable_planes(problem.x);
   }

@@ -1,5 +1,5 @@
 // The Hopper kernel's warpgroup between the copy engine and the tensor cores, for pixels that they cannot multiply as
-// they land. A warp takes 32 pixels of a step, one for each lane. It transposes planes of words in place, and writes
+// they land. A warp takes 32 pixels of a step, one for each lane. It transposes planes in place, and writes
 // the low parts of FP32 to one of two slots behind the ring.
 #pragma once
 
@@ -7,6 +7,7 @@
 
 #include "convoy/gpu/implicit_gemm/hopper_maps.cuh"
 #include "convoy/gpu/primitives/compensated_mma.cuh"
+#include "convoy/gpu/primitives/matrix_io.cuh"
 #include "convoy/gpu/primitives/vector.cuh"
 
 namespace convoy::detail::CONVOY_GPU::implicit_gemm {
@@ -49,7 +50,34 @@ class Converter {
 
   static CONVOY_DEVICE int lane() { return static_cast<int>(threadIdx.x % kWarpSize); }
 
+  /// A transposed matrix gives lane 4 g + t two channels of pixels 2 g and 2 g + 1, so eight give it a chunk of each.
+  /// The lanes take their rows and pixels in different orders, which spreads them over all banks.
+  static CONVOY_DEVICE void transpose_bytes(char* block) {
+    const auto own = static_cast<int>(pinned(lane()));
+    Words<4> matrices[kChunks];
+    const int taker = own % 8 / 2;
+#pragma unroll
+    for (int i = 0; i < kChunks; ++i) {
+      const int channel = 32 * taker + i / 4 * 16 + i % 2 * 8 + 2 * (own / 8 ^ taker % 2) + own % 2;
+      matrices[i] = load_matrices_transposed(block + channel * kBlockPixels + 16 * (i / 2 % 2 ^ taker / 2));
+    }
+    __syncwarp();
+    const int g = own / 4;
+    const int t = own % 4;
+#pragma unroll
+    for (int i = 0; i < kChunks; ++i) {
+      const int is_odd = i % 2 ^ g % 2;
+      const std::uint32_t order = (t % 2 == 0 ? 0x6420 : 0x2064) + 0x1111 * is_odd;
+      const Words<4>& low = matrices[i / 2 * 2];
+      const Words<4>& high = matrices[i / 2 * 2 + 1];
+      store_words(block + swizzled_chunk(16 * (i / 2 % 2 ^ t / 2) + 2 * g + is_odd, 2 * t + i / 4),
+                  Words<4>{{__byte_perm(low[0], low[1], order), __byte_perm(low[2], low[3], order),
+                            __byte_perm(high[0], high[1], order), __byte_perm(high[2], high[3], order)}});
+    }
+  }
+
   CONVOY_DEVICE void convert(char* block, [[maybe_unused]] char* lows) const {
+    if (F == Feed::transposed && s_.pixel_words == 0) return transpose_bytes(block);
     const auto pixel = static_cast<int>(pinned(lane()));  // Addresses kept across steps would cost too many registers.
     Words<4> chunks[kChunks];
     const auto each = [&](auto use) {

@@ -15,7 +15,7 @@ inline constexpr int kMostPatchProducts = 52;
 /// How the pixels get from the copy engine to the tensor cores. Any but `direct` takes one more warpgroup.
 enum class Feed : std::uint8_t {
   direct,
-  transposed,   ///< From planes of words.
+  transposed,   ///< From planes of words or bytes.
   compensated,  ///< FP32, whose low parts are split off, and which is transposed too if it comes in planes.
 };
 
@@ -25,7 +25,7 @@ enum class InputForm : std::uint8_t {
   matrix,       ///< NHWC under a plain 1 x 1 filter.
   patches,      ///< NHWC with stride 1: a consumer's pixels are 8 wide, and all taps read one patch with their halo.
   planes,       ///< 16-bit NCHW, which the tensor cores read as it lies.
-  word_planes,  ///< FP32 NCHW, and bytes in VECT_C.
+  word_planes,  ///< FP32 NCHW, and bytes in NCHW or VECT_C.
 };
 
 CONVOY_HOST_DEVICE constexpr bool is_planar(InputForm form) { return form >= InputForm::planes; }
@@ -34,7 +34,7 @@ CONVOY_HOST_DEVICE constexpr bool is_planar(InputForm form) { return form >= Inp
 struct HopperLayout {
   InputForm form;
   bool x_is_unsigned, transposes_filter;
-  int pixel_words;  ///< In a plane of words.
+  int pixel_words;  ///< In a plane of words; 0 in one of bytes.
   int plane;        ///< The output pixels of one image and phase.
   Divisor counted_plane;
 

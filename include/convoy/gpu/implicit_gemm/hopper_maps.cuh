@@ -39,6 +39,40 @@ inline MappedArray<2> mapped_matrix(const Shape2d& shape, const void* data, int 
   return {data, element_bytes, rounds_to_tf32, {u(shape.c()), u(shape.n() * shape.h() * shape.w())}, {u(pitch_bytes)}};
 }
 
+inline bool has_mappable_planes(const TensorDesc& x) {
+  const auto is_mappable = [&](int axis) {
+    const std::int64_t stride = x.strides[axis];
+    return (axis == 0 && x.shape.n() == 1) ||
+           (stride > 0 && stride * size_of(x.type) % kFullAlignment == 0 && stride < kLongestMappedStride);
+  };
+  return x.alignment >= kFullAlignment && x.strides.w() == x.lanes && x.strides.h() == x.shape.w() * x.lanes &&
+         x.shape.h() * x.shape.w() < (1 << 27) && is_mappable(0) && is_mappable(1);
+}
+
+/// An axis of one element has stride 0, but a map wants a valid one.
+inline cuuint64_t mapped_stride(std::int64_t elements, int size) {
+  return static_cast<cuuint64_t>(std::max<std::int64_t>(elements * size, kFullAlignment));
+}
+
+/// With lanes, each row is the words of one group of them.
+inline Status map_planes(CUtensorMap& map, const TensorDesc& t, const void* data, int box_pixels, int box_channels,
+                         bool is_swizzled) {
+  const auto u = [](std::int64_t value) { return static_cast<cuuint64_t>(value); };
+  const int size = size_of(t.type);
+  const int elements = t.lanes > 1 ? t.lanes * size / 4 : 1;
+  const Addressing at = addressing_of(t);
+  const MappedArray<3> planes{
+      data,
+      t.lanes > 1 ? 4 : size,
+      false,
+      {u(t.shape.h() * t.shape.w() * elements), u(ceil_div(t.shape.c(), t.lanes)), u(t.shape.n())},
+      {mapped_stride(at.channel, size), mapped_stride(at.outer, size)},
+      is_swizzled};
+  return map_boxes<3>(
+      map, planes,
+      {static_cast<cuuint32_t>(box_pixels * elements), static_cast<cuuint32_t>(box_channels / t.lanes), 1});
+}
+
 class HopperMapper {
  public:
   HopperMapper(const Problem& problem, const HopperSchedule& schedule)
@@ -58,7 +92,8 @@ class HopperMapper {
                           {piece_, u32(s_.patch_columns), u32(s_.patch_pixels() / s_.patch_columns), 1});
     }
     if (s_.form == InputForm::matrix) {
-      return map_boxes<2>(map, mapped_matrix(shape, rows.data, size_, pitch_bytes, rounds()), {piece_, u32(s_.consumer_pixels)});
+      return map_boxes<2>(map, mapped_matrix(shape, rows.data, size_, pitch_bytes, rounds()),
+                          {piece_, u32(s_.consumer_pixels)});
     }
     const bool is_words = s_.form == InputForm::word_planes;
     return map_planes(map, problem_.x, rows.data, is_words ? kBlockPixels : kStagePixels, s_.piece_channels, !is_words);
@@ -78,11 +113,6 @@ class HopperMapper {
   static cuuint64_t u(std::int64_t value) { return static_cast<cuuint64_t>(value); }
   static cuuint32_t u32(int value) { return static_cast<cuuint32_t>(value); }
 
-  /// An axis of one element has stride 0, but a map wants a valid one.
-  static cuuint64_t stride(std::int64_t elements, int size) {
-    return u(std::max<std::int64_t>(elements * size, kFullAlignment));
-  }
-
   /// Every `row_step`-th row and `column_step`-th column of NHWC.
   static MappedArray<4> images(const TensorDesc& y, const void* data, std::int64_t row_step, std::int64_t column_step) {
     const int size = size_of(y.type);
@@ -91,22 +121,8 @@ class HopperMapper {
             size,
             false,
             {u(y.shape.c()), u(y.shape.w() / column_step), u(y.shape.h() / row_step), u(y.shape.n())},
-            {stride(at.column * column_step, size), stride(at.row * row_step, size), stride(at.outer, size)}};
-  }
-
-  /// With lanes, each row is the words of one group of them.
-  Status map_planes(CUtensorMap& map, const TensorDesc& t, const void* data, int box_pixels, int box_channels,
-                    bool is_swizzled) const {
-    const int size = size_of(t.type);
-    const int elements = t.lanes > 1 ? t.lanes * size / 4 : 1;
-    const Addressing at = addressing_of(t);
-    const MappedArray<3> planes{data,
-                                t.lanes > 1 ? 4 : size,
-                                false,
-                                {u(s_.plane) * u(elements), u(ceil_div(t.shape.c(), t.lanes)), u(t.shape.n())},
-                                {stride(at.channel, size), stride(at.outer, size)},
-                                is_swizzled};
-    return map_boxes<3>(map, planes, {u32(box_pixels * elements), u32(box_channels / t.lanes), 1});
+            {mapped_stride(at.column * column_step, size), mapped_stride(at.row * row_step, size),
+             mapped_stride(at.outer, size)}};
   }
 
   Status map_output(CUtensorMap& map, const TensorDesc& y, const void* data) const {

@@ -150,8 +150,9 @@ class Producer {
   /// `at` is the image and the place in it.
   CONVOY_DEVICE void load_planes(std::uint32_t to, Quotient at, int c) const {
     constexpr int kBoxPixels = F == Feed::direct ? kStagePixels : kBlockPixels;
-    const int words = F == Feed::transposed ? s_.pixel_words : 1;
-    const int plane = F == Feed::transposed ? c >> (words == 1 ? 2 : 5) : c;
+    const bool has_lanes = F == Feed::transposed && s_.pixel_words > 0;
+    const int words = has_lanes ? s_.pixel_words : 1;
+    const int plane = has_lanes ? c >> (words == 1 ? 2 : 5) : c;
 #pragma unroll 1
     for (int pixel = 0; pixel < s_.consumer_pixels; pixel += kBoxPixels) {
       load_box(to + pixel * kStepBytes, maps_.x, landed(), at.remainder * words, plane, at.quotient);

@@ -1,6 +1,7 @@
-// The lean Hopper kernel as dispatch sees it: one algorithm for each width of tile, with and without a split.
+// The lean Hopper kernel as dispatch sees it: one algorithm for each kind and each width of tile.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -18,8 +19,13 @@ using LeanKernel = void (*)(HeadStart, LeanSchedule, PixelIndex, BoundEpilogue, 
 template <class T>
 class CONVOY_LOCAL LoadedLean final : public Kernel {
  public:
-  LoadedLean(LeanKernel kernel, const Operands<T>& operands, const LeanSchedule& schedule, const Options& options)
-      : kernel_(kernel), operands_(operands), schedule_(schedule), is_dependent_(options.dependent_launch) {}
+  LoadedLean(LeanKernel kernel, Lean kind, const Operands<T>& operands, const LeanSchedule& schedule,
+             const Options& options)
+      : kernel_(kernel),
+        kind_(kind),
+        operands_(operands),
+        schedule_(schedule),
+        is_dependent_(options.dependent_launch) {}
 
   [[nodiscard]] MemoryNeeds memory() const override { return operands_.memory(); }
   Status pack_filter(const Call& call, void* packed) const override { return operands_.pack_filter(call, packed); }
@@ -35,7 +41,7 @@ class CONVOY_LOCAL LoadedLean final : public Kernel {
     CONVOY_TRY(at.status());
     const Geometry window = forward_form(call.problem);
     LeanMaps maps{};
-    CONVOY_TRY(map_operands(maps, window, *at));
+    CONVOY_TRY(map_operands(maps, call.problem, window, *at));
     CONVOY_TRY(map_outputs(maps, call));
     LeanSchedule schedule = schedule_;
     schedule.finishing = {call.problem, schedule.finishing.addend};
@@ -47,19 +53,37 @@ class CONVOY_LOCAL LoadedLean final : public Kernel {
  private:
   static constexpr cuuint32_t kStepChannels = kStepBytes / sizeof(T);
 
-  [[nodiscard]] cuuint32_t consumer_pixels() const {
-    return static_cast<cuuint32_t>(schedule_.tile_pixels / (schedule_.shares_pixels ? 1 : kMostConsumers));
+  [[nodiscard]] cuuint32_t box_pixels() const {
+    return static_cast<cuuint32_t>(kind_ == Lean::planes ? kStagePixels : schedule_.consumer_pixels());
   }
 
-  Status map_operands(LeanMaps& maps, const Geometry& window, const OperandAddresses& at) const {
+  Status map_operands(LeanMaps& maps, const Problem& problem, const Geometry& window,
+                      const OperandAddresses& at) const {
     const auto rows = schedule_.transposes_filter ? kStepChannels : static_cast<cuuint32_t>(schedule_.tile_channels);
     CONVOY_TRY(map_boxes<4>(maps.w, mapped_pixels(operands_.w_shape(), at.w, sizeof(T)), {kStepChannels, 1, 1, rows}));
     const Shape2d& x = operands_.x_shape();
-    if (!schedule_.is_matrix) {
-      return map_windows(maps.x, mapped_pixels(x, at.x, sizeof(T)), window, kStepChannels, consumer_pixels());
+    if (schedule_.form == InputForm::planes) {
+      return sizeof(T) == 1 ? map_lanes(maps.x, problem.x, at.x.data)
+                            : map_planes(maps.x, problem.x, at.x.data, kStagePixels, kStepChannels, true);
+    }
+    if (schedule_.form == InputForm::windows) {
+      return map_windows(maps.x, mapped_pixels(x, at.x, sizeof(T)), window, kStepChannels, box_pixels());
     }
     return map_boxes<2>(maps.x, mapped_matrix(x, at.x.data, sizeof(T), operands_.x_pitch_bytes()),
-                        {kStepChannels, consumer_pixels()});
+                        {kStepChannels, box_pixels()});
+  }
+
+  Status map_lanes(CUtensorMap& map, const TensorDesc& x, const void* data) const {
+    const auto u = [](std::int64_t value) { return static_cast<cuuint64_t>(value); };
+    const Addressing at = addressing_of(x);
+    const MappedArray<4> rows{
+        data,
+        1,
+        false,
+        {kStepBytes, u(schedule_.plane / kRowPixels), u(ceil_div(x.shape.c(), x.lanes)), u(x.shape.n())},
+        {kStepBytes, mapped_stride(at.channel, 1), mapped_stride(at.outer, 1)}};
+    return map_boxes<4>(
+        map, rows, {kStepBytes, static_cast<cuuint32_t>(schedule_.consumer_pixels() / kRowPixels), kStepProducts, 1});
   }
 
   Status map_outputs(LeanMaps& maps, const Call& call) const {
@@ -69,13 +93,17 @@ class CONVOY_LOCAL LoadedLean final : public Kernel {
     };
     const EpilogueDesc& e = call.problem.epilogue;
     const Arguments& args = call.args;
-    CONVOY_TRY(map(maps.y, call.problem.y, args.y, schedule_.splits.value() > 1 ? kUnitPixels : consumer_pixels()));
-    if (e.residual_before) return map(maps.addend, *e.residual_before, args.residual_before, consumer_pixels());
-    if (e.residual_after) return map(maps.addend, *e.residual_after, args.residual_after, consumer_pixels());
-    return e.beta != 0 ? map(maps.addend, call.problem.y, args.y, consumer_pixels()) : Status{};
+    if (kind_ == Lean::planes) {
+      return map_planes(maps.y, call.problem.y, args.y, schedule_.box_row, kStageChannels, call.problem.y.lanes <= 4);
+    }
+    CONVOY_TRY(map(maps.y, call.problem.y, args.y, kind_ == Lean::split ? kUnitPixels : box_pixels()));
+    if (e.residual_before) return map(maps.addend, *e.residual_before, args.residual_before, box_pixels());
+    if (e.residual_after) return map(maps.addend, *e.residual_after, args.residual_after, box_pixels());
+    return e.beta != 0 ? map(maps.addend, call.problem.y, args.y, box_pixels()) : Status{};
   }
 
   LeanKernel kernel_;
+  Lean kind_;
   Operands<T> operands_;
   LeanSchedule schedule_;
   bool is_dependent_;
@@ -85,8 +113,8 @@ class CONVOY_LOCAL LoadedLean final : public Kernel {
 template <class T>
 class CONVOY_LOCAL AnyLean : public Algorithm {
  public:
-  AnyLean(LeanKernel kernel, int width, bool splits, Pass pass)
-      : kernel_(kernel), width_(width), splits_(splits), pass_(pass) {}
+  AnyLean(LeanKernel kernel, int width, Lean kind, Pass pass)
+      : kernel_(kernel), width_(width), kind_(kind), pass_(pass) {}
 
   [[nodiscard]] AlgorithmInfo info() const override {
     return algorithm_info<T, NoFunctor>(name_.c_str(), Role::tuned, pass_);
@@ -95,18 +123,25 @@ class CONVOY_LOCAL AnyLean : public Algorithm {
   Result<Estimate> estimate(const Request& request) const override {
     const auto& [problem, device, options] = request;
     CONVOY_TRY(check(request));
-    const OutputRoute output(problem, {false, false, 1, 1});
+    const bool writes_planes = kind_ == Lean::planes;
+    const OutputRoute output(problem, {writes_planes, false, 1, 1});
     if (output.route != Route::copy_engine || operand_type(problem.y.type) != data_type_of<T>) {
-      return unsupported("it is for a piecewise-linear epilogue into aligned NHWC of x's type, with no zero point in x");
+      return unsupported("it is for a piecewise-linear epilogue into aligned ",
+                         writes_planes ? "NCHW or VECT_C" : "NHWC", " of x's type, with no zero point in x");
     }
-    const Operands<T> operands(problem, device, InputReading::pixels, {kFullAlignment, sizeof(T) == 2});
+    const bool is_plain = is_pointwise(forward_form(problem));
+    const bool reads_planes = writes_planes && is_plain && can_multiply_planes(problem);
+    const Operands<T> operands(problem, device, reads_planes ? InputReading::planes : InputReading::pixels,
+                               {kFullAlignment, sizeof(T) == 2});
     CONVOY_TRY(operands.check());
-    const std::optional<Best> best = best_cut(request, operands, output.addend);
-    if (!best) return unsupported(splits_ ? "its tiles are too many, or too short, to split" : "it has too many tiles");
+    InputForm form = reads_planes ? InputForm::planes : InputForm::windows;
+    if (!writes_planes && is_plain && operands.x_pitch_bytes() != 0) form = InputForm::matrix;
+    const std::optional<Best> best = best_cut(request, operands, form, output);
+    if (!best) return unsupported("its tiles are too many, or too short to split");
     const LeanSchedule& s = best->schedule;
     return Estimate{operands.repack_seconds(device, pass_) + best->seconds,
                     2.0 * s.tiles * s.tile_channels * s.tile_pixels * s.steps * kStepBytes / sizeof(T),
-                    make_kernel<LoadedLean<T>>(kernel_, operands, s, options), Unit::tensor_cores};
+                    make_kernel<LoadedLean<T>>(kernel_, kind_, operands, s, options), Unit::tensor_cores};
   }
 
  private:
@@ -126,38 +161,42 @@ class CONVOY_LOCAL AnyLean : public Algorithm {
     return check_mappable_windows(forward_form(problem));
   }
 
-  std::optional<Best> best_cut(const Request& request, const Operands<T>& operands, Addend addend) const {
+  static bool can_multiply_planes(const Problem& problem) {
+    const TensorDesc& x = problem.x;
+    const bool has_whole_rows =
+        x.lanes == kProductBytes && problem.y.lanes == x.lanes && x.shape.h() * x.shape.w() % kRowPixels == 0;
+    return (sizeof(T) == 1 ? has_whole_rows : x.lanes == 1) && has_mappable_planes(x);
+  }
+
+  std::optional<Best> best_cut(const Request& request, const Operands<T>& operands, InputForm form,
+                               const OutputRoute& output) const {
     const Geometry g = geometry_of(request.problem);
-    const bool is_matrix = is_pointwise(forward_form(request.problem)) && operands.x_pitch_bytes() != 0;
     std::optional<Best> best;
-    const auto rate = [&](const LeanCut& cut) {
-      const LeanSchedule s(request, g, operands.channels(), is_matrix, operands.transposes_filter(), addend, cut);
-      if (!s.is_valid() || (splits_ && s.blocks > request.device.multiprocessors)) return;
-      const double seconds = lean_seconds(request.problem, s, request.device);
-      if (!best || seconds < best->seconds) best = {s, seconds};
-    };
-    const int units = width_ / kUnitPixels;
     for (const Arrangement arrangement :
          {Arrangement::same_pixels, Arrangement::same_channels, Arrangement::one_consumer}) {
-      for (int splits = 2; splits_ && splits <= units; ++splits) {
-        if (units % splits == 0) rate({width_, splits, arrangement, false});
+      for (const bool keeps_filter : {true, false}) {
+        const LeanSchedule s(request, g, operands.channels(), form, operands.transposes_filter(), output,
+                             {kind_, width_, arrangement, keeps_filter});
+        if (!s.is_valid() || s.blocks > request.device.multiprocessors) continue;
+        const double seconds = lean_seconds(request.problem, s, request.device);
+        if (!best || seconds < best->seconds) best = {s, seconds};
       }
-      if (splits_) continue;
-      for (const bool keeps_filter : {true, false}) rate({width_, 1, arrangement, keeps_filter});
     }
     return best;
   }
 
+  static constexpr std::array kKindNames{"", "split_", "planes_"};
+
   LeanKernel kernel_;
   int width_;
-  bool splits_;
+  Lean kind_;
   Pass pass_;
-  std::string name_ = text("gemm_wgmma_lean_", splits_ ? "split_" : "", width_);
+  std::string name_ = text("gemm_wgmma_lean_", kKindNames[static_cast<std::size_t>(kind_)], width_);
 };
 
-template <class T, int N, bool Splits, Pass P>
-struct CONVOY_LOCAL Lean final : AnyLean<T> {
-  Lean() : AnyLean<T>(lean_kernel<T, N, Splits>, N, Splits, P) {}
+template <class T, int N, Lean Kind, Pass P>
+struct CONVOY_LOCAL LeanHopper final : AnyLean<T> {
+  LeanHopper() : AnyLean<T>(lean_kernel<T, N, Kind>, N, Kind, P) {}
 };
 
 }  // namespace convoy::detail::CONVOY_GPU::implicit_gemm

@@ -1,5 +1,5 @@
-// The Hopper kernel of hopper_kernel.cuh, cut down to the commonest layers: NHWC, one group, a piecewise-linear
-// epilogue and an output of the input's type.
+// The Hopper kernel of hopper_kernel.cuh, cut down to the commonest layers: one group, a piecewise-linear
+// epilogue and an aligned output of the input's type.
 //
 // The instruction cache is cold in each launch, and an instruction's first use costs about 8 clocks. So this kernel is
 // short, and a warpgroup rehearses its epilogue on no tile while the first loads are under way. One thread feeds the
@@ -16,8 +16,19 @@
 
 namespace convoy::detail::CONVOY_GPU::implicit_gemm {
 
+/// How a step's operand lies at address 0, and the sixteenths from one product to the next.
+struct OperandLayout {
+  MatrixDescriptor first;
+  std::uint32_t step;
+};
+
+CONVOY_HOST_DEVICE constexpr OperandLayout operand_layout(bool is_transposed) {
+  if (is_transposed) return {transposed_matrix_descriptor(kStageChannels), 2 * kStageChannels};
+  return {matrix_descriptor(kStepBytes), 2};
+}
+
 /// One warpgroup that multiplies.
-template <class T, int N, bool Splits>
+template <class T, int N, Lean Kind>
 class LeanConsumer {
  public:
   CONVOY_DEVICE LeanConsumer(const LeanSchedule& s, const LeanMaps& maps, const BoundEpilogue& epilogue, unsigned warp)
@@ -36,8 +47,8 @@ class LeanConsumer {
     for (int next = work_.first_tile;; next += s_.blocks) {
       const bool is_real = next != work_.first_tile;
       multiply(is_real ? work_.steps : 0);
-      if constexpr (Splits) {
-        finish_own_units(corner, is_real);
+      if constexpr (Kind == Lean::split) {
+        finish_own_unit(corner, is_real);
       } else {
         finish_tile(corner, is_real);
       }
@@ -52,7 +63,7 @@ class LeanConsumer {
 
  private:
   using Sum = Accumulator<T>;
-  static constexpr int kPixelBytes = kStageChannels * sizeof(T);
+  static constexpr int kSplits = splits_of(Kind, N);
   static constexpr int kUnitQuads = kUnitPixels / 2 / 4;
   static constexpr int kQuadBytes = kUnitSumsBytes / kUnitQuads;
 
@@ -65,7 +76,7 @@ class LeanConsumer {
 
   /// Between the rehearsal and the first tile.
   CONVOY_DEVICE void join() {
-    if constexpr (Splits) {
+    if constexpr (Kind == Lean::split) {
       wait_for_cluster();
     } else if (s_.lead > 0) {
       if (index_ == 0) steps_to_lead_ = s_.lead;
@@ -80,6 +91,10 @@ class LeanConsumer {
     pin_registers(sums_);
     if constexpr (std::is_integral_v<T>) {
       s_.x_is_unsigned ? multiply_by<std::uint8_t>(steps) : multiply_by<T>(steps);
+    } else if (Kind == Lean::planes && s_.form == InputForm::planes) {
+      if constexpr (Kind == Lean::planes) {
+        s_.transposes_filter ? multiply_by<BothTransposed<T>>(steps) : multiply_by<Transposed<T>>(steps);
+      }
     } else {
       s_.transposes_filter ? multiply_by<FirstTransposed<T>>(steps) : multiply_by<T>(steps);
     }
@@ -90,13 +105,14 @@ class LeanConsumer {
 
   template <class Operands>
   CONVOY_DEVICE void multiply_by(int steps) {
-    constexpr bool kIsTransposed = std::is_same_v<Operands, FirstTransposed<T>>;
-    constexpr std::uint32_t kFilterStep = kIsTransposed ? 2 * kStageChannels : 2;
-    constexpr MatrixDescriptor kPixels = matrix_descriptor(kStepBytes);
-    constexpr MatrixDescriptor kFilter = kIsTransposed ? transposed_matrix_descriptor(kStageChannels) : kPixels;
+    constexpr bool kTransposesBoth = std::is_same_v<Operands, BothTransposed<T>>;
+    constexpr OperandLayout kFilter = operand_layout(kTransposesBoth || std::is_same_v<Operands, FirstTransposed<T>>);
+    const bool has_lanes = Kind == Lean::planes && sizeof(T) == 1 && s_.form == InputForm::planes;
+    const OperandLayout input = has_lanes ? OperandLayout{matrix_descriptor(kProductBytes), N * kProductBytes / 16}
+                                          : operand_layout(kTransposesBoth || std::is_same_v<Operands, Transposed<T>>);
     const std::uint32_t start = matrix_address(shared_memory());
-    const MatrixDescriptor filters = kFilter.moved(start + (s_.filter_start + own_channels_ * kStepBytes) / 16U);
-    const MatrixDescriptor pixels = kPixels.moved(start + (sizeof(LeanBarriers) + own_pixels_ * kStepBytes) / 16U);
+    const MatrixDescriptor filters = kFilter.first.moved(start + (s_.filter_start + own_channels_ * kStepBytes) / 16U);
+    const MatrixDescriptor pixels = input.first.moved(start + (sizeof(LeanBarriers) + own_pixels_ * kStepBytes) / 16U);
 #pragma unroll 1
     for (int step = 0; step < steps; ++step) {
       const std::uint32_t filter = (s_.keeps_filter ? step : ring_.slot) * s_.tile_channels * (kStepBytes / 16);
@@ -105,10 +121,10 @@ class LeanConsumer {
       begin_wgmma();
 #pragma unroll
       for (int i = 0; i < kStepProducts; ++i) {
-        wgmma<Operands>(sums_, filters.moved(filter + i * kFilterStep), pixels.moved(slot + 2 * i));
+        wgmma<Operands>(sums_, filters.moved(filter + i * kFilter.step), pixels.moved(slot + i * input.step));
       }
       commit_wgmma();
-      if (!Splits && --steps_to_lead_ == 0) arrive_at(kLeadIsTaken, kMostConsumers * kWarpgroupThreads);
+      if (Kind != Lean::split && --steps_to_lead_ == 0) arrive_at(kLeadIsTaken, kMostConsumers * kWarpgroupThreads);
       steps_to_lead_ = max(steps_to_lead_, 0);
       wait_for_wgmma<1>();  // This step stays in flight, and the one before it is done with its slot.
       if (step > 0) release(previous_);
@@ -131,78 +147,80 @@ class LeanConsumer {
   }
 
   template <int Pixels>
-  CONVOY_DEVICE void store(const TileValues<T, Pixels>& values, char* buffer, TileCorner corner, bool is_real) const {
-    with_own_packer<T>(e_.y, s_.finishing, [&](const auto& packer) { values.write(packer, buffer); });
+  CONVOY_DEVICE void store(const TileValues<T, Pixels>& values, TileCorner corner, bool is_real) const {
+    with_own_packer<T>(e_.y, s_.finishing, [&](const auto& packer) {
+      if constexpr (Kind != Lean::planes) {
+        values.write(packer, buffer_);
+      } else if constexpr (sizeof(T) == 1) {
+        values.write_byte_planes(packer, buffer_, s_.lane_bits, s_.form == InputForm::planes);
+      } else {
+        values.write_planes(packer, buffer_);
+      }
+    });
     release_to_copy_engine();
     meet();
-    if (is_real && warp_ == 0 && elect_one()) {
-      store_box(maps_.y, shared_address(buffer), corner.channel, corner.pixel);
-      commit_stores();
+    if (!is_real || warp_ != 0 || !elect_one()) return;
+    if constexpr (Kind == Lean::planes) {
+#pragma unroll 1
+      for (int first = 0; first < N; first += s_.box_row) {
+        const auto [n, in_plane] = s_.counted_plane.divide(corner.pixel + first);
+        store_box(maps_.y, shared_address(buffer_) + first * kStageChannels * sizeof(T), in_plane * s_.pixel_elements,
+                  corner.channel >> s_.lane_bits, n);
+      }
+    } else {
+      store_box(maps_.y, shared_address(buffer_), corner.channel, corner.pixel);
     }
+    commit_stores();
   }
 
   CONVOY_DEVICE void finish_tile(TileCorner corner, bool is_real) {
-    const int addend_steps = is_real ? s_.addend_steps : 0;
+    const int addend_steps = Kind != Lean::planes && is_real ? s_.addend_steps : 0;
     TileValues<T, N> values(warp_, lane());
     values.scale(sums_, channels_);
-    values.finish(e_, s_.finishing, await_addend(addend_steps));
+    values.template finish<Kind != Lean::planes>(e_, s_.finishing, await_addend(addend_steps));
     if (warp_ == 0 && elect_one()) wait_until_stores_have_read<0>();
     meet();
 #pragma unroll 1
     for (int i = 0; i < addend_steps; ++i, ring_.advance(s_.slots)) release(ring_.slot);
-    store(values, buffer_, corner, is_real);
+    store(values, corner, is_real);
   }
 
-  /// A unit's sums from each rank lie side by side.
   CONVOY_DEVICE void send_units(std::uint32_t gathered) const {
-    const std::uint32_t own = gathered + work_.rank * kUnitSumsBytes;
-    int owner = 0;
-    int place = 0;
 #pragma unroll
-    for (int unit = 0; unit < N / kUnitPixels; ++unit) {
-      const std::uint32_t to = address_in_cluster(own + place * s_.splits.value() * kUnitSumsBytes, owner);
+    for (int owner = 0; owner < kSplits; ++owner) {
+      const std::uint32_t to = address_in_cluster(gathered + work_.rank * kUnitSumsBytes, owner);
       const std::uint32_t barrier = address_in_cluster(lean_barriers().gathered[index_].address(), owner);
 #pragma unroll
       for (int quad = 0; quad < kUnitQuads; ++quad) {
-        const auto bits = [&](int i) { return bit_cast<std::uint32_t>(sums_[4 * (unit * kUnitQuads + quad) + i]); };
+        const auto bits = [&](int i) { return bit_cast<std::uint32_t>(sums_[4 * (owner * kUnitQuads + quad) + i]); };
         send_in_cluster(to + quad * kQuadBytes, {{bits(0), bits(1), bits(2), bits(3)}}, barrier);
       }
-      if (++place < s_.block_units) continue;
-      place = 0;
-      ++owner;
     }
   }
 
-  CONVOY_DEVICE void finish_own_units(TileCorner corner, bool is_real) {
-    const char* gathered = buffer_ + s_.buffer_bytes + threadIdx.x % kWarpgroupThreads * sizeof(Words<4>);
+  CONVOY_DEVICE void finish_own_unit(TileCorner corner, bool is_real) {
+    const char* const gathered = buffer_ + s_.buffer_bytes + threadIdx.x % kWarpgroupThreads * sizeof(Words<4>);
+    Sum sums[kUnitPixels / 2] = {};
     if (is_real) {
       send_units(shared_address(gathered));
       lean_barriers().gathered[index_].wait(0);
-    }
-    const char* const addend = await_addend(is_real ? s_.addend_steps : 0);
-#pragma unroll 1
-    for (int place = 0; place < (is_real ? s_.block_units : 1); ++place) {
-      Sum sums[kUnitPixels / 2] = {};
-#pragma unroll 1
-      for (int rank = 0; rank < (is_real ? s_.splits.value() : 0); ++rank, gathered += kUnitSumsBytes) {
 #pragma unroll
-        for (int quad = 0; quad < kUnitQuads; ++quad) {
-          const Words<4> words = load_words<4>(gathered + quad * kQuadBytes);
+      for (int quad = 0; quad < kSplits * kUnitQuads; ++quad) {
+        const Words<4> words = load_words<4>(gathered + quad * kQuadBytes);
 #pragma unroll
-          for (int i = 0; i < 4; ++i) sums[4 * quad + i] += bit_cast<Sum>(words[i]);
-        }
+        for (int i = 0; i < 4; ++i) sums[quad % kUnitQuads * 4 + i] += bit_cast<Sum>(words[i]);
       }
-      const int pixel = is_real ? (work_.rank * s_.block_units + place) * kUnitPixels : 0;
-      TileValues<T, kUnitPixels> values(warp_, lane());
-      values.scale(sums, channels_);
-      values.finish(e_, s_.finishing, addend + pixel * kPixelBytes);
-      __syncwarp();  // The rehearsal's addend is the buffer.
-      store(values, buffer_ + place * kUnitPixels * kPixelBytes, {corner.channel, corner.pixel + pixel}, is_real);
     }
+    const int pixel = is_real ? work_.rank * kUnitPixels : 0;
+    TileValues<T, kUnitPixels> values(warp_, lane());
+    values.scale(sums, channels_);
+    values.finish(e_, s_.finishing, await_addend(is_real ? s_.addend_steps : 0) + pixel * kStageChannels * sizeof(T));
+    __syncwarp();  // The rehearsal's addend is the buffer.
+    store(values, {corner.channel, corner.pixel + pixel}, is_real);
   }
 
   const LeanSchedule& s_;
-  LeanWork<Splits> work_;
+  LeanWork<kSplits> work_;
   const LeanMaps& maps_;
   const BoundEpilogue& e_;
   int index_, warp_;
@@ -216,7 +234,7 @@ class LeanConsumer {
 };
 
 /// Each of the first four warps takes a share, since the first load waits for all of this.
-template <int N, bool Splits>
+template <int N, Lean Kind>
 CONVOY_DEVICE void set_up_barriers(const LeanSchedule& s, unsigned warp) {
   LeanBarriers& barriers = lean_barriers();
   if (warp >= kWarpgroupWarps || !elect_one()) return;
@@ -225,14 +243,14 @@ CONVOY_DEVICE void set_up_barriers(const LeanSchedule& s, unsigned warp) {
     barriers.landed[slot + warp].initialize(1);
     barriers.consumed[slot + warp].initialize(s.consumers * kWarpgroupWarps);
   }
-  if (Splits && warp < kMostConsumers) {
+  if (Kind == Lean::split && warp < kMostConsumers) {
     barriers.gathered[warp].initialize(1);
-    barriers.gathered[warp].arrive_expecting(N / kUnitPixels * kUnitSumsBytes);
+    barriers.gathered[warp].arrive_expecting(splits_of(Kind, N) * kUnitSumsBytes);
   }
   MemoryBarrier::publish();
 }
 
-template <class T, int N, bool Splits>
+template <class T, int N, Lean Kind>
 __global__ void __launch_bounds__(CONVOY_HAS_WARPGROUPS ? kLeanThreads : kWarpSize, 1)
     lean_kernel([[maybe_unused]] const HeadStart head_start, [[maybe_unused]] const __grid_constant__ LeanSchedule s,
                 [[maybe_unused]] const __grid_constant__ PixelIndex pixels,
@@ -245,17 +263,18 @@ __global__ void __launch_bounds__(CONVOY_HAS_WARPGROUPS ? kLeanThreads : kWarpSi
     prefetch_map(maps.w);
     prefetch_map(maps.y);
   }
-  set_up_barriers<N, Splits>(s, warp);
+  set_up_barriers<N, Kind>(s, warp);
   head_start.take();
   __syncthreads();
-  if constexpr (Splits) arrive_in_cluster_relaxed();  // No block may send before the others' barriers are there.
+  if constexpr (Kind == Lean::split)
+    arrive_in_cluster_relaxed();  // No block may send before the others' barriers are there.
   if (warp == s.consumers * kWarpgroupWarps) {
     follow_previous_kernel();
-    if (elect_one()) LeanProducer<T, N, Splits>(s, maps, pixels).run();
+    if (elect_one()) LeanProducer<T, N, Kind>(s, maps, pixels).run();
     __syncwarp();
-    if constexpr (Splits) wait_for_cluster();
+    if constexpr (Kind == Lean::split) wait_for_cluster();
   } else {
-    LeanConsumer<T, N, Splits>(s, maps, epilogue, warp).run();
+    LeanConsumer<T, N, Kind>(s, maps, epilogue, warp).run();
   }
 #endif
 }

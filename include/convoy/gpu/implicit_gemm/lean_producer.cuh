@@ -7,7 +7,7 @@
 
 namespace convoy::detail::CONVOY_GPU::implicit_gemm {
 
-template <class T, int N, bool Splits>
+template <class T, int N, Lean Kind>
 class LeanProducer {
  public:
   CONVOY_DEVICE LeanProducer(const LeanSchedule& s, const LeanMaps& maps, const PixelIndex& pixels)
@@ -19,14 +19,16 @@ class LeanProducer {
     do {
       const TileCorner corner = s_.corner_of(tile);
       load_operands(corner, loads_filter);
-      load_addend(corner);
+      if constexpr (Kind != Lean::planes) load_addend(corner);
       loads_filter = !s_.keeps_filter;
       tile += s_.blocks;
-    } while (!Splits && tile < s_.tiles);
+    } while (Kind != Lean::split && tile < s_.tiles);
   }
 
  private:
   static constexpr int kStepChannels = kStepBytes / sizeof(T);
+  static constexpr int kBoxPixels = Kind == Lean::planes ? kStagePixels : N;
+  static constexpr int kConsumerBoxes = N / kBoxPixels;
 
   [[nodiscard]] CONVOY_DEVICE MemoryBarrier& landed() const { return lean_barriers().landed[ring_.slot]; }
 
@@ -37,40 +39,65 @@ class LeanProducer {
     return shared_address(shared_memory()) + sizeof(LeanBarriers) + ring_.slot * s_.slot_bytes;
   }
 
-  CONVOY_DEVICE void load_operands(TileCorner corner, bool loads_filter) {
-    PixelPlace windows[kMostConsumers] = {};
-    if (!s_.is_matrix) {
-      windows[0] = pixels_.window(corner.pixel);
-      if (!s_.shares_pixels) windows[1] = pixels_.window(corner.pixel + N);
+  template <class Each>
+  CONVOY_DEVICE void for_each_box(Each each) const {
+#pragma unroll
+    for (int box = 0; box < kConsumerBoxes; ++box) each(box);
+    if (s_.shares_pixels) return;
+#pragma unroll
+    for (int box = kConsumerBoxes; box < kMostConsumers * kConsumerBoxes; ++box) each(box);
+  }
+
+  /// The corner of a box's first window. Planes have one long row.
+  [[nodiscard]] CONVOY_DEVICE PixelPlace place_of(int pixel) const {
+    if constexpr (Kind == Lean::planes) {
+      const auto [n, in_plane] = s_.counted_plane.divide(pixel);
+      if (s_.form == InputForm::planes) return {n, 0, in_plane};
+      pixel = n * s_.plane + in_plane;
     }
+    return pixels_.window(pixel);
+  }
+
+  CONVOY_DEVICE void load_operands(TileCorner corner, bool loads_filter) {
+    const bool is_matrix = Kind != Lean::planes && s_.form == InputForm::matrix;
+    PixelPlace places[kMostConsumers * kConsumerBoxes] = {};
+    if (!is_matrix) for_each_box([&](int box) { places[box] = place_of(corner.pixel + box * kBoxPixels); });
     Quotient in_tap{};
-    Quotient tap{};
-    if constexpr (Splits) {
+    Quotient tap{};  // Its row and column.
+    if constexpr (Kind == Lean::split) {
       in_tap = s_.tap_steps.divide(work_.rank * s_.block_steps);
       tap = s_.row_taps.divide(in_tap.quotient);
     }
-    auto& [row, column] = tap;
     const int bytes = s_.slot_bytes + (loads_filter ? s_.filter_bytes : 0);
     int step = 0;
 #pragma unroll 1
     do {
       const std::uint32_t to = claim(bytes);
       const int c = in_tap.remainder * kStepChannels;
-      if (s_.is_matrix) {
-        load_box(to, maps_.x, landed(), c, corner.pixel);
-        if (!s_.shares_pixels) load_box(to + N * kStepBytes, maps_.x, landed(), c, corner.pixel + N);
+      const auto start = [&](int box) { return to + box * kBoxPixels * kStepBytes; };
+      if (is_matrix) {
+        for_each_box([&](int box) { load_box(start(box), maps_.x, landed(), c, corner.pixel + box * kBoxPixels); });
+      } else if (Kind == Lean::planes && s_.form == InputForm::planes) {
+        for_each_box([&](int box) { load_plane(start(box), c, places[box], box % kConsumerBoxes == 0); });
       } else {
-        load_window(to, c, windows[0], tap);
-        if (!s_.shares_pixels) load_window(to + N * kStepBytes, c, windows[1], tap);
+        for_each_box([&](int box) { load_window(start(box), c, places[box], tap); });
       }
       if (loads_filter) load_filter(s_.keeps_filter ? step : ring_.slot, corner.channel, c, tap);
       ring_.advance(s_.slots);
       if (++in_tap.remainder < s_.tap_steps.value()) continue;
       in_tap.remainder = 0;
-      if (++column < s_.row_taps.value()) continue;
-      column = 0;
-      ++row;
+      if (++tap.remainder < s_.row_taps.value()) continue;
+      tap = {tap.quotient + 1, 0};
     } while (++step < work_.steps);
+  }
+
+  CONVOY_DEVICE void load_plane(std::uint32_t to, int c, const PixelPlace& at,
+                                [[maybe_unused]] bool starts_consumer) const {
+    if constexpr (sizeof(T) == 1) {
+      if (starts_consumer) load_box(to, maps_.x, landed(), 0, at.column / kRowPixels, c / kProductBytes, at.n);
+    } else {
+      load_box(to, maps_.x, landed(), at.column, c, at.n);
+    }
   }
 
   CONVOY_DEVICE void load_window(std::uint32_t to, int c, const PixelPlace& at, Quotient tap) const {
@@ -93,14 +120,15 @@ class LeanProducer {
 #pragma unroll 1
     for (int i = 0; i < s_.addend_steps; ++i, corner.channel += kStageChannels) {
       const std::uint32_t to = claim(s_.tile_pixels * kStageChannels * sizeof(T));
-      load_box(to, maps_.addend, landed(), corner.channel, corner.pixel);
-      if (!s_.shares_pixels) load_box(to + N * kStepBytes, maps_.addend, landed(), corner.channel, corner.pixel + N);
+      for_each_box([&](int box) {
+        load_box(to + box * N * kStepBytes, maps_.addend, landed(), corner.channel, corner.pixel + box * N);
+      });
       ring_.advance(s_.slots);
     }
   }
 
   const LeanSchedule& s_;
-  LeanWork<Splits> work_;
+  LeanWork<splits_of(Kind, N)> work_;
   const LeanMaps& maps_;
   const PixelIndex& pixels_;
   RingPosition ring_{0, 1};

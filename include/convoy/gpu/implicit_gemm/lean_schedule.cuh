@@ -12,20 +12,35 @@ namespace convoy::detail::CONVOY_GPU::implicit_gemm {
 inline constexpr int kMostLeanSlots = 8;
 inline constexpr int kLeanThreads = kMostConsumers * kWarpgroupThreads + kWarpSize;
 
-/// The blocks that split a reduction share out the tile in units of this many pixels.
+/// The kinds of lean kernel.
+enum class Lean : std::uint8_t {
+  pixels,  ///< It writes NHWC.
+  split,   ///< The same, and the blocks of a cluster share a tile's reduction. Each finishes one unit of its pixels.
+  planes,  ///< It writes NCHW or VECT_C. Each image's pixels are counted up to whole boxes.
+};
+
+/// A pixel of VECT_C32 is one row of one product. The copy engine is slow with such short rows, so it copies four as
+/// one. Its swizzle then differs from the product's, whose column p is pixel p ^ (p / 8 % 4).
+inline constexpr int kProductBytes = kStepBytes / kStepProducts;
+inline constexpr int kRowPixels = kStepBytes / kProductBytes;
+
 inline constexpr int kUnitPixels = 32;
 inline constexpr int kUnitSumsBytes = kStageChannels * kUnitPixels * 4;
+
+CONVOY_HOST_DEVICE constexpr int splits_of(Lean kind, int consumer_pixels) {
+  return kind == Lean::split ? consumer_pixels / kUnitPixels : 1;
+}
 
 /// At the start of shared memory.
 struct alignas(1024) LeanBarriers {
   MemoryBarrier landed[kMostLeanSlots];
   MemoryBarrier consumed[kMostLeanSlots];
-  MemoryBarrier gathered[kMostConsumers];  ///< All the blocks' sums for this block's units.
+  MemoryBarrier gathered[kMostConsumers];  ///< All the blocks' sums for this block's unit.
 };
 
 struct LeanCut {
+  Lean kind;
   int consumer_pixels;
-  int splits;  ///< Blocks of a cluster that share one tile's reduction.
   Arrangement arrangement;
   bool keeps_filter;  ///< In shared memory, for a block whose tiles all have the same channels.
 };
@@ -50,7 +65,7 @@ struct LeanSchedule {
   int consumers, slots = 0;
   Divisor channel_tiles;
   int tile_channels, tile_pixels;
-  bool is_matrix;  ///< x is under a plain 1 x 1 filter.
+  InputForm form;  ///< windows, matrix or planes.
   bool transposes_filter, keeps_filter, shares_pixels;
   int tiles = 0, blocks = 0, block_steps = 0;
   int addend_steps;  ///< An addend comes through the ring, 64 channels in each slot.
@@ -62,40 +77,46 @@ struct LeanSchedule {
   LeanTaps rows, columns;
   int room_start = 0, room_bytes = 0, buffer_bytes = 0;
 
-  Divisor splits;
-  int steps, block_units;
+  Divisor counted_plane;
+  int plane, splits, steps;
   int lead = 0;  ///< As in HopperSchedule.
   bool x_is_unsigned;
   Finishing finishing;
+  int box_row, lane_bits, pixel_elements;  ///< As in OutputRoute.
 
   /// `channels` are those that are read at one tap.
-  LeanSchedule(const Request& request, const Geometry& g, int channels, bool reads_matrix, bool reads_filter_transposed,
-               Addend addend, const LeanCut& cut)
+  LeanSchedule(const Request& request, const Geometry& g, int channels, InputForm input, bool reads_filter_transposed,
+               const OutputRoute& output, const LeanCut& cut)
       : consumers(cut.arrangement == Arrangement::one_consumer ? 1 : kMostConsumers),
         tile_channels(kStageChannels * (cut.arrangement == Arrangement::same_pixels ? kMostConsumers : 1)),
         tile_pixels(cut.consumer_pixels * (cut.arrangement == Arrangement::same_channels ? kMostConsumers : 1)),
-        is_matrix(reads_matrix),
+        form(input),
         transposes_filter(reads_filter_transposed),
         keeps_filter(cut.keeps_filter),
         shares_pixels(cut.arrangement != Arrangement::same_channels),
-        addend_steps(addend == Addend::none ? 0 : tile_channels / kStageChannels),
+        addend_steps(output.addend == Addend::none ? 0 : tile_channels / kStageChannels),
         slot_bytes(tile_pixels * kStepBytes),
         filter_bytes(tile_channels * kStepBytes),
         tap_steps(ceil_div(channels * size_of(request.problem.x.type), kStepBytes)),
         row_taps(g.s),
         rows(g.r, g.rows, is_reversed(request.problem)),
         columns(g.s, g.columns, is_reversed(request.problem)),
-        splits(cut.splits),
+        counted_plane(round_up(pixels_in(request.problem.y), counted_run(request.problem, input, cut))),
+        plane(pixels_in(request.problem.y)),
+        splits(splits_of(cut.kind, cut.consumer_pixels)),
         steps(static_cast<int>(g.r * g.s) * tap_steps.value()),
-        block_units(cut.consumer_pixels / kUnitPixels / cut.splits),
         x_is_unsigned(request.problem.x.type == DataType::uint8),
-        finishing(request.problem, addend) {
+        finishing(request.problem, output.addend),
+        box_row(output.box_row),
+        lane_bits(output.lane_bits),
+        pixel_elements(output.pixel_elements) {
     const Shape2d& y = request.problem.y.shape;
     channel_tiles = Divisor(ceil_div(y.c(), tile_channels));
-    tiles = static_cast<int>(
-        std::min<std::int64_t>(channel_tiles.value() * ceil_div(y.n() * y.h() * y.w(), tile_pixels), kMostTiles));
-    blocks = cut.splits > 1 ? tiles * cut.splits : std::min(tiles, request.device.multiprocessors);
-    block_steps = ceil_div(steps, cut.splits);
+    const std::int64_t pixels = y.n() * counted_plane.value();
+    const std::int64_t count = pixels > (1 << 30) ? kMostTiles : channel_tiles.value() * ceil_div(pixels, tile_pixels);
+    tiles = static_cast<int>(std::min<std::int64_t>(count, kMostTiles));
+    blocks = splits > 1 ? tiles * splits : std::min(tiles, request.device.multiprocessors);
+    block_steps = ceil_div(steps, splits);
     share_out_memory(request, cut);
     if (consumers == kMostConsumers && tiles >= 3 * blocks) lead = std::min({2, block_steps, slots - 1});
   }
@@ -103,10 +124,11 @@ struct LeanSchedule {
   [[nodiscard]] bool is_valid() const {
     const bool may_keep_filter = tiles > blocks && blocks % channel_tiles.value() == 0;
     return slots >= std::min(3, block_steps + addend_steps) && tiles < kMostTiles &&
-           (splits.value() - 1) * block_steps < steps && (!keeps_filter || may_keep_filter);
+           (splits - 1) * block_steps < steps && (!keeps_filter || may_keep_filter);
   }
 
-  [[nodiscard]] int block_tiles() const { return ceil_div(tiles * splits.value(), blocks); }
+  [[nodiscard]] int consumer_pixels() const { return tile_pixels / (shares_pixels ? 1 : kMostConsumers); }
+  [[nodiscard]] int block_tiles() const { return ceil_div(tiles * splits, blocks); }
 
   /// Channels vary fastest, so that blocks which run together read the same pixels.
   [[nodiscard]] CONVOY_DEVICE TileCorner corner_of(int tile) const {
@@ -116,25 +138,34 @@ struct LeanSchedule {
 
   [[nodiscard]] LaunchShape launch_shape(bool is_dependent) const {
     return {dim3(static_cast<unsigned>(blocks)), consumers * kWarpgroupThreads + kWarpSize,
-            static_cast<std::size_t>(room_start + consumers * room_bytes), splits.value(), is_dependent};
+            static_cast<std::size_t>(room_start + consumers * room_bytes), splits, is_dependent};
   }
 
  private:
   static constexpr int kMostTiles = 1 << 27;
+
+  static int pixels_in(const TensorDesc& y) { return static_cast<int>(y.shape.h() * y.shape.w()); }
+
+  /// A product needs its rows evenly spaced, so a consumer's pixels of VECT_C32 must be one box.
+  static int counted_run(const Problem& problem, InputForm input, const LeanCut& cut) {
+    if (cut.kind != Lean::planes) return 1;
+    return input == InputForm::planes && problem.x.lanes > 1 ? cut.consumer_pixels : kStagePixels;
+  }
 
   static bool is_reversed(const Problem& problem) {
     return problem.conv.flips_filter() != (problem.pass == Pass::backward_data);
   }
 
   void share_out_memory(const Request& request, const LeanCut& cut) {
-    buffer_bytes = block_units * kUnitPixels * kStageChannels * size_of(request.problem.y.type);
-    room_bytes = buffer_bytes + (cut.splits > 1 ? block_units * cut.splits * kUnitSumsBytes : 0);
+    buffer_bytes = cut.consumer_pixels / splits * kStageChannels * size_of(request.problem.y.type);
+    room_bytes = buffer_bytes + (splits > 1 ? splits * kUnitSumsBytes : 0);
     const std::int64_t kept = keeps_filter ? std::int64_t{steps} * filter_bytes : 0;
     const int step_bytes = slot_bytes + (keeps_filter ? 0 : filter_bytes);
     const std::int64_t free = static_cast<std::int64_t>(request.device.shared_memory_per_block) -
                               int{sizeof(LeanBarriers)} - consumers * room_bytes - kept;
     const std::int64_t needed = std::int64_t{block_steps + addend_steps} * block_tiles();
-    slots = static_cast<int>(std::min<std::int64_t>({std::max<std::int64_t>(free, 0) / step_bytes, kMostLeanSlots, needed}));
+    slots = static_cast<int>(
+        std::min<std::int64_t>({std::max<std::int64_t>(free, 0) / step_bytes, kMostLeanSlots, needed}));
     if (slots == 0) return;
     filter_start = int{sizeof(LeanBarriers)} + slots * slot_bytes;
     room_start = int{sizeof(LeanBarriers)} + slots * step_bytes + static_cast<int>(kept);
@@ -142,18 +173,12 @@ struct LeanSchedule {
 };
 
 /// The tiles and steps of one block. With a split it has one tile.
-template <bool Splits>
+template <int Splits>
 struct LeanWork {
-  int rank = 0, first_tile = static_cast<int>(blockIdx.x), steps;
+  int rank = static_cast<int>(blockIdx.x % Splits), first_tile = static_cast<int>(blockIdx.x / Splits), steps;
 
-  CONVOY_DEVICE explicit LeanWork(const LeanSchedule& s) : steps(s.block_steps) {
-    if constexpr (Splits) {
-      const Quotient at = s.splits.divide(first_tile);
-      first_tile = at.quotient;
-      rank = at.remainder;
-      steps = min(steps, s.steps - rank * s.block_steps);
-    }
-  }
+  CONVOY_DEVICE explicit LeanWork(const LeanSchedule& s)
+      : steps(Splits > 1 ? min(s.block_steps, s.steps - rank * s.block_steps) : s.block_steps) {}
 };
 
 struct LeanMaps {

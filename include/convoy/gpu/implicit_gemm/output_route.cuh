@@ -116,7 +116,7 @@ struct OutputRoute {
       plan_threads(unit, kStagePixels * size / unit);
       output_step = at.channel * size;
       rows_are_channels = true;
-      if (size > 1 && has_mappable_planes) plan_planes(box_row, 0, 1);
+      if (has_mappable_planes) plan_planes(box_row, 0, 1);
     }
   }
 

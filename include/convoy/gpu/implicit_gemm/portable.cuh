@@ -85,7 +85,7 @@ class CONVOY_LOCAL PortableRun final : public Kernel {
   Status load(const Device& device) const override {
     CONVOY_TRY(operands_.load(device));
     CONVOY_TRY(adder_.load(shares(), device));
-    return load_kernel(kernel_, device);
+    return load_kernel(kernel_, device, Tile::kThreads);
   }
 
   [[nodiscard]] MemoryNeeds memory() const override {
@@ -173,6 +173,9 @@ class CONVOY_LOCAL Portable final : public Algorithm {
     const Problem& problem = request.problem;
     const Device& device = request.device;
     CONVOY_TRY(Products::check(request));
+    if (Tile::kYieldsToHopper && device.has_warpgroup_mma) {
+      return unsupported("beside the Hopper kernels it is compiled only if family::PortableDense is named");
+    }
     CONVOY_TRY(check_fits_slices(problem));
 
     Estimate best;

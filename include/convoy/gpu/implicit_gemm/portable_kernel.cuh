@@ -68,10 +68,8 @@ CONVOY_DEVICE void finish_in_stages(const Sum (&sums)[Rows][Columns][4], const S
 }
 
 template <class Tile, class Functor>
-__global__ void __launch_bounds__(Tile::kThreads, Tile::kBlocksPerMultiprocessor)
-    portable_kernel(const __grid_constant__ PortableSchedule schedule,
-                    const __grid_constant__ OperandAddresses operands, const __grid_constant__ SplitSums split,
-                    const __grid_constant__ PortableStagedEpilogue staged, const Functor functor) {
+CONVOY_DEVICE void convolve_tile(const PortableSchedule& schedule, const OperandAddresses& operands,
+                                 const SplitSums& split, const PortableStagedEpilogue& staged, const Functor& functor) {
   const PixelIndex& pixels = staged.pixels();
   const Slice slice = schedule.reduction.slices[static_cast<int>(blockIdx.x)];
   const TileOrder<Tile> order{schedule.axis, slice.window};
@@ -92,6 +90,14 @@ __global__ void __launch_bounds__(Tile::kThreads, Tile::kBlocksPerMultiprocessor
   } else {
     finish_in_stages<Tile>(sums, slice.window, staged, functor);
   }
+}
+
+template <class Tile, class Functor>
+__global__ void __launch_bounds__(Tile::kIsEmpty ? kWarpSize : Tile::kThreads, Tile::kBlocksPerMultiprocessor)
+    portable_kernel(const __grid_constant__ PortableSchedule schedule,
+                    const __grid_constant__ OperandAddresses operands, const __grid_constant__ SplitSums split,
+                    const __grid_constant__ PortableStagedEpilogue staged, const Functor functor) {
+  if constexpr (!Tile::kIsEmpty) convolve_tile<Tile>(schedule, operands, split, staged, functor);
 }
 
 }  // namespace convoy::detail::CONVOY_GPU::implicit_gemm

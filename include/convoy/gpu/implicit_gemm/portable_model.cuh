@@ -28,12 +28,16 @@ inline double portable_seconds(const Problem& problem, const PortableWork& work,
   constexpr double kPerBlock = 570;
   constexpr double kPerSum = 0.12;
   constexpr double kPerStagedSum = 0.45;
+  constexpr double kPerPlanarByte = 0.17;
   constexpr double kStepLatency = 530;
   constexpr double kBlockLatency = 1500;
   constexpr double kShareOfBandwidth = 0.74;
   const double step =
       std::hypot(work.step_seconds * device.clock_hz, kPerByte * work.step_bytes) + kPerPlanePixel * work.plane_pixels;
-  const double busy = work.steps * step + kPerBlock + work.sums * (work.is_staged ? kPerStagedSum : kPerSum);
+  const TensorDesc& y = problem.y;
+  const bool has_planar_bytes = size_of(y.type) == 1 && y.strides.c() != 1 && y.lanes <= 4;
+  const double per_sum = (work.is_staged ? kPerStagedSum : kPerSum) + (has_planar_bytes ? kPerPlanarByte : 0);
+  const double busy = work.steps * step + kPerBlock + work.sums * per_sum;
   const double waiting = work.steps * kStepLatency + kBlockLatency;
   // Blocks that run together fill most of each other's waits.
   const auto wave = [&](std::int64_t blocks) {

@@ -11,11 +11,13 @@ struct RingShape {
 };
 
 /// A block has four warps. Each takes 64 channels, except in the smallest tile.
-template <class TileProducts, int Channels, int Pixels>
+/// A tile that `YieldsToHopper` is compiled empty where the Hopper kernels are, and declines there.
+template <class TileProducts, int Channels, int Pixels, bool YieldsToHopper = false>
 struct PortableTile {
   using Products = TileProducts;
   using Element = typename Products::Element;
 
+  static constexpr bool kYieldsToHopper = YieldsToHopper;
   static constexpr int kChannels = Channels;
   static constexpr int kPixels = Pixels;
   static constexpr int kThreads = 4 * kWarpSize;
@@ -36,6 +38,7 @@ struct PortableTile {
   }
 
   // For device code only.
+  static constexpr bool kIsEmpty = YieldsToHopper && CONVOY_HAS_WARPGROUPS;
   static constexpr int kBlocksPerMultiprocessor = blocks_per_multiprocessor(CONVOY_ARCH >= 800);
   static constexpr int kRowBytes = ring(CONVOY_ARCH >= 800).row_bytes;
   static constexpr int kSlots = ring(CONVOY_ARCH >= 800).slots;

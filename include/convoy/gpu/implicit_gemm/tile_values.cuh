@@ -62,7 +62,8 @@ class TileValues {
 
   template <class Sum>
   CONVOY_DEVICE void scale(const Sum (&sums)[N / 2], const ThreadChannels& by) {
-    each([&](float&, int i) { return fmaf(static_cast<float>(sums[i]), by.multiplier[i / 2 % 2], by.bias[i / 2 % 2]); });
+    each(
+        [&](float&, int i) { return fmaf(static_cast<float>(sums[i]), by.multiplier[i / 2 % 2], by.bias[i / 2 % 2]); });
   }
 
   template <class Sum>
@@ -71,15 +72,17 @@ class TileValues {
   }
 
   /// `addend` is a buffer whose rows are pixels.
+  template <bool MayAdd = true>
   CONVOY_DEVICE void finish(const BoundEpilogue& e, const Finishing& how, const char* addend) {
     if (!how.is_only_affine) {
-      if (how.addend == Addend::residual_before) add(addend, 1, e.residual_before.type, e.residual_before.quantization);
+      if (MayAdd && how.addend == Addend::residual_before)
+        add(addend, 1, e.residual_before.type, e.residual_before.quantization);
       if (e.activation == Activation::clamp && !how.rectifies) {
         each([&](float value, int) { return clamp_in_registers(value, e.lower, e.upper); });
       } else if (e.activation == Activation::leaky_relu) {
         each([&](float value, int) { return value < 0 ? value * e.negative_slope : value; });
       }
-      if (how.addend >= Addend::residual_after) {
+      if (MayAdd && how.addend >= Addend::residual_after) {
         const bool is_old_output = how.addend == Addend::old_output;
         add(addend, is_old_output ? e.beta : 1, is_old_output ? e.y.type : e.residual_after.type,
             is_old_output ? e.y.quantization : e.residual_after.quantization);
@@ -101,11 +104,6 @@ class TileValues {
     return packer(values_ + first);
   }
 
-  template <class Packer>
-  [[nodiscard]] CONVOY_DEVICE Words<4> matrices(const Packer& packer, int i) const {
-    return {{word(packer, i), word(packer, i + 2), word(packer, i + 4), word(packer, i + 6)}};
-  }
-
   /// To a buffer whose rows are pixels.
   template <class Packer>
   CONVOY_DEVICE void write(const Packer& packer, char* buffer) const {
@@ -122,6 +120,35 @@ class TileValues {
     }
   }
 
+  /// 16-bit elements to a buffer whose rows are channels.
+  template <class Packer>
+  CONVOY_DEVICE void write_planes(const Packer& packer, char* buffer) const {
+    const int channel = 16 * warp_ + lane_ / 8 % 2 * 8 + lane_ % 8;
+    const unsigned first = shared_address(buffer) + buffer_offset(2, kStageChannels, channel, lane_ / 16 * 16);
+#pragma unroll
+    for (int i = 0; i < N / 2; i += 8) {
+      store_matrices((first ^ (4 * i % 128)) + buffer_offset(2, kStageChannels, 0, 4 * i / 128 * 128),
+                     matrices(packer, i));
+    }
+  }
+
+  /// Bytes to a buffer whose rows are channels, or groups of 2^lane_bits of them. For VECT_C32 the pixels may be
+  /// shuffled as lean_schedule.cuh describes.
+  template <class Packer>
+  CONVOY_DEVICE void write_byte_planes(const Packer& packer, char* buffer, [[maybe_unused]] int lane_bits,
+                                       [[maybe_unused]] bool is_shuffled = false) const {
+    if constexpr (N % kStagePixels == 0) {
+      if (lane_bits == 2) return write_quads(packer, buffer);
+      if (lane_bits > 2) {
+        const int pixel = is_shuffled ? lane_ ^ lane_ / 8 : lane_;
+        // A box has two rows of 32 pixels.
+        return write_bytes(packer, shared_address(buffer) + warp_ / 2 * 1024 + pixel * 32 + warp_ % 2 * 16);
+      }
+    }
+    write_byte_pairs(packer, buffer);
+  }
+
+ private:
   /// `first` is where the warp's 16 channels of the lane's pixel go. Only 16-bit elements can be transposed, so lanes
   /// first trade bytes until row g holds channels 2 g and 2 g + 1.
   template <class Packer>
@@ -138,11 +165,41 @@ class TileValues {
     }
   }
 
- private:
+  template <class Packer>
+  CONVOY_DEVICE void write_byte_pairs(const Packer& packer, char* buffer) const {
+    const unsigned first = buffer_offset(1, kStageChannels, 16 * warp_ + lane_ / 4, 2 * (lane_ % 4));
+#pragma unroll
+    for (int i = 0; i < N / 2; i += 4) {
+      const std::uint32_t bytes = word(packer, i);
+      char* const to = buffer + (first ^ (2 * i % 64)) + buffer_offset(1, kStageChannels, 0, i / 32 * 64);
+      *reinterpret_cast<std::uint16_t*>(to) = static_cast<std::uint16_t>(bytes);
+      *reinterpret_cast<std::uint16_t*>(to + 8 * 64) = static_cast<std::uint16_t>(bytes >> 16);
+    }
+  }
+
+  /// A box of VECT_C4 has 16 rows of 32 words. Four lanes with consecutive channels transpose their bytes.
+  template <class Packer>
+  CONVOY_DEVICE void write_quads(const Packer& packer, char* buffer) const {
+    const int g = lane_ / 4;
+    const unsigned first = buffer_offset(4, 16, 4 * warp_ + g / 4 + (g & 2), 4 * (2 * (lane_ % 4) + g % 2));
+#pragma unroll
+    for (int i = 0; i < N / 2; i += 4) {
+      std::uint32_t bytes = word(packer, i);
+      bytes = __byte_perm(bytes, __shfl_xor_sync(kAllLanes, bytes, 4), (g & 1) != 0 ? 0x3715 : 0x6240);
+      bytes = __byte_perm(bytes, __shfl_xor_sync(kAllLanes, bytes, 8), (g & 2) != 0 ? 0x3276 : 0x5410);
+      store_words(buffer + (first ^ (i / 4 % 4 * 32)) + i / 16 * 2048, Words<1>{{bytes}});
+    }
+  }
+
   template <class Change>
   CONVOY_DEVICE void each(Change change) {
 #pragma unroll
     for (int i = 0; i < N / 2; ++i) values_[i] = change(values_[i], i);
+  }
+
+  template <class Packer>
+  [[nodiscard]] CONVOY_DEVICE Words<4> matrices(const Packer& packer, int i) const {
+    return {{word(packer, i), word(packer, i + 2), word(packer, i + 4), word(packer, i + 6)}};
   }
 
   // Where a thread's values lie in a buffer whose rows are pixels: as rows of 16-bit matrices, and one by one.

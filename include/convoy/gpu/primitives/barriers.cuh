@@ -91,9 +91,10 @@ CONVOY_DEVICE std::uint32_t address_in_cluster(std::uint32_t own, int rank) {
 
 /// Writes to another block's shared memory, and counts the bytes on its barrier `landed`.
 CONVOY_DEVICE void send_in_cluster(std::uint32_t to, const Words<4>& words, std::uint32_t landed) {
-  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(to),
-               "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]), "r"(landed)
-               : "memory");
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(to),
+      "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]), "r"(landed)
+      : "memory");
 }
 
 /// True in one lane. The whole warp calls it.
