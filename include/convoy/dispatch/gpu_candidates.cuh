@@ -59,7 +59,8 @@ struct BasicHopperDense {
       constexpr bool kHasLean = sizeof(T) < 4 && std::is_same_v<Functor, detail::NoFunctor>;
       add<P, T, Functor, Feed::direct, 64, 128>(list);
       // The lean kernels leave these widths little to do in a forward pass over 16-bit NHWC.
-      if constexpr (!(kHasLean && OnlyNhwc && sizeof(T) == 2 && P == Pass::forward)) {
+      constexpr bool kNeedsFewWidths = kHasLean && OnlyNhwc && sizeof(T) == 2 && P == Pass::forward;
+      if constexpr (!kNeedsFewWidths) {
         add<P, T, Functor, Feed::direct, 96>(list);
         // With FP32 results to buffer, a wider tile leaves the ring too short.
         if constexpr (sizeof(T) < 4) add<P, T, Functor, Feed::direct, 192>(list);

@@ -69,7 +69,7 @@ struct Constants {
         y(job.output()),
         first_channel(first),
         stored_channels(job.stored_channels()),
-        channels(clamp_to(stored_channels - first, 0, Tuning::kChannels)),
+        channels(clamp_to(stored_channels - first, 1, Tuning::kChannels)),
         taken_channels(clamp_to(detail::taken_channels(job.how, job.batch.channels) - first, 0, channels)),
         image_channels(job.batch.channels),
         sample_bytes(size_of(job.batch.type)),
