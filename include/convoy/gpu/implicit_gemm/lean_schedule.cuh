@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "convoy/core/algorithm.hpp"
 #include "convoy/gpu/implicit_gemm/hopper_schedule.cuh"
 
 namespace convoy::detail::CONVOY_GPU::implicit_gemm {
