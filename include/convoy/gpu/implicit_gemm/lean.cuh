@@ -59,8 +59,9 @@ class CONVOY_LOCAL LoadedLean final : public Kernel {
 
   Status map_operands(LeanMaps& maps, const Problem& problem, const Geometry& window,
                       const OperandAddresses& at) const {
-    const auto rows = schedule_.transposes_filter ? kStepChannels : static_cast<cuuint32_t>(schedule_.tile_channels);
-    CONVOY_TRY(map_boxes<4>(maps.w, mapped_pixels(operands_.w_shape(), at.w, sizeof(T)), {kStepChannels, 1, 1, rows}));
+    const auto channels = static_cast<cuuint32_t>(schedule_.tile_channels);
+    const std::array<cuuint32_t, 4> box{kStepChannels, 1, 1, schedule_.transposes_filter ? kStepChannels : channels};
+    CONVOY_TRY(map_boxes<4>(maps.w, mapped_pixels(operands_.w_shape(), at.w, sizeof(T)), box));
     const Shape2d& x = operands_.x_shape();
     if (schedule_.form == InputForm::planes) {
       return sizeof(T) == 1 ? map_lanes(maps.x, problem.x, at.x.data)
