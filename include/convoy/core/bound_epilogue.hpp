@@ -24,20 +24,6 @@ CONVOY_HOST_DEVICE inline float logistic(float value) {
 #endif
 }
 
-/// The standard normal distribution's share below `value`.
-CONVOY_HOST_DEVICE inline float normal_share(float value) {
-#if defined(__CUDA_ARCH__)
-  // Abramowitz and Stegun's 26.2.17. It is within 7.5e-8, as rounding leaves erff's, in a third of the instructions.
-  const float t = __fdividef(1, 1 + 0.2316419F * fabsf(value));
-  const float series =
-      t * (0.31938153F + t * (-0.356563782F + t * (1.781477937F + t * (-1.821255978F + t * 1.330274429F))));
-  const float tail = 0.39894228F * series * __expf(-0.5F * value * value);
-  return value < 0 ? tail : 1 - tail;
-#else
-  return 0.5F * (1 + erff(value * 0.70710678F));
-#endif
-}
-
 /// The user's activation, which a kernel takes beside the epilogue.
 template <class Functor>
 const Functor& functor_of(const Problem& problem) {
@@ -104,7 +90,7 @@ struct BoundEpilogue {
       case Activation::silu:
       case Activation::sigmoid:
         return each([&](float v) { return (activation == Activation::silu ? v : 1) * logistic(v); });
-      case Activation::gelu: return each([](float v) { return v * normal_share(v); });
+      case Activation::gelu: return each([](float v) { return 0.5F * v * (1 + erff(v * 0.70710678F)); });
       case Activation::hard_swish:
         return each([](float v) { return v * (clamp_keeping_nan(v + 3, 0, 6) * (1 / 6.0F)); });
       default: return;
