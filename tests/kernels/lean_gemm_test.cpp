@@ -10,6 +10,7 @@ constexpr const char* kLean = "gemm_wgmma_lean";
 constexpr const char* kWhole = "gemm_wgmma_lean_128";
 constexpr const char* kSplit = "gemm_wgmma_lean_split_96";
 constexpr const char* kPlanes = "gemm_wgmma_lean_planes_128";
+constexpr const char* kLanes = "gemm_wgmma_lean_lanes_128";
 constexpr std::array kActivations{Activation::identity, Activation::clamp, Activation::leaky_relu};
 
 class LeanGemm : public ::testing::TestWithParam<DataType> {
@@ -42,6 +43,7 @@ class LeanGemm : public ::testing::TestWithParam<DataType> {
     if (is_integer(GetParam())) c.y.quantization = {4, c.y.type == DataType::uint8 ? 100 : 0};
     c.epilogue.bias = c.epilogue.scale = DataType::fp32;
     c.epilogue.activation = kActivations[seed % 3];
+    c.epilogue.slope = std::array{0.25F, 2.0F, -0.5F, 1.0F, 0.0F}[seed / 3 % 5];
     if (seed % 6 == 1) {
       c.epilogue.lower = 0;
       c.epilogue.upper = HUGE_VALF;
@@ -111,7 +113,8 @@ TEST_P(LeanGemm, PlanesOfWholeAndPartBoxes) {
         check_case(gpu(), one, takers, "gemm_wgmma_l");  // The lanes kernel reads these too.
         check_case(small, one, takers, "gemm_wgmma_l");
       }
-      EXPECT_EQ(takers[kPlanes], 6) << planar;
+      EXPECT_EQ(takers[kPlanes], layout == NCHW ? 6 : 2) << planar;
+      EXPECT_EQ(takers[kLanes], layout == NCHW ? 0 : 4) << planar;
     }
     Case with_krsc = c.backward_data().as(GetParam(), NCHW);
     with_krsc.w.filter_layout = KRSC;
@@ -120,6 +123,27 @@ TEST_P(LeanGemm, PlanesOfWholeAndPartBoxes) {
     check_case(small, with_krsc, takers, kLean);
     EXPECT_EQ(takers[kPlanes], c.movement.stride[0] == 1 ? 2 : 0) << c;
   }
+}
+
+// Planes of any size, so that one tile holds many images and rows are aligned only to their lanes.
+TEST_P(LeanGemm, RandomCasesWithLanes) {
+  if (!is_integer(GetParam())) GTEST_SKIP() << "only bytes have a kernel for lanes";
+  SmallGpu small(SmallGpu::Age::same);
+  Takers takers;
+  const int cases = scaled_count(60);
+  for (int seed = 0; seed < cases && !HasFailure(); ++seed) {
+    Case c = drawn(seed, seed % 2 == 0 ? 7 : 20);
+    c.epilogue.residual_before = c.epilogue.residual_after = std::nullopt;
+    c.epilogue.in_place = InPlace::no;
+    c.epilogue.beta = 0;
+    c.x.layout = std::array{NCHW_VECT_C4, NCHW_VECT_C32, NHWC}[seed / 2 % 3];
+    c.y.layout = seed % 5 < 3 ? NCHW_VECT_C4 : NCHW_VECT_C32;
+    c.x.gaps = c.y.gaps = {};
+    std::int64_t& outputs = c.w_extents[c.transposed ? 1 : 0];
+    outputs = c.y.layout == NCHW_VECT_C4 ? outputs - 4 * (seed % 4) : detail::round_up(outputs, 32);
+    check_case(seed % 3 == 0 ? small : gpu(), c, takers, kLean);
+  }
+  EXPECT_GT(takers[kLanes], cases / 2);
 }
 
 // Each run adds to the output of the one before, so one that started too early would lose a term.

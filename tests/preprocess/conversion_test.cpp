@@ -110,6 +110,20 @@ TEST_P(Conversion, PadsSmallPlanesOfManyChannels) {
   }
 }
 
+TEST_P(Conversion, GathersPlanesIntoWholeChunksOfChannels) {
+  for (int i = 0; i < scaled_count(on_gpu() ? 120 : 12); ++i) {
+    Storage from;
+    from.type = pick(random_, {DataType::fp32, DataType::fp16, DataType::int8, DataType::int8});
+    from.layout = pick(random_, {NCHW, NCHW_VECT_C4, NCHW_VECT_C32});
+    Storage to = from;
+    to.layout = NHWC;
+    if (i % 3 == 0) from.gaps[random_() % 4] = to.gaps[random_() % 4] = 16;
+    Index extents = draw_extents();
+    extents[1] = 16 * uniform(random_, 1, 19);
+    check(Buffer::Kind::tensor, from, to, extents);
+  }
+}
+
 TEST_P(Conversion, ReordersFilters) {
   constexpr std::array kOrders{KCRS, KRSC, RSCK, KCRS_VECT_C4, KCRS_VECT_C32};
   for (const FilterLayout from_order : kOrders) {

@@ -71,6 +71,7 @@ struct BasicHopperDense {
         add_lean<P, T, Lean::pixels, 64, 96, 128, 192>(list);
         add_lean<P, T, Lean::split, 96>(list);
         if constexpr (!OnlyNhwc) add_lean<P, T, Lean::planes, 64, 128, 192>(list);
+        if constexpr (!OnlyNhwc && sizeof(T) == 1) add_lean<P, T, Lean::lanes, 64, 96, 128, 192>(list);
       }
     }
   }

@@ -45,7 +45,7 @@ class BufferedEpilogue {
       shared_.ready[consumer_][buffer_.slot].wait(buffer_.parity);
     }
     TileValues<T, N> values(warp_, lane_);
-    std::is_integral_v<Sum>&& e_.stores_exact_sum ? values.keep_bits(sums) : values.scale(sums, channels_);
+    std::is_integral_v<Sum>&& e_.stores_exact_sum ? values.keep_bits(sums) : values.scale(sums, e_, channels_);
     values.finish(e_, work_.s.finishing, buffer);
     __syncwarp();  // A warp overwrites only the addends that it has read itself.
     with_usual_packer([&](const auto& packer) { write(packer, values, buffer); });

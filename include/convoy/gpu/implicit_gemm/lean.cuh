@@ -94,9 +94,8 @@ class CONVOY_LOCAL LoadedLean final : public Kernel {
     };
     const EpilogueDesc& e = call.problem.epilogue;
     const Arguments& args = call.args;
-    if (kind_ == Lean::planes) {
-      return map_planes(maps.y, call.problem.y, args.y, schedule_.box_row, kStageChannels, call.problem.y.lanes <= 4);
-    }
+    if (kind_ == Lean::lanes) return {};
+    if (kind_ == Lean::planes) return map_planes(maps.y, call.problem.y, args.y, kStagePixels, kStageChannels, true);
     CONVOY_TRY(map(maps.y, call.problem.y, args.y, kind_ == Lean::split ? kUnitPixels : box_pixels()));
     if (e.residual_before) return map(maps.addend, *e.residual_before, args.residual_before, box_pixels());
     if (e.residual_after) return map(maps.addend, *e.residual_after, args.residual_after, box_pixels());
@@ -122,27 +121,22 @@ class CONVOY_LOCAL AnyLean : public Algorithm {
   }
 
   Result<Estimate> estimate(const Request& request) const override {
-    const auto& [problem, device, options] = request;
+    const Problem& problem = request.problem;
     CONVOY_TRY(check(request));
-    const bool writes_planes = kind_ == Lean::planes;
-    const OutputRoute output(problem, {writes_planes, false, 1, 1});
-    if (output.route != Route::copy_engine || operand_type(problem.y.type) != data_type_of<T>) {
-      return unsupported("it is for a piecewise-linear epilogue into aligned ",
-                         writes_planes ? "NCHW or VECT_C" : "NHWC", " of x's type, with no zero point in x");
+    const OutputRoute output(problem, {kind_ == Lean::planes, false, 1, 1});
+    if (!can_write(problem.y, output)) {
+      return unsupported("it is for a piecewise-linear epilogue into aligned ", words().layout,
+                         " of x's type, with no zero point in x");
     }
-    const bool is_plain = is_pointwise(forward_form(problem));
-    const bool reads_planes = writes_planes && is_plain && can_multiply_planes(problem);
-    const Operands<T> operands(problem, device, reads_planes ? InputReading::planes : InputReading::pixels,
-                               {kFullAlignment, sizeof(T) == 2});
-    CONVOY_TRY(operands.check());
-    InputForm form = reads_planes ? InputForm::planes : InputForm::windows;
-    if (!writes_planes && is_plain && operands.x_pitch_bytes() != 0) form = InputForm::matrix;
-    const std::optional<Best> best = best_cut(request, operands, form, output);
-    if (!best) return unsupported("its tiles are too many, or too short to split");
-    const LeanSchedule& s = best->schedule;
-    return Estimate{operands.repack_seconds(device, pass_) + best->seconds,
-                    2.0 * s.tiles * s.tile_channels * s.tile_pixels * s.steps * kStepBytes / sizeof(T),
-                    make_kernel<LoadedLean<T>>(kernel_, kind_, operands, s, options), Unit::tensor_cores};
+    if (!can_multiply_planes(problem)) return estimate_reading(request, InputReading::pixels, output);
+    Result<Estimate> direct = estimate_reading(request, InputReading::planes, output);
+    if (kind_ != Lean::lanes || !direct.ok()) return direct;
+    // Counting each image's pixels up to whole tiles may cost more than the copy.
+    Result<Estimate> copied = estimate_reading(request, InputReading::pixels, output);
+    const Options& options = request.options;
+    const bool copy_pays = copied.ok() && copied->seconds < direct->seconds &&
+                           copied->memory().workspace(options.filter_is_prepared) <= options.workspace_limit;
+    return copy_pays ? copied : direct;
   }
 
  private:
@@ -162,11 +156,40 @@ class CONVOY_LOCAL AnyLean : public Algorithm {
     return check_mappable_windows(forward_form(problem));
   }
 
-  static bool can_multiply_planes(const Problem& problem) {
+  [[nodiscard]] bool can_write(const TensorDesc& y, const OutputRoute& output) const {
+    if (operand_type(y.type) != data_type_of<T> || (y.lanes > 1) != (kind_ == Lean::lanes)) return false;
+    if (y.lanes == 1) return output.route == Route::copy_engine;
+    return output.route == Route::threads && output.unit_bytes == std::min(y.lanes, kFullAlignment) &&
+           has_dense_planes(y);
+  }
+
+  static bool has_dense_planes(const TensorDesc& y) {
+    return (y.shape.w() == 1 || y.strides.w() == y.lanes) &&
+           (y.shape.h() == 1 || y.strides.h() == y.shape.w() * y.lanes);
+  }
+
+  [[nodiscard]] bool can_multiply_planes(const Problem& problem) const {
     const TensorDesc& x = problem.x;
-    const bool has_whole_rows =
-        x.lanes == kProductBytes && problem.y.lanes == x.lanes && x.shape.h() * x.shape.w() % kRowPixels == 0;
-    return (sizeof(T) == 1 ? has_whole_rows : x.lanes == 1) && has_mappable_planes(x);
+    const bool has_whole_rows = x.lanes == kProductBytes && x.shape.h() * x.shape.w() % kRowPixels == 0;
+    return may_read_planes(kind_, sizeof(T)) && is_pointwise(forward_form(problem)) &&
+           (sizeof(T) == 1 ? has_whole_rows : x.lanes == 1) && has_mappable_planes(x);
+  }
+
+  Result<Estimate> estimate_reading(const Request& request, InputReading reading, const OutputRoute& output) const {
+    const auto& [problem, device, options] = request;
+    const Operands<T> operands(problem, device, reading, {kFullAlignment, sizeof(T) == 2});
+    CONVOY_TRY(operands.check());
+    InputForm form = InputForm::planes;
+    if (reading == InputReading::pixels) {
+      const bool is_matrix = is_pointwise(forward_form(problem)) && operands.x_pitch_bytes() != 0;
+      form = is_matrix && kind_ != Lean::planes ? InputForm::matrix : InputForm::windows;
+    }
+    const std::optional<Best> best = best_cut(request, operands, form, output);
+    if (!best) return unsupported("its tiles are too many, or too short to split");
+    const LeanSchedule& s = best->schedule;
+    return Estimate{operands.repack_seconds(device, pass_) + best->seconds,
+                    2.0 * s.tiles * s.tile_channels * s.tile_pixels * s.steps * kStepBytes / sizeof(T),
+                    make_kernel<LoadedLean<T>>(kernel_, kind_, operands, s, options), Unit::tensor_cores};
   }
 
   std::optional<Best> best_cut(const Request& request, const Operands<T>& operands, InputForm form,
@@ -186,13 +209,21 @@ class CONVOY_LOCAL AnyLean : public Algorithm {
     return best;
   }
 
-  static constexpr std::array kKindNames{"", "split_", "planes_"};
+  struct KindWords {
+    const char *name, *layout;
+  };
+
+  [[nodiscard]] KindWords words() const {
+    constexpr std::array<KindWords, 4> kWords{
+        {{"", "NHWC"}, {"split_", "NHWC"}, {"planes_", "NCHW"}, {"lanes_", "VECT_C"}}};
+    return kWords[static_cast<std::size_t>(kind_)];
+  }
 
   LeanKernel kernel_;
   int width_;
   Lean kind_;
   Pass pass_;
-  std::string name_ = text("gemm_wgmma_lean_", kKindNames[static_cast<std::size_t>(kind_)], width_);
+  std::string name_ = text("gemm_wgmma_lean_", words().name, width_);
 };
 
 template <class T, int N, Lean Kind, Pass P>

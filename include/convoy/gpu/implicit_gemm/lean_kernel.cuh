@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "convoy/gpu/implicit_gemm/lean_lanes.cuh"
 #include "convoy/gpu/implicit_gemm/lean_producer.cuh"
 #include "convoy/gpu/primitives/head_start.cuh"
 #include "convoy/gpu/primitives/named_barriers.cuh"
@@ -46,7 +47,7 @@ class LeanConsumer {
     TileCorner corner{};
     for (int next = work_.first_tile;; next += s_.blocks) {
       const bool is_real = next != work_.first_tile;
-      multiply(is_real ? work_.steps : 0);
+      multiply(is_real ? work_.steps : 0, corner.channel);
       if constexpr (Kind == Lean::split) {
         finish_own_unit(corner, is_real);
       } else {
@@ -56,9 +57,8 @@ class LeanConsumer {
       corner = s_.corner_of(next);
       corner = {corner.channel + own_channels_, corner.pixel + own_pixels_};
       if (!is_real) join();
-      channels_.load(e_, corner.channel, warp_, lane());
     }
-    if (warp_ == 0 && elect_one()) wait_until_stores_have_read<0>();
+    await_stores();
   }
 
  private:
@@ -74,6 +74,10 @@ class LeanConsumer {
     if (lane() == 0) lean_barriers().consumed[slot].arrive();
   }
 
+  CONVOY_DEVICE void await_stores() const {
+    if (Kind != Lean::lanes && warp_ == 0 && elect_one()) wait_until_stores_have_read<0>();
+  }
+
   /// Between the rehearsal and the first tile.
   CONVOY_DEVICE void join() {
     if constexpr (Kind == Lean::split) {
@@ -85,10 +89,11 @@ class LeanConsumer {
     follow_previous_kernel();
   }
 
-  CONVOY_DEVICE void multiply(int steps) {
+  CONVOY_DEVICE void multiply(int steps, int first_channel) {
 #pragma unroll
     for (int i = 0; i < N / 2; ++i) sums_[i] = 0;
     pin_registers(sums_);
+    if (steps > 0) channels_.load(e_, first_channel, warp_, lane());
     if constexpr (std::is_integral_v<T>) {
       s_.x_is_unsigned ? multiply_by<std::uint8_t>(steps) : multiply_by<T>(steps);
     } else if (Kind == Lean::planes && s_.form == InputForm::planes) {
@@ -107,7 +112,7 @@ class LeanConsumer {
   CONVOY_DEVICE void multiply_by(int steps) {
     constexpr bool kTransposesBoth = std::is_same_v<Operands, BothTransposed<T>>;
     constexpr OperandLayout kFilter = operand_layout(kTransposesBoth || std::is_same_v<Operands, FirstTransposed<T>>);
-    const bool has_lanes = Kind == Lean::planes && sizeof(T) == 1 && s_.form == InputForm::planes;
+    const bool has_lanes = Kind == Lean::lanes && s_.form == InputForm::planes;
     const OperandLayout input = has_lanes ? OperandLayout{matrix_descriptor(kProductBytes), N * kProductBytes / 16}
                                           : operand_layout(kTransposesBoth || std::is_same_v<Operands, Transposed<T>>);
     const std::uint32_t start = matrix_address(shared_memory());
@@ -146,13 +151,21 @@ class LeanConsumer {
     return own;
   }
 
+  CONVOY_DEVICE void store_lanes(const TileValues<T, N>& values, TileCorner corner, bool is_real) const {
+    const LaneBuffer<N> buffer(buffer_, warp_);
+    with_own_packer<T>(e_.y, s_.finishing,
+                       [&](const auto& packer) { buffer.fill(values, packer, s_.form == InputForm::planes); });
+    meet();
+    buffer.drain(e_, s_, corner, is_real ? s_.images : 0);
+  }
+
   template <int Pixels>
   CONVOY_DEVICE void store(const TileValues<T, Pixels>& values, TileCorner corner, bool is_real) const {
     with_own_packer<T>(e_.y, s_.finishing, [&](const auto& packer) {
       if constexpr (Kind != Lean::planes) {
         values.write(packer, buffer_);
       } else if constexpr (sizeof(T) == 1) {
-        values.write_byte_planes(packer, buffer_, s_.lane_bits, s_.form == InputForm::planes);
+        values.write_byte_planes(packer, buffer_, 0);
       } else {
         values.write_planes(packer, buffer_);
       }
@@ -162,10 +175,9 @@ class LeanConsumer {
     if (!is_real || warp_ != 0 || !elect_one()) return;
     if constexpr (Kind == Lean::planes) {
 #pragma unroll 1
-      for (int first = 0; first < N; first += s_.box_row) {
+      for (int first = 0; first < N; first += kStagePixels) {
         const auto [n, in_plane] = s_.counted_plane.divide(corner.pixel + first);
-        store_box(maps_.y, shared_address(buffer_) + first * kStageChannels * sizeof(T), in_plane * s_.pixel_elements,
-                  corner.channel >> s_.lane_bits, n);
+        store_box(maps_.y, shared_address(buffer_) + first * kStageChannels * sizeof(T), in_plane, corner.channel, n);
       }
     } else {
       store_box(maps_.y, shared_address(buffer_), corner.channel, corner.pixel);
@@ -174,15 +186,19 @@ class LeanConsumer {
   }
 
   CONVOY_DEVICE void finish_tile(TileCorner corner, bool is_real) {
-    const int addend_steps = Kind != Lean::planes && is_real ? s_.addend_steps : 0;
+    const int addend_steps = writes_nhwc(Kind) && is_real ? s_.addend_steps : 0;
     TileValues<T, N> values(warp_, lane());
-    values.scale(sums_, channels_);
-    values.template finish<Kind != Lean::planes>(e_, s_.finishing, await_addend(addend_steps));
-    if (warp_ == 0 && elect_one()) wait_until_stores_have_read<0>();
+    values.scale(sums_, e_, channels_);
+    values.template finish<writes_nhwc(Kind)>(e_, s_.finishing, await_addend(addend_steps));
+    await_stores();
     meet();
 #pragma unroll 1
     for (int i = 0; i < addend_steps; ++i, ring_.advance(s_.slots)) release(ring_.slot);
-    store(values, corner, is_real);
+    if constexpr (Kind == Lean::lanes) {
+      store_lanes(values, corner, is_real);
+    } else {
+      store(values, corner, is_real);
+    }
   }
 
   CONVOY_DEVICE void send_units(std::uint32_t gathered) const {
@@ -213,7 +229,7 @@ class LeanConsumer {
     }
     const int pixel = is_real ? work_.rank * kUnitPixels : 0;
     TileValues<T, kUnitPixels> values(warp_, lane());
-    values.scale(sums, channels_);
+    values.scale(sums, e_, channels_);
     values.finish(e_, s_.finishing, await_addend(is_real ? s_.addend_steps : 0) + pixel * kStageChannels * sizeof(T));
     __syncwarp();  // The rehearsal's addend is the buffer.
     store(values, {corner.channel, corner.pixel + pixel}, is_real);
@@ -261,7 +277,7 @@ __global__ void __launch_bounds__(CONVOY_HAS_WARPGROUPS ? kLeanThreads : kWarpSi
   if (warp == kWarpgroupWarps && elect_one()) {
     prefetch_map(maps.x);
     prefetch_map(maps.w);
-    prefetch_map(maps.y);
+    if constexpr (Kind != Lean::lanes) prefetch_map(maps.y);
   }
   set_up_barriers<N, Kind>(s, warp);
   head_start.take();

@@ -19,7 +19,7 @@ class LeanProducer {
     do {
       const TileCorner corner = s_.corner_of(tile);
       load_operands(corner, loads_filter);
-      if constexpr (Kind != Lean::planes) load_addend(corner);
+      if constexpr (writes_nhwc(Kind)) load_addend(corner);
       loads_filter = !s_.keeps_filter;
       tile += s_.blocks;
     } while (Kind != Lean::split && tile < s_.tiles);
@@ -29,6 +29,10 @@ class LeanProducer {
   static constexpr int kStepChannels = kStepBytes / sizeof(T);
   static constexpr int kBoxPixels = Kind == Lean::planes ? kStagePixels : N;
   static constexpr int kConsumerBoxes = N / kBoxPixels;
+
+  [[nodiscard]] CONVOY_DEVICE bool reads_planes() const {
+    return may_read_planes(Kind, sizeof(T)) && s_.form == InputForm::planes;
+  }
 
   [[nodiscard]] CONVOY_DEVICE MemoryBarrier& landed() const { return lean_barriers().landed[ring_.slot]; }
 
@@ -50,9 +54,9 @@ class LeanProducer {
 
   /// The corner of a box's first window. Planes have one long row.
   [[nodiscard]] CONVOY_DEVICE PixelPlace place_of(int pixel) const {
-    if constexpr (Kind == Lean::planes) {
+    if (Kind == Lean::planes || reads_planes()) {
       const auto [n, in_plane] = s_.counted_plane.divide(pixel);
-      if (s_.form == InputForm::planes) return {n, 0, in_plane};
+      if (reads_planes()) return {n, 0, in_plane};
       pixel = n * s_.plane + in_plane;
     }
     return pixels_.window(pixel);
@@ -77,8 +81,8 @@ class LeanProducer {
       const auto start = [&](int box) { return to + box * kBoxPixels * kStepBytes; };
       if (is_matrix) {
         for_each_box([&](int box) { load_box(start(box), maps_.x, landed(), c, corner.pixel + box * kBoxPixels); });
-      } else if (Kind == Lean::planes && s_.form == InputForm::planes) {
-        for_each_box([&](int box) { load_plane(start(box), c, places[box], box % kConsumerBoxes == 0); });
+      } else if (reads_planes()) {
+        for_each_box([&](int box) { load_plane(start(box), c, places[box]); });
       } else {
         for_each_box([&](int box) { load_window(start(box), c, places[box], tap); });
       }
@@ -91,10 +95,9 @@ class LeanProducer {
     } while (++step < work_.steps);
   }
 
-  CONVOY_DEVICE void load_plane(std::uint32_t to, int c, const PixelPlace& at,
-                                [[maybe_unused]] bool starts_consumer) const {
+  CONVOY_DEVICE void load_plane(std::uint32_t to, int c, const PixelPlace& at) const {
     if constexpr (sizeof(T) == 1) {
-      if (starts_consumer) load_box(to, maps_.x, landed(), 0, at.column / kRowPixels, c / kProductBytes, at.n);
+      load_box(to, maps_.x, landed(), 0, at.column / kRowPixels, c / kProductBytes, at.n);
     } else {
       load_box(to, maps_.x, landed(), at.column, c, at.n);
     }

@@ -17,8 +17,16 @@ inline constexpr int kLeanThreads = kMostConsumers * kWarpgroupThreads + kWarpSi
 enum class Lean : std::uint8_t {
   pixels,  ///< It writes NHWC.
   split,   ///< The same, and the blocks of a cluster share a tile's reduction. Each finishes one unit of its pixels.
-  planes,  ///< It writes NCHW or VECT_C. Each image's pixels are counted up to whole boxes.
+  planes,  ///< It writes NCHW. Each image's pixels are counted up to whole boxes.
+  lanes,   ///< It writes VECT_C.
 };
+
+CONVOY_HOST_DEVICE constexpr bool writes_nhwc(Lean kind) { return kind == Lean::pixels || kind == Lean::split; }
+
+/// Under a plain 1 x 1 filter: 16-bit NCHW, or VECT_C32.
+CONVOY_HOST_DEVICE constexpr bool may_read_planes(Lean kind, std::size_t element_bytes) {
+  return kind == (element_bytes == 1 ? Lean::lanes : Lean::planes);
+}
 
 /// A pixel of VECT_C32 is one row of one product. The copy engine is slow with such short rows, so it copies four as
 /// one. Its swizzle then differs from the product's, whose column p is pixel p ^ (p / 8 % 4).
@@ -79,11 +87,10 @@ struct LeanSchedule {
   int room_start = 0, room_bytes = 0, buffer_bytes = 0;
 
   Divisor counted_plane;
-  int plane, splits, steps;
+  int plane, images, splits, steps;
   int lead = 0;  ///< As in HopperSchedule.
   bool x_is_unsigned;
   Finishing finishing;
-  int box_row, lane_bits, pixel_elements;  ///< As in OutputRoute.
 
   /// `channels` are those that are read at one tap.
   LeanSchedule(const Request& request, const Geometry& g, int channels, InputForm input, bool reads_filter_transposed,
@@ -102,15 +109,13 @@ struct LeanSchedule {
         row_taps(g.s),
         rows(g.r, g.rows, is_reversed(request.problem)),
         columns(g.s, g.columns, is_reversed(request.problem)),
-        counted_plane(round_up(pixels_in(request.problem.y), counted_run(request.problem, input, cut))),
+        counted_plane(round_up(pixels_in(request.problem.y), counted_run(input, cut))),
         plane(pixels_in(request.problem.y)),
+        images(static_cast<int>(request.problem.y.shape.n())),
         splits(splits_of(cut.kind, cut.consumer_pixels)),
         steps(static_cast<int>(g.r * g.s) * tap_steps.value()),
         x_is_unsigned(request.problem.x.type == DataType::uint8),
-        finishing(request.problem, output.addend),
-        box_row(output.box_row),
-        lane_bits(output.lane_bits),
-        pixel_elements(output.pixel_elements) {
+        finishing(request.problem, output.addend) {
     const Shape2d& y = request.problem.y.shape;
     channel_tiles = Divisor(ceil_div(y.c(), tile_channels));
     const std::int64_t pixels = y.n() * counted_plane.value();
@@ -148,9 +153,9 @@ struct LeanSchedule {
   static int pixels_in(const TensorDesc& y) { return static_cast<int>(y.shape.h() * y.shape.w()); }
 
   /// A product needs its rows evenly spaced, so a consumer's pixels of VECT_C32 must be one box.
-  static int counted_run(const Problem& problem, InputForm input, const LeanCut& cut) {
-    if (cut.kind != Lean::planes) return 1;
-    return input == InputForm::planes && problem.x.lanes > 1 ? cut.consumer_pixels : kStagePixels;
+  static int counted_run(InputForm input, const LeanCut& cut) {
+    if (cut.kind == Lean::planes) return kStagePixels;
+    return input == InputForm::planes ? cut.consumer_pixels : 1;
   }
 
   static bool is_reversed(const Problem& problem) {

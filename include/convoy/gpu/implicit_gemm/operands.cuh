@@ -87,8 +87,11 @@ class CONVOY_LOCAL Operands {
         classes_(has_border_sums_ ? static_cast<int>(BorderClasses(geometry_of(problem)).count()) : 0),
         border_sums_(has_border_sums_ ? (classes_ + 1) * problem.w.shape.k() : 0),
         border_kernel_(border_sums_kernel<0>) {
-    const ConvAxis rows = problem.conv.axis(0, problem.x.shape, problem.w.shape);
-    if (problem.pass == Pass::forward && problem.w.shape.r() == 1 && rows.pad_before == 0) x_.skip_rows(rows.stride);
+    const auto step = [&](int axis) {
+      const ConvAxis along = problem.conv.axis(axis, problem.x.shape, problem.w.shape);
+      return problem.w.shape[2 + axis] == 1 && along.pad_before == 0 ? along.stride : 1;
+    };
+    if (problem.pass == Pass::forward) x_.skip_pixels(step(0), step(1));
   }
 
   [[nodiscard]] Status check() const {

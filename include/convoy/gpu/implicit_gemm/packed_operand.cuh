@@ -50,17 +50,13 @@ class PackedOperand {
     }
   }
 
-  /// Leaves all but every `step`-th row of the copy unwritten, if the rows are long enough to be copied one by one.
-  void skip_rows(std::int64_t step) {
-    constexpr int kShortestRowBytes = 48;
-    if (packed_bytes_ == 0 || step == 1 || !keeps_axes_ ||
-        from_.shape.w() * from_.lanes * size_of(from_.type) < kShortestRowBytes) {
-      return;
-    }
-    for (TensorDesc* side : {&from_, &to_}) {
-      side->shape[2] = ceil_div(side->shape.h(), step);
-      side->strides[2] = saturating_mul(side->strides.h(), step);
-    }
+  /// Leaves all but every so many rows and columns of the copy unwritten, as far as that saves time.
+  void skip_pixels(std::int64_t row_step, std::int64_t column_step) {
+    constexpr int kShortestRowBytes = 48;  // The tiled copy then moves rows one by one.
+    if (packed_bytes_ == 0 || !keeps_axes_) return;
+    const bool gathers = repack::Gather::can_copy(from_, to_);
+    if (gathers || from_.shape.w() * from_.lanes * size_of(from_.type) >= kShortestRowBytes) skip(2, row_step);
+    if (gathers) skip(3, column_step);
   }
 
   [[nodiscard]] bool is_possible() const { return is_possible_; }
@@ -72,9 +68,12 @@ class PackedOperand {
   [[nodiscard]] double repack_seconds(const Device& device) const {
     constexpr double kShareOfBandwidth = 0.9;
     constexpr double kLaunches = 1.3;  // The copy ramps up and drains before the next kernel starts.
-    const double copy = 2.0 * size_of(to_.type) * static_cast<double>(to_.shape.elements()) /
-                        (kShareOfBandwidth * device.bytes_per_second);
-    return packed_bytes_ > 0 ? kLaunches * kLaunchSeconds + copy : 0;
+    constexpr double kGatherLaunches = 0.6;
+    constexpr double kGatherShare = 0.85;  // The next kernel finds much of the copy in L2.
+    if (packed_bytes_ == 0) return 0;
+    const double copy = 2.0 * size_of(to_.type) * static_cast<double>(to_.shape.elements()) / device.bytes_per_second;
+    return repack::Gather::takes(from_, to_) ? kGatherLaunches * kLaunchSeconds + kGatherShare * copy
+                                             : kLaunches * kLaunchSeconds + copy / kShareOfBandwidth;
   }
 
   [[nodiscard]] Conversion conversion(const void* source, void* packed, Quantization quantization) const {
@@ -92,6 +91,13 @@ class PackedOperand {
   }
 
  private:
+  void skip(int axis, std::int64_t step) {
+    for (TensorDesc* side : {&from_, &to_}) {
+      side->shape[axis] = ceil_div(side->shape[axis], step);
+      side->strides[axis] = saturating_mul(side->strides[axis], step);
+    }
+  }
+
   /// A copy pads only the end of its channel axis. Rows and columns join to make room for one more.
   void give_groups_an_axis(std::int64_t groups, std::int64_t channels) {
     keeps_axes_ = false;

@@ -61,7 +61,7 @@ class CONVOY_LOCAL LoadedSmall final : public Kernel {
     constexpr double kPerRound = 1300;
     constexpr double kPerItem = 830;
     constexpr double kPerWarp = 140;
-    constexpr double kForWindows = Tile::kInput == SmallInput::matrix ? 0 : 640;
+    constexpr double kForWindows = Tile::kInput == SmallInput::matrix ? 0 : 300;
     constexpr double kPerChunkRow = Tile::kInput == SmallInput::planes ? 1.5 : 0.35;
     const int block_tiles = c.warps >> c.split_bits;
     const int blocks = ceil_div(ceil_div(s_.tiles, block_tiles), device.multiprocessors);

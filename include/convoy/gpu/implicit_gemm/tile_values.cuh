@@ -22,9 +22,10 @@ CONVOY_DEVICE unsigned buffer_offset(int element_bytes, unsigned rows, unsigned 
 /// What is left to do after scale and bias. It depends on the epilogue's scalars, so it is made for each launch.
 struct Finishing {
   Addend addend;
-  bool rectifies;       ///< ReLU comes last, and is left to the conversion to 16 bits.
-  bool is_only_affine;  ///< Up to that conversion.
-  float lift = 1;       ///< A power of two, by which an extreme output scale gets a normal reciprocal.
+  bool rectifies;         ///< ReLU comes last, and is left to the conversion to 16 bits.
+  bool is_only_affine;    ///< Up to that conversion.
+  bool leaks_by_maximum;  ///< The usual slopes need no predicates, of which there are too few to hide their latency.
+  float lift = 1;         ///< A power of two, by which an extreme output scale gets a normal reciprocal.
   float scale, reciprocal;
 
   Finishing(const Problem& problem, Addend added) : addend(added) {
@@ -33,6 +34,7 @@ struct Finishing {
     rectifies =
         is_relu && size_of(problem.x.type) == 2 && problem.y.type == problem.x.type && addend < Addend::residual_after;
     is_only_affine = (e.activation == Activation::identity || rectifies) && addend == Addend::none;
+    leaks_by_maximum = e.activation == Activation::leaky_relu && e.negative_slope > 0 && e.negative_slope <= 1;
     const float given = problem.y.quantization.scale;
     if (!has_normal_reciprocal(given)) lift = given < 1 ? 0x1p64F : 0x1p-64F;
     scale = given * lift;
@@ -40,17 +42,46 @@ struct Finishing {
   }
 };
 
-/// The multipliers and biases of a thread's two channels.
-struct ThreadChannels {
-  float multiplier[2] = {};
-  float bias[2] = {};
-  int channel = -1;
-
+/// The scales and biases of a thread's two channels. They stay as they were stored until the epilogue, because a
+/// conversion would hold up the products until its load has landed.
+class ThreadChannels {
+ public:
   CONVOY_DEVICE void load(const BoundEpilogue& e, int first_channel, int warp, int lane) {
-    if (channel == first_channel) return;
-    channel = first_channel;
-    load_channel_values(e, first_channel + warp * 16 + lane / 4, multiplier, bias, 8);
+    if (channel_ == first_channel) return;
+    channel_ = first_channel;
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const int k = min(first_channel + warp * 16 + lane / 4 + 8 * i, static_cast<int>(e.channels) - 1);
+      load_bits(e.scale, e.scale_type, k, scale_[i]);
+      load_bits(e.bias, e.bias_type, k, bias_[i]);
+    }
   }
+
+  [[nodiscard]] CONVOY_DEVICE float multiplier(const BoundEpilogue& e, int i) const {
+    return e.scale != nullptr ? e.alpha * real_of_bits(scale_[i], e.scale_type) : e.alpha;
+  }
+
+  [[nodiscard]] CONVOY_DEVICE float bias(const BoundEpilogue& e, int i) const {
+    return real_of_bits(bias_[i], e.bias_type);
+  }
+
+ private:
+  static CONVOY_DEVICE void load_bits(const void* data, DataType type, int k, std::uint32_t& bits) {
+    if (data == nullptr) return;
+    if (type == DataType::fp32) {
+      bits = static_cast<const std::uint32_t*>(data)[k];
+    } else {
+      bits = static_cast<const std::uint16_t*>(data)[k];
+    }
+  }
+
+  static CONVOY_DEVICE float real_of_bits(std::uint32_t bits, DataType type) {
+    const float widened = __uint_as_float(type == DataType::bf16 ? bits << 16 : bits);
+    return type == DataType::fp16 ? to_float(element_of<Half>(Words<1>{{bits}}, 0)) : widened;
+  }
+
+  std::uint32_t scale_[2] = {}, bias_[2] = {};
+  int channel_ = -1;
 };
 
 /// A thread's values 4 j to 4 j + 3 are channels g and g + 8 of pixels 8 j + 2 t and the next, in lane 4 g + t.
@@ -61,9 +92,10 @@ class TileValues {
   CONVOY_DEVICE TileValues(int warp, int lane) : warp_(warp), lane_(lane) {}
 
   template <class Sum>
-  CONVOY_DEVICE void scale(const Sum (&sums)[N / 2], const ThreadChannels& by) {
-    each(
-        [&](float&, int i) { return fmaf(static_cast<float>(sums[i]), by.multiplier[i / 2 % 2], by.bias[i / 2 % 2]); });
+  CONVOY_DEVICE void scale(const Sum (&sums)[N / 2], const BoundEpilogue& e, const ThreadChannels& by) {
+    const float multiplier[2] = {by.multiplier(e, 0), by.multiplier(e, 1)};
+    const float bias[2] = {by.bias(e, 0), by.bias(e, 1)};
+    each([&](float&, int i) { return fmaf(static_cast<float>(sums[i]), multiplier[i / 2 % 2], bias[i / 2 % 2]); });
   }
 
   template <class Sum>
@@ -79,6 +111,8 @@ class TileValues {
         add(addend, 1, e.residual_before.type, e.residual_before.quantization);
       if (e.activation == Activation::clamp && !how.rectifies) {
         each([&](float value, int) { return clamp_in_registers(value, e.lower, e.upper); });
+      } else if (how.leaks_by_maximum) {
+        each([&](float value, int) { return fmaxf(value, value * e.negative_slope); });
       } else if (e.activation == Activation::leaky_relu) {
         each([&](float value, int) { return value < 0 ? value * e.negative_slope : value; });
       }
@@ -102,6 +136,13 @@ class TileValues {
   template <class Packer>
   [[nodiscard]] CONVOY_DEVICE std::uint32_t word(const Packer& packer, int first) const {
     return packer(values_ + first);
+  }
+
+  /// Four bytes: both channels of the first pixel, then of the second.
+  template <class Packer>
+  [[nodiscard]] CONVOY_DEVICE std::uint32_t word_by_pixel(const Packer& packer, int first) const {
+    const float reordered[4] = {values_[first], values_[first + 2], values_[first + 1], values_[first + 3]};
+    return packer(reordered);
   }
 
   /// To a buffer whose rows are pixels.
@@ -132,17 +173,14 @@ class TileValues {
     }
   }
 
-  /// Bytes to a buffer whose rows are channels, or groups of 2^lane_bits of them. For VECT_C32 the pixels may be
-  /// shuffled as lean_schedule.cuh describes.
+  /// Bytes to a buffer whose rows are channels, or groups of 2^lane_bits of them.
   template <class Packer>
-  CONVOY_DEVICE void write_byte_planes(const Packer& packer, char* buffer, [[maybe_unused]] int lane_bits,
-                                       [[maybe_unused]] bool is_shuffled = false) const {
+  CONVOY_DEVICE void write_byte_planes(const Packer& packer, char* buffer, [[maybe_unused]] int lane_bits) const {
     if constexpr (N % kStagePixels == 0) {
       if (lane_bits == 2) return write_quads(packer, buffer);
       if (lane_bits > 2) {
-        const int pixel = is_shuffled ? lane_ ^ lane_ / 8 : lane_;
         // A box has two rows of 32 pixels.
-        return write_bytes(packer, shared_address(buffer) + warp_ / 2 * 1024 + pixel * 32 + warp_ % 2 * 16);
+        return write_bytes(packer, shared_address(buffer) + warp_ / 2 * 1024 + lane_ * 32 + warp_ % 2 * 16);
       }
     }
     write_byte_pairs(packer, buffer);

@@ -5,8 +5,11 @@
 // channels of four pixels at a time. Strides that leave no runs go to a kernel with one thread for each element.
 #pragma once
 
+#include <array>
+#include <cstddef>
 #include <cstdint>
 
+#include "convoy/gpu/primitives/gather.cuh"
 #include "convoy/gpu/primitives/launch.cuh"
 #include "convoy/gpu/primitives/repack_schedule.cuh"
 
@@ -298,6 +301,34 @@ class CONVOY_LOCAL BasicRepack {
 ///
 ///     Repack<T>{}.launch({x, args.x, padded_nhwc(x, 8), args.workspace}, device.multiprocessors, stream)
 template <class T>
-using Repack = BasicRepack<repack::CopyBits<sizeof(T)>>;
+class CONVOY_LOCAL Repack {
+ public:
+  Repack() {
+    gather_kernels_[0] = repack::gather_kernel<sizeof(T)>;
+    if constexpr (sizeof(T) == 1) {
+      gather_kernels_[1] = repack::gather_kernel<4>;
+      gather_kernels_[2] = repack::gather_kernel<kChunkBytes>;
+    }
+  }
+
+  Status load(const Device& device) const {
+    for (const GatherKernel& kernel : gather_kernels_) CONVOY_TRY(load_kernel(kernel, device));
+    return by_tiles_.load(device);
+  }
+
+  Status launch(const Conversion& job, int multiprocessors, Stream stream) const {
+    if (job.to.empty() || !repack::Gather::takes(job.from, job.to))
+      return by_tiles_.launch(job, multiprocessors, stream);
+    const repack::Gather gather(job);
+    const std::size_t lanes = job.from.lanes == 1 ? 0 : (job.from.lanes == 4 ? 1 : 2);
+    return launch_kernel(gather_kernels_[lanes], gather.launch_shape(), stream, gather);
+  }
+
+ private:
+  using GatherKernel = void (*)(repack::Gather);
+
+  BasicRepack<repack::CopyBits<sizeof(T)>> by_tiles_;
+  std::array<GatherKernel, sizeof(T) == 1 ? 3 : 1> gather_kernels_{};  ///< For 1, 4 and 32 lanes.
+};
 
 }  // namespace convoy::detail::CONVOY_GPU
