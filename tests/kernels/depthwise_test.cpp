@@ -28,7 +28,7 @@ Case random_common_case(int seed, DataType type) {
   m.pad_before = m.pad_after = {reach / 2, reach / 2};
   c.x_extents = {uniform(random, 1, 3), m.groups, uniform(random, 1, 30), uniform(random, 1, 20)};
   if (c.x.layout == NCHW) {
-    c.x_extents[3] = 16 * uniform(random, 1, 3);
+    c.x_extents[3] = pick(random, {4, 8, 16, 16}) * uniform(random, 1, 3);
   } else if (seed % 3 == 0) {
     m.pad_before = {uniform(random, 0, reach + 1), uniform(random, 0, reach + 1)};
     m.pad_after = {reach, reach + 1};
@@ -88,6 +88,19 @@ TEST_F(Depthwise, RandomFp32) { check_random_cases(DataType::fp32); }
 TEST_F(Depthwise, RandomFp16) { check_random_cases(DataType::fp16); }
 TEST_F(Depthwise, RandomBf16) { check_random_cases(DataType::bf16); }
 TEST_F(Depthwise, RandomInt8) { check_random_cases(DataType::int8); }
+
+TEST_F(Depthwise, NchwRowsOfEightAndFourColumnsSlideInEveryType) {
+  for (const Case& layer : {Case({2, 6, 13, 24}, {6, 1, 3, 3}, 1, 1), Case({2, 6, 13, 40}, {12, 1, 3, 3}, 2, 1),
+                            Case({1, 5, 9, 8}, {5, 1, 5, 5}, 1, 2), Case({3, 7, 11, 28}, {7, 1, 3, 3}, 1, 1)}) {
+    for (const DataType type : {DataType::fp32, DataType::fp16, DataType::bf16, DataType::int8})
+      check(layer.as(type, NCHW));
+    Case shifted = layer.as(DataType::int8, NCHW);
+    shifted.x.type = DataType::uint8;
+    shifted.x.quantization.zero_point = 121;
+    check(shifted);
+  }
+  EXPECT_EQ(taken_by("depthwise_sliding", Pass::forward), 20);
+}
 
 TEST_F(Depthwise, LargeFilters) {
   check_in_each_format(Case({2, 8, 36, 40}, {8, 1, 31, 31}, 1, 15));

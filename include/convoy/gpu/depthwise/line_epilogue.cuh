@@ -28,7 +28,7 @@ struct Line {
   char* address;
 };
 
-/// `MayBeContiguous` compiles one store of 16 bytes for the whole line.
+/// `MayBeContiguous` compiles one store for the whole line.
 template <class T, int Pixels, int Channels, bool MayBeContiguous>
 class LineEpilogue {
  public:
@@ -141,8 +141,8 @@ class LineEpilogue {
 
   static bool lines_are_contiguous(const TensorDesc& y, LineStep step) {
     const Addressing at = addressing_of(y);
-    return step.columns == 1 && at.column == Channels && y.lanes == Channels && y.alignment >= kFullAlignment &&
-           (at.outer | at.channel | at.row) % kValues == 0;
+    return step.columns == 1 && at.column == Channels && y.lanes == Channels &&
+           y.alignment >= kValues * int{sizeof(T)} && (at.outer | at.channel | at.row) % kValues == 0;
   }
 
   template <class Change>

@@ -143,7 +143,10 @@ class RowSource {
     if constexpr (std::is_integral_v<T>) {
 #pragma unroll
       for (int piece = 0; piece < Window::kPieces; ++piece) {
-        if ((inside & 1U << piece) == 0) words[piece][0] = decode_.padding;
+#pragma unroll
+        for (int i = 0; i < Window::bytes(piece) / 4; ++i) {
+          if ((inside & 1U << piece) == 0) words[piece][i] = decode_.padding;
+        }
       }
     }
     if constexpr (Window::kChannelsLast) {

@@ -24,8 +24,10 @@ constexpr auto windows_for() {
   using Line = ChannelWindow<T, 4, 1, 1, 6, 1, sizeof(T) == 4 ? 2 : 4, Form::line>;
   using CausalLine = RowWindow<T, 4, 1, P == Pass::backward_data ? 0 : 3, Form::line>;
   if constexpr (std::is_integral_v<T>) {
-    return std::conditional_t<P == Pass::forward, Windows<Three, StridedThree, Five, Seven>,
-                              Windows<Three, Five, Seven>>{};
+    return std::conditional_t<
+        P == Pass::forward,
+        Windows<Three, StridedThree, Five, Seven, RowWindow<T, 3, 1>, RowWindow<T, 3, 2>, RowWindow<T, 5, 1>>,
+        Windows<Three, Five, Seven>>{};
   } else if constexpr (P == Pass::backward_data) {
     return Windows<Three, OtherThree, ChannelWindow<T, 3, 1, 2, 4>, ChannelWindow<T, 3, 1, 1, 4, 2>, Five, Seven,
                    RowWindow<T, 3, 1>, UpsamplingRowWindow<T>, SpacedRowWindow<T, 3>, RowWindow<T, 5, 1>, Line,
@@ -36,13 +38,16 @@ constexpr auto windows_for() {
   }
 }
 
-/// For channel counts and alignments that leave the other windows no whole vectors. These need only 4 bytes.
+/// For extents and alignments that leave the other windows no whole vectors. These need 4 bytes, or 4 columns.
 template <class T, Pass P>
 constexpr auto narrow_windows_for() {
   using Three = ChannelWindow<T, 3, 1, 1, 8, 1, 4 / sizeof(T)>;
   using StridedThree = ChannelWindow<T, 3, 2, 1, 4, 1, 4 / sizeof(T)>;
+  using ShortRow = RowWindow<T, 3, 1, 1, Form::square, 4>;
   if constexpr (std::is_integral_v<T>) {
-    return Windows<>{};
+    return std::conditional_t<P == Pass::forward, Windows<ShortRow>, Windows<>>{};
+  } else if constexpr (sizeof(T) == 2 && P == Pass::forward) {
+    return Windows<Three, StridedThree, ShortRow>{};
   } else {
     return std::conditional_t<P == Pass::backward_data, Windows<Three>, Windows<Three, StridedThree>>{};
   }

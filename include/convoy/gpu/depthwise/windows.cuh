@@ -69,12 +69,13 @@ struct ChannelWindow : Movement<T, Taps, Down, Up, Filter> {
   }
 };
 
-/// For NCHW: 16 bytes of one output row. The input is the vectors beneath them and a short piece on either side.
-template <class T, int Taps, int Down, int Pad = Taps / 2, Form Filter = Form::square>
+/// For NCHW: one vector of an output row. The input is the vectors beneath it and a short piece on either side.
+template <class T, int Taps, int Down, int Pad = Taps / 2, Form Filter = Form::square,
+          int Columns = sizeof(T) == 4 ? 4 : 8>
 struct RowWindow : Movement<T, Taps, Down, 1, Filter> {
   static constexpr bool kChannelsLast = false;
   static constexpr int kSize = sizeof(T);
-  static constexpr int kChannels = 1, kColumns = 16 / kSize, kMerge = 1;
+  static constexpr int kChannels = 1, kColumns = Columns, kMerge = 1;
   static constexpr int kReach = std::max(Pad, Taps - 1 - Pad);
   static constexpr int kSide = round_up(kReach, kReach > 2 ? 4 : 4 / kSize);
   static constexpr int kPieces = Down + (Pad > 0 ? 1 : 0) + (Taps - Pad > Down ? 1 : 0);
@@ -93,7 +94,7 @@ struct RowWindow : Movement<T, Taps, Down, 1, Filter> {
   static constexpr CONVOY_HOST_DEVICE int value_index(int b, int s) { return b * Down + s - Pad + kSide; }
 
   static bool can_read(const TensorDesc& x, const Axis& columns) {
-    return has_pieces(x, false, 16) && (Taps == 1 || (columns.dilation == 1 && columns.pad == Pad));
+    return has_pieces(x, false, bytes(0)) && (Taps == 1 || (columns.dilation == 1 && columns.pad == Pad));
   }
 };
 
