@@ -38,6 +38,7 @@ class BufferedEpilogue {
   template <class Sum>
   CONVOY_DEVICE void store(const Sum (&sums)[N / 2], const StageWindow& window) {
     char* const buffer = shared_memory() + work_.s.room_of(consumer_) + buffer_.slot * work_.s.buffer_bytes;
+    const ChannelFactors factors = channels_.factors(e_);
     const bool by_threads = route_.route == Route::threads;
     if (by_threads) {
       sync_threads(kConsumerBarrier + consumer_, kStageThreads);
@@ -45,7 +46,7 @@ class BufferedEpilogue {
       shared_.ready[consumer_][buffer_.slot].wait(buffer_.parity);
     }
     TileValues<T, N> values(warp_, lane_);
-    std::is_integral_v<Sum>&& e_.stores_exact_sum ? values.keep_bits(sums) : values.scale(sums, e_, channels_);
+    std::is_integral_v<Sum>&& e_.stores_exact_sum ? values.keep_bits(sums) : values.scale(sums, factors);
     values.finish(e_, work_.s.finishing, buffer);
     __syncwarp();  // A warp overwrites only the addends that it has read itself.
     with_usual_packer([&](const auto& packer) { write(packer, values, buffer); });

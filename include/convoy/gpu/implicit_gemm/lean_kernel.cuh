@@ -103,6 +103,7 @@ class LeanConsumer {
     } else {
       s_.transposes_filter ? multiply_by<FirstTransposed<T>>(steps) : multiply_by<T>(steps);
     }
+    factors_ = channels_.factors(e_);
     wait_for_wgmma<0>();
     pin_registers(sums_);
     if (steps > 0) release(previous_);
@@ -188,7 +189,7 @@ class LeanConsumer {
   CONVOY_DEVICE void finish_tile(TileCorner corner, bool is_real) {
     const int addend_steps = writes_nhwc(Kind) && is_real ? s_.addend_steps : 0;
     TileValues<T, N> values(warp_, lane());
-    values.scale(sums_, e_, channels_);
+    values.scale(sums_, factors_);
     values.template finish<writes_nhwc(Kind)>(e_, s_.finishing, await_addend(addend_steps));
     await_stores();
     meet();
@@ -229,7 +230,7 @@ class LeanConsumer {
     }
     const int pixel = is_real ? work_.rank * kUnitPixels : 0;
     TileValues<T, kUnitPixels> values(warp_, lane());
-    values.scale(sums, e_, channels_);
+    values.scale(sums, factors_);
     values.finish(e_, s_.finishing, await_addend(is_real ? s_.addend_steps : 0) + pixel * kStageChannels * sizeof(T));
     __syncwarp();  // The rehearsal's addend is the buffer.
     store(values, {corner.channel, corner.pixel + pixel}, is_real);
@@ -243,6 +244,7 @@ class LeanConsumer {
   int own_channels_, own_pixels_;  ///< Where its share starts in the tile.
   char* buffer_;
   ThreadChannels channels_;
+  ChannelFactors factors_{};
   RingPosition ring_;
   int previous_ = 0;
   int steps_to_lead_ = 0;

@@ -42,8 +42,12 @@ struct Finishing {
   }
 };
 
-/// The scales and biases of a thread's two channels. They stay as they were stored until the epilogue, because a
-/// conversion would hold up the products until its load has landed.
+struct ChannelFactors {
+  float multiplier[2], bias[2];
+};
+
+/// The scales and biases of a thread's two channels. They stay as they were stored until a tile's products are issued,
+/// because a conversion would hold those up until its load has landed.
 class ThreadChannels {
  public:
   CONVOY_DEVICE void load(const BoundEpilogue& e, int first_channel, int warp, int lane) {
@@ -57,12 +61,15 @@ class ThreadChannels {
     }
   }
 
-  [[nodiscard]] CONVOY_DEVICE float multiplier(const BoundEpilogue& e, int i) const {
-    return e.scale != nullptr ? e.alpha * real_of_bits(scale_[i], e.scale_type) : e.alpha;
-  }
-
-  [[nodiscard]] CONVOY_DEVICE float bias(const BoundEpilogue& e, int i) const {
-    return real_of_bits(bias_[i], e.bias_type);
+  /// Best called before a wait, which hides its latency.
+  [[nodiscard]] CONVOY_DEVICE ChannelFactors factors(const BoundEpilogue& e) const {
+    ChannelFactors result;
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      result.multiplier[i] = e.scale != nullptr ? e.alpha * real_of_bits(scale_[i], e.scale_type) : e.alpha;
+      result.bias[i] = real_of_bits(bias_[i], e.bias_type);
+    }
+    return result;
   }
 
  private:
@@ -92,10 +99,9 @@ class TileValues {
   CONVOY_DEVICE TileValues(int warp, int lane) : warp_(warp), lane_(lane) {}
 
   template <class Sum>
-  CONVOY_DEVICE void scale(const Sum (&sums)[N / 2], const BoundEpilogue& e, const ThreadChannels& by) {
-    const float multiplier[2] = {by.multiplier(e, 0), by.multiplier(e, 1)};
-    const float bias[2] = {by.bias(e, 0), by.bias(e, 1)};
-    each([&](float&, int i) { return fmaf(static_cast<float>(sums[i]), multiplier[i / 2 % 2], bias[i / 2 % 2]); });
+  CONVOY_DEVICE void scale(const Sum (&sums)[N / 2], const ChannelFactors& by) {
+    each(
+        [&](float&, int i) { return fmaf(static_cast<float>(sums[i]), by.multiplier[i / 2 % 2], by.bias[i / 2 % 2]); });
   }
 
   template <class Sum>

@@ -320,12 +320,17 @@ class CONVOY_LOCAL Repack {
     if (job.to.empty() || !repack::Gather::takes(job.from, job.to))
       return by_tiles_.launch(job, multiprocessors, stream);
     const repack::Gather gather(job);
-    const std::size_t lanes = job.from.lanes == 1 ? 0 : (job.from.lanes == 4 ? 1 : 2);
-    return launch_kernel(gather_kernels_[lanes], gather.launch_shape(), stream, gather);
+    return launch_kernel(gather_kernel_for(job.from.lanes), gather.launch_shape(), stream, gather);
   }
 
  private:
   using GatherKernel = void (*)(repack::Gather);
+
+  [[nodiscard]] GatherKernel gather_kernel_for(int lanes) const {
+    if (lanes == 1) return gather_kernels_[0];
+    const std::size_t index = lanes == 4 ? 1 : 2;
+    return gather_kernels_[index];
+  }
 
   BasicRepack<repack::CopyBits<sizeof(T)>> by_tiles_;
   std::array<GatherKernel, sizeof(T) == 1 ? 3 : 1> gather_kernels_{};  ///< For 1, 4 and 32 lanes.
