@@ -6,7 +6,6 @@
 #pragma once
 
 #include <array>
-#include <cstddef>
 #include <cstdint>
 
 #include "convoy/gpu/primitives/gather.cuh"
@@ -327,9 +326,10 @@ class CONVOY_LOCAL Repack {
   using GatherKernel = void (*)(repack::Gather);
 
   [[nodiscard]] GatherKernel gather_kernel_for(int lanes) const {
-    if (lanes == 1) return gather_kernels_[0];
-    const std::size_t index = lanes == 4 ? 1 : 2;
-    return gather_kernels_[index];
+    if constexpr (sizeof(T) == 1) {
+      if (lanes == 4) return gather_kernels_[1];
+    }
+    return lanes == 1 ? gather_kernels_.front() : gather_kernels_.back();
   }
 
   BasicRepack<repack::CopyBits<sizeof(T)>> by_tiles_;
