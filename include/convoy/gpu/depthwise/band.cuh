@@ -116,8 +116,6 @@ struct PlaneRow {
   }
 };
 
-CONVOY_DEVICE int lane_index() { return static_cast<int>(threadIdx.x % kWarpSize); }
-
 /// The compiler knows that it is the same for a whole warp.
 CONVOY_DEVICE int warp_index() { return __shfl_sync(kAllLanes, static_cast<int>(threadIdx.x / kWarpSize), 0); }
 

@@ -13,7 +13,6 @@ inline constexpr bool kHasCopyEngine = CONVOY_ARCH == 900;
 
 CONVOY_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
 CONVOY_DEVICE int block_threads() { return static_cast<int>(blockDim.x); }
-CONVOY_DEVICE int lane_index() { return static_cast<int>(threadIdx.x % kWarpSize); }
 
 /// Through a shuffle, so that the compiler knows that the warp agrees on it.
 CONVOY_DEVICE int warp_index() { return __shfl_sync(kAllLanes, static_cast<int>(threadIdx.x / kWarpSize), 0); }

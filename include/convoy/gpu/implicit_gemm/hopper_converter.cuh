@@ -37,7 +37,7 @@ class Converter {
         }
         release_to_copy_engine();
         __syncwarp();
-        if (lane() == 0) shared.converted[ring.slot].arrive();
+        if (lane_index() == 0) shared.converted[ring.slot].arrive();
         ring.advance(s_.slots);
         two_behind.advance(s_.slots);
         low_slot ^= 1;
@@ -48,12 +48,10 @@ class Converter {
  private:
   static constexpr int kChunks = kStepBytes / kFullAlignment;
 
-  static CONVOY_DEVICE int lane() { return static_cast<int>(threadIdx.x % kWarpSize); }
-
   /// A transposed matrix gives lane 4 g + t two channels of pixels 2 g and 2 g + 1, so eight give it a chunk of each.
   /// The lanes take their rows and pixels in different orders, which spreads them over all banks.
   static CONVOY_DEVICE void transpose_bytes(char* block) {
-    const auto own = static_cast<int>(pinned(lane()));
+    const auto own = static_cast<int>(pinned(lane_index()));
     Words<4> matrices[kChunks];
     const int taker = own % 8 / 2;
 #pragma unroll
@@ -78,7 +76,8 @@ class Converter {
 
   CONVOY_DEVICE void convert(char* block, [[maybe_unused]] char* lows) const {
     if (F == Feed::transposed && s_.pixel_words == 0) return transpose_bytes(block);
-    const auto pixel = static_cast<int>(pinned(lane()));  // Addresses kept across steps would cost too many registers.
+    const auto pixel =
+        static_cast<int>(pinned(lane_index()));  // Addresses kept across steps would cost too many registers.
     Words<4> chunks[kChunks];
     const auto each = [&](auto use) {
 #pragma unroll

@@ -160,12 +160,7 @@ class CONVOY_LOCAL AnyLean : public Algorithm {
     if (operand_type(y.type) != data_type_of<T> || (y.lanes > 1) != (kind_ == Lean::lanes)) return false;
     if (y.lanes == 1) return output.route == Route::copy_engine;
     return output.route == Route::threads && output.unit_bytes == std::min(y.lanes, kFullAlignment) &&
-           has_dense_planes(y);
-  }
-
-  static bool has_dense_planes(const TensorDesc& y) {
-    return (y.shape.w() == 1 || y.strides.w() == y.lanes) &&
-           (y.shape.h() == 1 || y.strides.h() == y.shape.w() * y.lanes);
+           (y.shape.w() == 1 || y.strides.w() == y.lanes) && has_gapless_rows(y);
   }
 
   [[nodiscard]] bool can_multiply_planes(const Problem& problem) const {

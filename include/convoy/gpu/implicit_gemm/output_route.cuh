@@ -38,6 +38,8 @@ inline bool is_usual_output(DataType input, DataType output) {
   return output == DataType::fp32 || output == input || (is_integer(input) && output != DataType::bf16);
 }
 
+inline bool has_gapless_rows(const TensorDesc& y) { return y.shape.h() == 1 || y.strides.h() == y.shape.w() * y.lanes; }
+
 struct OutputRoute {
   Route route = Route::staged;
   Addend addend = Addend::none;
@@ -82,7 +84,7 @@ struct OutputRoute {
     };
     const std::int64_t channels = y.shape.c() / groups;
     const bool has_whole_boxes = groups == 1 || channels % kStageChannels == 0;
-    const bool has_dense_planes = !has_strips && (y.shape.h() == 1 || y.strides.h() == y.shape.w() * y.lanes);
+    const bool has_dense_planes = !has_strips && has_gapless_rows(y);
     const bool has_mappable_planes =
         counts_planes && !has_phases && has_dense_planes && at.column == y.lanes &&
         unit_for(y.shape.h() * y.shape.w() * y.lanes, at.outer, at.channel) == kFullAlignment &&

@@ -30,29 +30,29 @@ struct WarpOperands {
 
   /// mma.cuh's `a` for rows 16 i and on. `group` is even.
   [[nodiscard]] CONVOY_DEVICE Words<4> filter_fragment(int i, int group) const {
-    return load_matrices(at(filter + swizzled<RowBytes>(lane() % 16, lane() / 16), group) + 16 * i * RowBytes);
+    return load_matrices(at(filter + swizzled<RowBytes>(lane_index() % 16, lane_index() / 16), group) +
+                         16 * i * RowBytes);
   }
 
   /// mma.cuh's `b` for columns 8 j and on, then for the next eight.
   [[nodiscard]] CONVOY_DEVICE Words<4> pixel_fragments(int j, int group) const {
-    const int row = lane() % 8 + lane() / 16 * 8;
-    return load_matrices(at(pixels + swizzled<RowBytes>(row, lane() / 8 % 2), group) + 8 * j * RowBytes);
+    const int row = lane_index() % 8 + lane_index() / 16 * 8;
+    return load_matrices(at(pixels + swizzled<RowBytes>(row, lane_index() / 8 % 2), group) + 8 * j * RowBytes);
   }
 
   /// A group of the thread's own i-th row, or j-th column.
   [[nodiscard]] CONVOY_DEVICE Words<4> filter_group(int i, int group) const {
-    return load_words<4>(at(filter + swizzled<RowBytes>(lane() / 4, 0), group) + 8 * i * RowBytes);
+    return load_words<4>(at(filter + swizzled<RowBytes>(lane_index() / 4, 0), group) + 8 * i * RowBytes);
   }
 
   [[nodiscard]] CONVOY_DEVICE Words<4> pixel_group(int j, int group) const {
-    return load_words<4>(at(pixels + swizzled<RowBytes>(lane() % 4 * 2 + j % 2, 0), group) + j / 2 * 8 * RowBytes);
+    return load_words<4>(at(pixels + swizzled<RowBytes>(lane_index() % 4 * 2 + j % 2, 0), group) +
+                         j / 2 * 8 * RowBytes);
   }
 
   static CONVOY_DEVICE const char* at(int first_group, int group) {
     return shared_memory() + (first_group ^ group * kFullAlignment);
   }
-
-  static CONVOY_DEVICE int lane() { return static_cast<int>(threadIdx.x % kWarpSize); }
 };
 
 /// The sum of a thread's own i-th row and j-th column.

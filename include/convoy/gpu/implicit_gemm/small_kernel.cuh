@@ -63,13 +63,14 @@ class SmallProducts {
       : s_(s) {
 #pragma unroll
     for (int j = 0; j < kColumns; ++j) {
-      const int channel = first_channel + j / 2 * 16 + lane() / 8 * 4 + j % 2 * 2 + lane() / 4 % 2;
-      filter_[j] = s.w + (min(channel, s.last_channel) * s.w_outer + lane() % 4 * kFullAlignment);
+      const int channel = first_channel + j / 2 * 16 + lane_index() / 8 * 4 + j % 2 * 2 + lane_index() / 4 % 2;
+      filter_[j] = s.w + (min(channel, s.last_channel) * s.w_outer + lane_index() % 4 * kFullAlignment);
     }
 #pragma unroll
     for (int i = 0; i < kWindows; ++i) {
-      const int pixel = min(first_pixel + (kReadsPlanes ? lane() : lane() / 4 * Tile::kLanePixels + i), s.last_pixel);
-      const int run = kReadsPlanes ? 0 : lane() % 4 * kFullAlignment;
+      const int pixel =
+          min(first_pixel + (kReadsPlanes ? lane_index() : lane_index() / 4 * Tile::kLanePixels + i), s.last_pixel);
+      const int run = kReadsPlanes ? 0 : lane_index() % 4 * kFullAlignment;
       if constexpr (Tile::kInput == SmallInput::matrix) {
         pixels_[i] = s.x + (pixel * s.x_column + run);
       } else {
@@ -103,8 +104,6 @@ class SmallProducts {
   struct Chunk {
     Words<4> filter[kColumns], pixels[Tile::kLanePixels];
   };
-
-  static CONVOY_DEVICE int lane() { return static_cast<int>(threadIdx.x % kWarpSize); }
 
   CONVOY_DEVICE void load(Chunk& chunk, int index) const {
     if constexpr (Tile::kInput == SmallInput::matrix) {

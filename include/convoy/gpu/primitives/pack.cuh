@@ -155,11 +155,10 @@ CONVOY_DEVICE float real_of(T element, [[maybe_unused]] Quantization quantizatio
   }
 }
 
-/// The multipliers and biases of channels k, k + step and so on. Each array's type is branched on once, so its loads
-/// overlap.
+/// The multipliers and biases of the channels from k on. Each array's type is branched on once, so its loads overlap.
 template <int Count>
-CONVOY_DEVICE void load_channel_values(const BoundEpilogue& e, int k, float (&multiplier)[Count], float (&bias)[Count],
-                                       int step = 1) {
+CONVOY_DEVICE void load_channel_values(const BoundEpilogue& e, int k, float (&multiplier)[Count],
+                                       float (&bias)[Count]) {
   const auto load = [&](const void* data, DataType type, float absent, float (&values)[Count]) {
 #pragma unroll
     for (float& value : values) value = absent;
@@ -167,8 +166,7 @@ CONVOY_DEVICE void load_channel_values(const BoundEpilogue& e, int k, float (&mu
     with_element_type(type, [&](auto element) {
 #pragma unroll
       for (int c = 0; c < Count; ++c) {
-        values[c] =
-            real_of(load_element<decltype(element)>(data, min(k + c * step, static_cast<int>(e.channels) - 1)), {});
+        values[c] = real_of(load_element<decltype(element)>(data, min(k + c, static_cast<int>(e.channels) - 1)), {});
       }
     });
   };

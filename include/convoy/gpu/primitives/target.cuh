@@ -54,6 +54,8 @@ template <class T>
 inline constexpr bool kNeedsScalarKernels = std::is_same_v<T, float> || is_compiled_for(0, 799);
 
 inline constexpr int kWarpSize = 32;
+
+CONVOY_DEVICE int lane_index() { return static_cast<int>(threadIdx.x % kWarpSize); }
 inline constexpr unsigned kAllLanes = 0xffffffffU;
 
 }  // namespace CONVOY_GPU

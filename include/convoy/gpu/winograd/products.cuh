@@ -21,14 +21,12 @@ struct PieceEntry {
   int channel, depth;
 };
 
-CONVOY_DEVICE int lane() { return static_cast<int>(threadIdx.x % kWarpSize); }
-
 /// Reads ahead of the products, and repeats the last piece rather than pass the end.
 class FilterStream {
  public:
   static constexpr int kVectors = kPieceFloats / 4 / kWarpSize;
 
-  CONVOY_DEVICE FilterStream(const float* first, int pieces) : first_(first + 4 * lane()), last_(pieces - 1) {}
+  CONVOY_DEVICE FilterStream(const float* first, int pieces) : first_(first + 4 * lane_index()), last_(pieces - 1) {}
 
   /// The lane's share of a piece.
   [[nodiscard]] CONVOY_DEVICE const float* address(int piece, int vector) const {
@@ -37,7 +35,7 @@ class FilterStream {
 
   /// Where it goes in the warp's own shared memory, which has room for a piece of each position.
   static CONVOY_DEVICE int offset(int position, int vector) {
-    return position * kPieceFloats + 4 * (vector * kWarpSize + lane());
+    return position * kPieceFloats + 4 * (vector * kWarpSize + lane_index());
   }
 
  private:
@@ -70,8 +68,8 @@ class CompensatedProducts {
     return row * kTiles + twisted(slot / 4 * 4 + slot % 2 * 2 + depth % 2, row);
   }
 
-  static CONVOY_DEVICE int channel_lane() { return lane() / 4; }
-  static CONVOY_DEVICE int slot_lane() { return lane() % 4; }
+  static CONVOY_DEVICE int channel_lane() { return lane_index() / 4; }
+  static CONVOY_DEVICE int slot_lane() { return lane_index() % 4; }
 
   CONVOY_DEVICE CompensatedProducts(const FilterStream& stream, float* own_memory)
       : stream_(stream), pieces_(own_memory) {
@@ -83,7 +81,7 @@ class CompensatedProducts {
     SplitWords<2> b[4][1];
 #pragma unroll
     for (int j = 0; j < 4; j += 2) {  // Column g of the j-th product is slot 4 g + j.
-      const Words<4> words = load_words<4>(patches + patch_offset(lane() % 4 * 2, lane() / 4 * 4 + j));
+      const Words<4> words = load_words<4>(patches + patch_offset(lane_index() % 4 * 2, lane_index() / 4 * 4 + j));
       b[j][0] = split_for_tf32<2>({{words[0], words[1]}});
       b[j + 1][0] = split_for_tf32<2>({{words[2], words[3]}});
     }
@@ -136,8 +134,8 @@ class ScalarProducts {
   }
 
   // Lanes 1 apart read the same channels and lanes 2 apart the same slots, which halves the cost of a 16-byte load.
-  static CONVOY_DEVICE int channel_lane() { return lane() / 2 % 8; }
-  static CONVOY_DEVICE int slot_lane() { return lane() % 2 * 2 + lane() / 16; }
+  static CONVOY_DEVICE int channel_lane() { return lane_index() / 2 % 8; }
+  static CONVOY_DEVICE int slot_lane() { return lane_index() % 2 * 2 + lane_index() / 16; }
 
   CONVOY_DEVICE ScalarProducts(const FilterStream& stream, float* own_memory) : stream_(stream), pieces_(own_memory) {
     hold(0);

@@ -67,7 +67,7 @@ inline constexpr int kRectanglesInStep = 4 / sizeof(T);
 
 /// The same value, which the compiler now keeps in a register. It would otherwise work it out again at every use, and
 /// these loops would spend most of their instructions on that.
-CONVOY_DEVICE int held(int value) { return __shfl_sync(kAllLanes, value, own_lane()); }
+CONVOY_DEVICE int held(int value) { return __shfl_sync(kAllLanes, value, lane_index()); }
 
 CONVOY_DEVICE int held_address(int offset) { return held(static_cast<int>(shared_address(shared_memory())) + offset); }
 
@@ -238,11 +238,11 @@ __global__ void __launch_bounds__(FirstLayerTuning::kThreads, 1)
   int own_x[kColumns];
 #pragma unroll
   for (int j = 0; j < kColumns; ++j) {
-    const auto [tap, c] = s.channels.divide(column_warp * Tuning::kWarpColumns + 8 * j + own_lane() / 4);
+    const auto [tap, c] = s.channels.divide(column_warp * Tuning::kWarpColumns + 8 * j + lane_index() / 4);
     const auto [down, right] = s.row_taps.divide(min(first_tap + tap, s.taps - 1));
     const int word = (pixel_warp * s.row_stride + down * s.row_dilation) * s.patch_pitch +
                      right * s.column_dilation * s.channels.value() + c;
-    own_x[j] = held_address(s.patches_at() + 4 * word + own_lane() % 4 * pixel_bytes);
+    own_x[j] = held_address(s.patches_at() + 4 * word + lane_index() % 4 * pixel_bytes);
   }
   const int own_rows = held((s.rectangle_rows - pixel_warp + s.pixel_warps() - 1) / s.pixel_warps());
   const int dy_step = held(s.pixel_warps() * s.dy_row_bytes());

@@ -35,7 +35,7 @@ template <bool Compensated>
 CONVOY_DEVICE void prepare_dy(const PanelSchedule& s, const SplitSums<float>& output, const Tile& tile, Ring& ring,
                               int index) {
   constexpr int kQuads = HopperFp32Tuning::kSide / 4;
-  const int lane = own_lane();
+  const int lane = lane_index();
   const bool transposes = s.dy.form != PanelForm::planes;
   const bool adds_bias = output.has_bias() && tile.first_column == 0;
   float bias = 0;
@@ -94,14 +94,14 @@ class Fp32Consumer {
       read(x, slot + s_.x.first_byte + warp_ / 2 * Tuning::kPanelBytes);
       ring.prepared[at.slot].wait(at.parity);
       multiply_step(x, s_.dy.matrix.moved(matrix_address(slot)));
-      if (own_lane() == 0) ring.consumed[at.slot].arrive();
+      if (lane_index() == 0) ring.consumed[at.slot].arrive();
     }
   }
 
   CONVOY_DEVICE void pass_on(const SplitSums<float>& output, const Tile& tile) {
     float* const stage = reinterpret_cast<float*>(shared_memory()) + warp_ / 4 * N * Tuning::kStagePitch;
     float* const upper =
-        stage + own_lane() % 4 * 2 * Tuning::kStagePitch + warp_ / 2 % 2 * Tuning::kSide + own_channel();
+        stage + lane_index() % 4 * 2 * Tuning::kStagePitch + warp_ / 2 % 2 * Tuning::kSide + own_channel();
     float* const lower = upper + (from_planes_ ? 8 : 1);
     sync_threads(1, Tuning::kConsumingWarps * kWarpSize);  // Every warp is done with the ring.
 #pragma unroll
@@ -118,12 +118,12 @@ class Fp32Consumer {
   /// Of the panel, for a fragment's upper row. Where a panel's rows are pixels, the lower row has the next channel, and
   /// this order keeps the reads in different banks.
   [[nodiscard]] CONVOY_DEVICE int own_channel() const {
-    const int g = own_lane() / 4;
+    const int g = lane_index() / 4;
     return from_planes_ ? warp_ % 2 * 16 + g : warp_ % 2 * 8 + g / 2 % 2 * 16 + g / 4 * 4 + g % 2 * 2;
   }
 
   CONVOY_DEVICE void read(Words<4> (&x)[kProducts], const char* panel) const {
-    const int lane = own_lane();
+    const int lane = lane_index();
     if (from_planes_) {
 #pragma unroll
       for (int i = 0; i < kProducts; ++i)

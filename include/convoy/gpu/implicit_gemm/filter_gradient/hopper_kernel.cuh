@@ -22,7 +22,7 @@ class BiasSums {
  public:
   template <bool FromPlanes>
   CONVOY_DEVICE void add(const char* panel, int warp) {
-    const int lane = own_lane();
+    const int lane = lane_index();
 #pragma unroll
     for (int i = 0; i < kPanelSide<T> / 16; ++i) {
       const Words<4> words =
@@ -39,8 +39,8 @@ class BiasSums {
       sum += __shfl_xor_sync(kAllLanes, sum, 1);
       sum += __shfl_xor_sync(kAllLanes, sum, 2);
     }
-    const int which = own_lane() % 4;
-    if (which < 2) t.put_bias(output, tile, first_row + own_lane() / 4 + 8 * which, which == 0 ? sums_[0] : sums_[1]);
+    const int which = lane_index() % 4;
+    if (which < 2) t.put_bias(output, tile, first_row + lane_index() / 4 + 8 * which, which == 0 ? sums_[0] : sums_[1]);
   }
 
  private:
@@ -105,7 +105,7 @@ class Consumer {
       }
       commit_wgmma();
       wait_for_wgmma<1>();  // This step stays in flight, and the one before it is done with its slot.
-      if (step > 0 && own_lane() == 0) ring.consumed[previous].arrive();
+      if (step > 0 && lane_index() == 0) ring.consumed[previous].arrive();
       if (adds_bias_) bias_.template add<kHasDyPlanes>(dy_panel + slot, warp_ % 4);
       previous = at.slot;
     }
@@ -115,7 +115,7 @@ class Consumer {
 
   CONVOY_DEVICE void pass_on() {
     float* const stage = reinterpret_cast<float*>(shared_memory()) + warp_ * 16 * kStagePitch;
-    float* const own = stage + own_lane() / 4 * kStagePitch + own_lane() % 4 * 2;
+    float* const own = stage + lane_index() / 4 * kStagePitch + lane_index() % 4 * 2;
 #pragma unroll
     for (int i = 0; i < N / 2; i += 2) {
       *reinterpret_cast<float2*>(own + i % 4 * 4 * kStagePitch + i / 4 * 8) = {sums_[i], sums_[i + 1]};

@@ -41,7 +41,7 @@ struct TensorCoreProducts {
 
   /// In elements, from the first pixel's first channel to what this thread passes to load_rows().
   static CONVOY_DEVICE int own_offset(int pitch) {
-    const int lane = own_lane();
+    const int lane = lane_index();
     return sizeof(T) == 4 ? lane % 4 * pitch + lane / 4 : (lane % 8 + lane / 16 * 8) * pitch + lane / 8 % 2 * 8;
   }
 
@@ -63,7 +63,7 @@ struct TensorCoreProducts {
   /// Writes a warp's sums as a matrix.
   template <int Pitch, int Rows, int Columns>
   static CONVOY_DEVICE void stage(const float (&sums)[Rows][Columns][4], float* matrix) {
-    float* const own = matrix + own_lane() / 4 * Pitch + own_lane() % 4 * 2;
+    float* const own = matrix + lane_index() / 4 * Pitch + lane_index() % 4 * 2;
 #pragma unroll
     for (int i = 0; i < 2 * Rows; ++i) {
 #pragma unroll
@@ -94,7 +94,7 @@ struct TensorCoreProducts {
       } else {  // Each fragment's words then lie in neighbouring registers, as the instruction needs them.
 #pragma unroll
         for (int j = 0; j < Columns / 2; ++j) {
-          const Words<4> b = load_matrices_transposed(x + own_lane() % 16 * x_pitch + own_lane() / 16 * 8 + 16 * j);
+          const Words<4> b = load_matrices_transposed(x + lane_index() % 16 * x_pitch + lane_index() / 16 * 8 + 16 * j);
           b_[j] = {{b[0], b[2], b[1], b[3]}};
         }
       }
@@ -130,7 +130,7 @@ struct ScalarProducts {
 
   template <int Pitch, int Rows, int Columns>
   static CONVOY_DEVICE void stage(const float (&sums)[Rows][Columns][4], float* matrix) {
-    float* const own = matrix + own_lane() / 4 * 4 * Pitch + own_lane() % 4 * 8;
+    float* const own = matrix + lane_index() / 4 * 4 * Pitch + lane_index() % 4 * 8;
 #pragma unroll
     for (int row = 0; row < 2 * Rows; ++row) {
 #pragma unroll
@@ -146,10 +146,10 @@ struct ScalarProducts {
    public:
     CONVOY_DEVICE void load(const T* dy, int /*dy_pitch*/, const T* x, int /*x_pitch*/) {
 #pragma unroll
-      for (int i = 0; i < Rows / 2; ++i) a_[i] = load_words<sizeof(T)>(dy + 32 * i + own_lane() / 4 * 4);
+      for (int i = 0; i < Rows / 2; ++i) a_[i] = load_words<sizeof(T)>(dy + 32 * i + lane_index() / 4 * 4);
 #pragma unroll
       for (int j = 0; j < Columns / 2; ++j)
-        b_[j] = load_words<sizeof(T)>(x + j / 2 * 32 + own_lane() % 4 * 8 + j % 2 * 4);
+        b_[j] = load_words<sizeof(T)>(x + j / 2 * 32 + lane_index() % 4 * 8 + j % 2 * 4);
     }
 
     CONVOY_DEVICE void multiply(float (&sums)[Rows][Columns][4]) const {

@@ -15,8 +15,6 @@
 
 namespace convoy::detail::CONVOY_GPU::implicit_gemm::filter_gradient {
 
-CONVOY_DEVICE int own_lane() { return static_cast<int>(threadIdx.x % kWarpSize); }
-
 /// Through a shuffle, so that the compiler knows it to be uniform.
 CONVOY_DEVICE int own_warp() { return __shfl_sync(kAllLanes, static_cast<int>(threadIdx.x / kWarpSize), 0); }
 
@@ -224,7 +222,7 @@ __global__ void __launch_bounds__(kAddingThreads, 4)
     add_parts_kernel(const __grid_constant__ SplitSums<T> sums, const __grid_constant__ QuadOrder order,
                      int quad_bits) {
   const auto warp = static_cast<int>(first_item() / kWarpSize);
-  const int lane = own_lane();
+  const int lane = lane_index();
   const int index = (warp << quad_bits) + (lane & ((1 << quad_bits) - 1));
   const int share = lane >> quad_bits;
   const int shares = kWarpSize >> quad_bits;

@@ -109,8 +109,8 @@ struct Tiling {
   CONVOY_DEVICE void drain(const SplitSums<T>& sums, const Tile& tile, const float* stage, int row, int count,
                            int first, int taps_each = 1, int which = 0) const {
     constexpr int kRowsAtOnce = 4 * kWarpSize / Columns;
-    const int own_row = own_lane() / (Columns / 4);
-    const int own_column = own_lane() % (Columns / 4) * 4;
+    const int own_row = lane_index() / (Columns / 4);
+    const int own_column = lane_index() % (Columns / 4) * 4;
     const auto [tap, c] = tap_columns.divide(tile.first_column + first + own_column);
     const int existing = min(count, rows - tile.first_row - row);
     sums.put(tile.part, {tile.group * rows + tile.first_row + row + own_row, tap * taps_each + which, c},
