@@ -23,6 +23,13 @@ class LeanGemm : public ::testing::TestWithParam<DataType> {
     }
   }
 
+  /// In the type under test, which for FP32 means TF32.
+  static Case typed(const Case& geometry) {
+    Case c = geometry.as(GetParam(), NHWC);
+    if (GetParam() == DataType::fp32) c.math = Math::tf32;
+    return c;
+  }
+
   /// A random case with operands and an epilogue that the kernel takes. The channels are multiples of 16.
   static Case drawn(int seed, std::int64_t most_side) {
     CaseLimits limits;
@@ -37,7 +44,7 @@ class LeanGemm : public ::testing::TestWithParam<DataType> {
     c.movement = geometry.movement;
     c.x_extents[1] = c.w_extents[1] = 16 * (1 + seed * 5 % 17);
     c.w_extents[0] = 16 * (1 + seed * 7 % 13);
-    c = (seed % 4 == 0 ? c.backward_data() : c).as(GetParam(), NHWC);
+    c = typed(seed % 4 == 0 ? c.backward_data() : c);
     if (seed % 3 == 0) c.x.gaps = c.y.gaps = {0, 16, 0, 0};
     if (is_integer(GetParam()) && seed % 4 == 1) c.x.type = c.y.type = DataType::uint8;
     if (is_integer(GetParam())) c.y.quantization = {4, c.y.type == DataType::uint8 ? 100 : 0};
@@ -56,7 +63,7 @@ class LeanGemm : public ::testing::TestWithParam<DataType> {
   }
 };
 
-INSTANTIATE_TEST_SUITE_P(, LeanGemm, ::testing::Values(DataType::fp16, DataType::bf16, DataType::int8),
+INSTANTIATE_TEST_SUITE_P(, LeanGemm, ::testing::Values(DataType::fp16, DataType::bf16, DataType::int8, DataType::fp32),
                          [](const auto& type) { return to_string(type.param); });
 
 TEST_P(LeanGemm, RandomCases) {
@@ -65,6 +72,12 @@ TEST_P(LeanGemm, RandomCases) {
   for (int seed = 0; seed < cases && !HasFailure(); ++seed) check_case(gpu(), drawn(seed, 9), takers, kLean);
   EXPECT_GT(takers[kWhole], cases * 3 / 4);
   EXPECT_GT(takers[kSplit], cases / 4);
+}
+
+TEST_P(LeanGemm, Fp32NeedsThePermissionForTf32) {
+  Takers takers;
+  check_case(gpu(), Case({2, 64, 9, 9}, {64, 64, 1, 1}).as(GetParam(), NHWC), takers, "gemm_wgmma");
+  EXPECT_EQ(takers[kWhole], GetParam() == DataType::fp32 ? 0 : 1);
 }
 
 // One block then takes all the tiles, so the ring laps, the filter may stay and one consumer leads.
@@ -83,14 +96,15 @@ TEST_P(LeanGemm, PlainMatricesWithEveryArrangementOfConsumers) {
     for (const InPlace residual : {InPlace::no, InPlace::residual_after}) {
       c.epilogue.in_place = residual;
       Takers takers;
-      check_case(gpu(), c.as(GetParam(), NHWC), takers, kLean);
-      check_case(small, c.backward_data().as(GetParam(), NHWC), takers, kLean);
+      check_case(gpu(), typed(c), takers, kLean);
+      check_case(small, typed(c.backward_data()), takers, kLean);
       EXPECT_EQ(takers[kWhole], 2) << c;
     }
   }
 }
 
 TEST_P(LeanGemm, PlanesOfWholeAndPartBoxes) {
+  if (GetParam() == DataType::fp32) GTEST_SKIP() << "TF32 has no kernel for planes";
   SmallGpu small(SmallGpu::Age::same);
   Case padded({3, 80, 11, 16}, {160, 80, 3, 2}, 1, 1);
   padded.movement.pad_after = {1, 0};
@@ -148,7 +162,7 @@ TEST_P(LeanGemm, RandomCasesWithLanes) {
 
 // Each run adds to the output of the one before, so one that started too early would lose a term.
 TEST_P(LeanGemm, DependentLaunchesWaitForEachOther) {
-  Case c = Case({1, 1024, 8, 8}, {64, 1024, 1, 1}).as(GetParam(), NHWC);
+  Case c = typed(Case({1, 1024, 8, 8}, {64, 1024, 1, 1}));
   c.epilogue.alpha = 1 / 16.0F;
   c.epilogue.beta = 1;
   Instance instance(gpu(), c, Data::small_integers);

@@ -56,7 +56,7 @@ struct BasicHopperDense {
   template <Pass P, class T, class Functor>
   static void add_gradient_to([[maybe_unused]] Kernels::Algorithms& list) {
     if constexpr (P != Pass::backward_filter && detail::gpu::is_compiled_for(900, 900)) {
-      constexpr bool kHasLean = sizeof(T) < 4 && std::is_same_v<Functor, detail::NoFunctor>;
+      constexpr bool kHasLean = std::is_same_v<Functor, detail::NoFunctor>;
       add<P, T, Functor, Feed::direct, 64, 128>(list);
       // The lean kernels leave these widths little to do in a forward pass over 16-bit NHWC.
       constexpr bool kNeedsFewWidths = kHasLean && OnlyNhwc && sizeof(T) == 2 && P == Pass::forward;
@@ -70,7 +70,7 @@ struct BasicHopperDense {
       if constexpr (kHasLean) {
         add_lean<P, T, Lean::pixels, 64, 96, 128, 192>(list);
         add_lean<P, T, Lean::split, 96>(list);
-        if constexpr (!OnlyNhwc) add_lean<P, T, Lean::planes, 64, 128, 192>(list);
+        if constexpr (!OnlyNhwc && sizeof(T) < 4) add_lean<P, T, Lean::planes, 64, 128, 192>(list);
         if constexpr (!OnlyNhwc && sizeof(T) == 1) add_lean<P, T, Lean::lanes, 64, 96, 128, 192>(list);
       }
     }

@@ -208,17 +208,7 @@ class ImageSource {
 
   template <class Use>
   CONVOY_DEVICE void with_packer(Use use) const {
-    if constexpr (std::is_same_v<T, Half>) {
-      use(PackFp16{});
-    } else if constexpr (std::is_same_v<T, BFloat16>) {
-      use(PackBf16{});
-    } else if constexpr (std::is_same_v<T, float>) {
-      use(PackFp32{});
-    } else if (zero_point_ == 0) {
-      use(PackInt8{});
-    } else {
-      use(PackShiftedInt8(DataType::int8, zero_point_));
-    }
+    with_packer_for<T>(data_type_of<T>, zero_point_, use);
   }
 
   ChannelRule rules_[kMaxChannels]{};

@@ -235,7 +235,7 @@ class PixelEpilogue {
         if constexpr (kBytes == 4) {
           store_if(c < channels, to, word);
         } else {
-          store_if(c < channels, to, element_of<Bits<kBytes>>(word, c % (4 / kBytes)));
+          store_if(c < channels, to, element_of<BitsOf<kBytes>>(word, c % (4 / kBytes)));
         }
       }
     });

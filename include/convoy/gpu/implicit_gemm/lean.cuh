@@ -52,6 +52,7 @@ class CONVOY_LOCAL LoadedLean final : public Kernel {
 
  private:
   static constexpr cuuint32_t kStepChannels = kStepBytes / sizeof(T);
+  static constexpr bool kIsTf32 = sizeof(T) == 4;
 
   [[nodiscard]] cuuint32_t box_pixels() const {
     return static_cast<cuuint32_t>(kind_ == Lean::planes ? kStagePixels : schedule_.consumer_pixels());
@@ -61,16 +62,16 @@ class CONVOY_LOCAL LoadedLean final : public Kernel {
                       const OperandAddresses& at) const {
     const auto channels = static_cast<cuuint32_t>(schedule_.tile_channels);
     const std::array<cuuint32_t, 4> box{kStepChannels, 1, 1, schedule_.transposes_filter ? kStepChannels : channels};
-    CONVOY_TRY(map_boxes<4>(maps.w, mapped_pixels(operands_.w_shape(), at.w, sizeof(T)), box));
+    CONVOY_TRY(map_boxes<4>(maps.w, mapped_pixels(operands_.w_shape(), at.w, sizeof(T), kIsTf32), box));
     const Shape2d& x = operands_.x_shape();
     if (schedule_.form == InputForm::planes) {
       return sizeof(T) == 1 ? map_lanes(maps.x, problem.x, at.x.data)
                             : map_planes(maps.x, problem.x, at.x.data, kStagePixels, kStepChannels, true);
     }
     if (schedule_.form == InputForm::windows) {
-      return map_windows(maps.x, mapped_pixels(x, at.x, sizeof(T)), window, kStepChannels, box_pixels());
+      return map_windows(maps.x, mapped_pixels(x, at.x, sizeof(T), kIsTf32), window, kStepChannels, box_pixels());
     }
-    return map_boxes<2>(maps.x, mapped_matrix(x, at.x.data, sizeof(T), operands_.x_pitch_bytes()),
+    return map_boxes<2>(maps.x, mapped_matrix(x, at.x.data, sizeof(T), operands_.x_pitch_bytes(), kIsTf32),
                         {kStepChannels, box_pixels()});
   }
 
@@ -90,13 +91,14 @@ class CONVOY_LOCAL LoadedLean final : public Kernel {
   Status map_outputs(LeanMaps& maps, const Call& call) const {
     const auto map = [](CUtensorMap& to, const TensorDesc& t, const void* data, cuuint32_t pixels) {
       return map_boxes<2>(to, mapped_matrix(t.shape, data, sizeof(T), pixel_pitch(t) * std::int64_t{sizeof(T)}),
-                          {kStageChannels, pixels});
+                          {box_channels(sizeof(T)), pixels});
     };
     const EpilogueDesc& e = call.problem.epilogue;
     const Arguments& args = call.args;
     if (kind_ == Lean::lanes) return {};
     if (kind_ == Lean::planes) return map_planes(maps.y, call.problem.y, args.y, kStagePixels, kStageChannels, true);
-    CONVOY_TRY(map(maps.y, call.problem.y, args.y, kind_ == Lean::split ? kUnitPixels : box_pixels()));
+    const auto parts = static_cast<cuuint32_t>(parts_of(kind_, schedule_.consumer_pixels(), sizeof(T)));
+    CONVOY_TRY(map(maps.y, call.problem.y, args.y, box_pixels() / parts));
     if (e.residual_before) return map(maps.addend, *e.residual_before, args.residual_before, box_pixels());
     if (e.residual_after) return map(maps.addend, *e.residual_after, args.residual_after, box_pixels());
     return e.beta != 0 ? map(maps.addend, call.problem.y, args.y, box_pixels()) : Status{};
@@ -149,6 +151,7 @@ class CONVOY_LOCAL AnyLean : public Algorithm {
     const Problem& problem = request.problem;
     if (!request.device.has_warpgroup_mma) return unsupported("this GPU, as compiled for, has no warpgroup products");
     CONVOY_TRY(check_fits_family(problem));
+    CONVOY_TRY((check_tensor_cores<T, false>(request)));
     const Geometry g = geometry_of(problem);
     if (problem.pass == Pass::backward_data && g.rows.stride * g.columns.stride > 1) {
       return unsupported("it takes no data gradient with a stride");

@@ -64,14 +64,16 @@ class LeanConsumer {
  private:
   using Sum = Accumulator<T>;
   static constexpr int kSplits = splits_of(Kind, N);
+  static constexpr int kPartPixels = N / parts_of(Kind, N, sizeof(T));
+  static constexpr int kBoxChannels = box_channels(sizeof(T));
+  static constexpr int kRowBytes = kBoxChannels * sizeof(T);
   static constexpr int kUnitQuads = kUnitPixels / 2 / 4;
   static constexpr int kQuadBytes = kUnitSumsBytes / kUnitQuads;
 
-  static CONVOY_DEVICE int lane() { return static_cast<int>(threadIdx.x % kWarpSize); }
   CONVOY_DEVICE void meet() const { sync_threads(kConsumerBarrier + index_, kWarpgroupThreads); }
 
   CONVOY_DEVICE void release(int slot) const {
-    if (lane() == 0) lean_barriers().consumed[slot].arrive();
+    if (lane_index() == 0) lean_barriers().consumed[slot].arrive();
   }
 
   CONVOY_DEVICE void await_stores() const {
@@ -93,9 +95,11 @@ class LeanConsumer {
 #pragma unroll
     for (int i = 0; i < N / 2; ++i) sums_[i] = 0;
     pin_registers(sums_);
-    if (steps > 0) channels_.load(e_, first_channel, warp_, lane());
+    if (steps > 0) channels_.load(e_, first_channel, warp_, lane_index());
     if constexpr (std::is_integral_v<T>) {
       s_.x_is_unsigned ? multiply_by<std::uint8_t>(steps) : multiply_by<T>(steps);
+    } else if constexpr (sizeof(T) == 4) {
+      multiply_by<T>(steps);
     } else if (Kind == Lean::planes && s_.form == InputForm::planes) {
       if constexpr (Kind == Lean::planes) {
         s_.transposes_filter ? multiply_by<BothTransposed<T>>(steps) : multiply_by<Transposed<T>>(steps);
@@ -139,15 +143,18 @@ class LeanConsumer {
     }
   }
 
-  /// Waits for every slot of the addend, since one may be released only after it has landed. Returns its own.
-  [[nodiscard]] CONVOY_DEVICE const char* await_addend(int steps) const {
+  /// Waits for every slot of the addend, since one may be released only after it has landed. Returns where a buffer
+  /// would start that had this warp's box of it, from `pixel` on.
+  [[nodiscard]] CONVOY_DEVICE const char* await_addend(int steps, int pixel) const {
+    const int box = sizeof(T) == 4 ? warp_ / 2 : 0;
     const char* own = buffer_;
     RingPosition at = ring_;
 #pragma unroll 1
     for (int i = 0; i < steps; ++i, at.advance(s_.slots)) {
       lean_barriers().landed[at.slot].wait(at.parity);
-      if (i * kStageChannels != own_channels_) continue;
-      own = shared_memory() + sizeof(LeanBarriers) + at.slot * s_.slot_bytes + own_pixels_ * kStepBytes;
+      if ((i - box) * kBoxChannels != own_channels_) continue;
+      own = shared_memory() + sizeof(LeanBarriers) + at.slot * s_.slot_bytes + own_pixels_ * kStepBytes +
+            (pixel - box * kPartPixels) * kRowBytes;
     }
     return own;
   }
@@ -160,8 +167,7 @@ class LeanConsumer {
     buffer.drain(e_, s_, corner, is_real ? s_.images : 0);
   }
 
-  template <int Pixels>
-  CONVOY_DEVICE void store(const TileValues<T, Pixels>& values, TileCorner corner, bool is_real) const {
+  CONVOY_DEVICE void store(const TileValues<T, kPartPixels>& values, TileCorner corner, bool is_real) const {
     with_own_packer<T>(e_.y, s_.finishing, [&](const auto& packer) {
       if constexpr (Kind != Lean::planes) {
         values.write(packer, buffer_);
@@ -181,24 +187,33 @@ class LeanConsumer {
         store_box(maps_.y, shared_address(buffer_) + first * kStageChannels * sizeof(T), in_plane, corner.channel, n);
       }
     } else {
-      store_box(maps_.y, shared_address(buffer_), corner.channel, corner.pixel);
+#pragma unroll
+      for (int first = 0; first < kStageChannels; first += kBoxChannels) {
+        store_box(maps_.y, shared_address(buffer_) + first * kPartPixels * sizeof(T), corner.channel + first,
+                  corner.pixel);
+      }
     }
     commit_stores();
   }
 
   CONVOY_DEVICE void finish_tile(TileCorner corner, bool is_real) {
     const int addend_steps = writes_nhwc(Kind) && is_real ? s_.addend_steps : 0;
-    TileValues<T, N> values(warp_, lane());
-    values.scale(sums_, factors_);
-    values.template finish<writes_nhwc(Kind)>(e_, s_.finishing, await_addend(addend_steps));
-    await_stores();
-    meet();
+#pragma unroll
+    for (int first = 0; first < N; first += kPartPixels) {
+      TileValues<T, kPartPixels> values(warp_, lane_index());
+      values.scale(sums_ + first / 2, factors_);
+      values.template finish<writes_nhwc(Kind)>(e_, s_.finishing, await_addend(addend_steps, first));
+      await_stores();
+      meet();
+      if (first + kPartPixels == N) {
 #pragma unroll 1
-    for (int i = 0; i < addend_steps; ++i, ring_.advance(s_.slots)) release(ring_.slot);
-    if constexpr (Kind == Lean::lanes) {
-      store_lanes(values, corner, is_real);
-    } else {
-      store(values, corner, is_real);
+        for (int i = 0; i < addend_steps; ++i, ring_.advance(s_.slots)) release(ring_.slot);
+      }
+      if constexpr (Kind == Lean::lanes) {
+        store_lanes(values, corner, is_real);
+      } else {
+        store(values, {corner.channel, corner.pixel + first}, is_real);
+      }
     }
   }
 
@@ -229,9 +244,9 @@ class LeanConsumer {
       }
     }
     const int pixel = is_real ? work_.rank * kUnitPixels : 0;
-    TileValues<T, kUnitPixels> values(warp_, lane());
+    TileValues<T, kUnitPixels> values(warp_, lane_index());
     values.scale(sums, factors_);
-    values.finish(e_, s_.finishing, await_addend(is_real ? s_.addend_steps : 0) + pixel * kStageChannels * sizeof(T));
+    values.finish(e_, s_.finishing, await_addend(is_real ? s_.addend_steps : 0, pixel));
     __syncwarp();  // The rehearsal's addend is the buffer.
     store(values, {corner.channel, corner.pixel + pixel}, is_real);
   }

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "convoy/gpu/implicit_gemm/lean_schedule.cuh"
+#include "convoy/gpu/primitives/rows.cuh"
 
 namespace convoy::detail::CONVOY_GPU::implicit_gemm {
 
@@ -17,7 +18,8 @@ class LaneBuffer {
   /// The pixels of `values` may be shuffled as lean_schedule.cuh describes.
   template <class T, class Packer>
   CONVOY_DEVICE void fill(const TileValues<T, N>& values, const Packer& packer, bool is_shuffled) const {
-    const std::uint32_t first = shared_address(place_of(warp_, is_shuffled ? lane() ^ lane() / 8 : lane()));
+    const std::uint32_t first =
+        shared_address(place_of(warp_, is_shuffled ? lane_index() ^ lane_index() / 8 : lane_index()));
     const auto word = [&](int i) { return values.word_by_pixel(packer, i); };
 #pragma unroll
     for (int i = 0; i < N / 2; i += 16) {
@@ -30,8 +32,8 @@ class LaneBuffer {
     const Addressing& at = e.y.addressing;
     const bool has_quads = at.lane_bits == 2;
     // With 32 lanes, two threads share a pixel and so fill a sector.
-    const int part = has_quads ? warp_ : (warp_ & 2) + lane() % 2;
-    const int first = has_quads ? lane() : warp_ % 2 * (kWarpSize / 2) + lane() / 2;
+    const int part = has_quads ? warp_ : (warp_ & 2) + lane_index() % 2;
+    const int first = has_quads ? lane_index() : warp_ % 2 * (kWarpSize / 2) + lane_index() / 2;
     const int channel = corner.channel + part * kChunkBytes;
     const int channels = static_cast<int>(e.channels) - channel;
     char* const start = static_cast<char*>(e.y.data) + at.channel_offset(channel);
@@ -53,10 +55,6 @@ class LaneBuffer {
   }
 
  private:
-  static constexpr int kChunkBytes = 16;
-
-  static CONVOY_DEVICE int lane() { return static_cast<int>(threadIdx.x % kWarpSize); }
-
   /// Odd warps trade pixels in fours, so that two warps' bytes of one pixel lie in different banks.
   [[nodiscard]] CONVOY_DEVICE char* place_of(int warp, int pixel) const {
     return data_ + (warp * N + (pixel ^ (warp % 2 * 4))) * kChunkBytes;

@@ -121,8 +121,8 @@ class LeanProducer {
 
   CONVOY_DEVICE void load_addend(TileCorner corner) {
 #pragma unroll 1
-    for (int i = 0; i < s_.addend_steps; ++i, corner.channel += kStageChannels) {
-      const std::uint32_t to = claim(s_.tile_pixels * kStageChannels * sizeof(T));
+    for (int i = 0; i < s_.addend_steps; ++i, corner.channel += box_channels(sizeof(T))) {
+      const std::uint32_t to = claim(s_.tile_pixels * box_channels(sizeof(T)) * sizeof(T));
       for_each_box([&](int box) {
         load_box(to + box * N * kStepBytes, maps_.addend, landed(), corner.channel, corner.pixel + box * N);
       });

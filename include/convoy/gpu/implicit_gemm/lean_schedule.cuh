@@ -40,6 +40,17 @@ CONVOY_HOST_DEVICE constexpr int splits_of(Lean kind, int consumer_pixels) {
   return kind == Lean::split ? consumer_pixels / kUnitPixels : 1;
 }
 
+/// The channels in a box of the output or of an addend.
+CONVOY_HOST_DEVICE constexpr int box_channels(int element_bytes) {
+  return element_bytes == 4 ? kStepBytes / 4 : kStageChannels;
+}
+
+/// A consumer's results leave in parts of its pixels. A buffer for all its FP32 results would leave the ring too short.
+CONVOY_HOST_DEVICE constexpr int parts_of(Lean kind, int consumer_pixels, int element_bytes) {
+  if (kind == Lean::split) return splits_of(kind, consumer_pixels);
+  return element_bytes == 4 ? 2 : 1;
+}
+
 /// At the start of shared memory.
 struct alignas(1024) LeanBarriers {
   MemoryBarrier landed[kMostLeanSlots];
@@ -77,7 +88,7 @@ struct LeanSchedule {
   InputForm form;  ///< windows, matrix or planes.
   bool transposes_filter, keeps_filter, shares_pixels;
   int tiles = 0, blocks = 0, block_steps = 0;
-  int addend_steps;  ///< An addend comes through the ring, 64 channels in each slot.
+  int addend_steps;  ///< An addend comes through the ring, the channels of one box in each slot.
 
   // After the barriers come the ring's slots for the pixels, its slots for the filter or else the whole filter, and
   // each consumer's room: its buffer for the output, and with a split the sums that it gathers.
@@ -102,7 +113,7 @@ struct LeanSchedule {
         transposes_filter(reads_filter_transposed),
         keeps_filter(cut.keeps_filter),
         shares_pixels(cut.arrangement != Arrangement::same_channels),
-        addend_steps(output.addend == Addend::none ? 0 : tile_channels / kStageChannels),
+        addend_steps(output.addend == Addend::none ? 0 : tile_channels / box_channels(size_of(request.problem.y.type))),
         slot_bytes(tile_pixels * kStepBytes),
         filter_bytes(tile_channels * kStepBytes),
         tap_steps(ceil_div(channels * size_of(request.problem.x.type), kStepBytes)),
@@ -129,7 +140,7 @@ struct LeanSchedule {
 
   [[nodiscard]] bool is_valid() const {
     const bool may_keep_filter = tiles > blocks && blocks % channel_tiles.value() == 0;
-    return slots >= std::min(3, block_steps + addend_steps) && tiles < kMostTiles &&
+    return slots >= std::min(3, block_steps + addend_steps) && slots >= addend_steps && tiles < kMostTiles &&
            (splits - 1) * block_steps < steps && (!keeps_filter || may_keep_filter);
   }
 
@@ -163,7 +174,8 @@ struct LeanSchedule {
   }
 
   void share_out_memory(const Request& request, const LeanCut& cut) {
-    buffer_bytes = cut.consumer_pixels / splits * kStageChannels * size_of(request.problem.y.type);
+    const int size = size_of(request.problem.y.type);
+    buffer_bytes = cut.consumer_pixels / parts_of(cut.kind, cut.consumer_pixels, size) * kStageChannels * size;
     room_bytes = buffer_bytes + (splits > 1 ? splits * kUnitSumsBytes : 0);
     const std::int64_t kept = keeps_filter ? std::int64_t{steps} * filter_bytes : 0;
     const int step_bytes = slot_bytes + (keeps_filter ? 0 : filter_bytes);

@@ -318,7 +318,8 @@ class StagedEpilogue {
         const int channels = batch.exists[b] ? batch.end_channel - batch.k[b] : 0;
 #pragma unroll
         for (int i = 0; i < kItem; ++i, to += step) {
-          if (i * channel_step_ < channels) *reinterpret_cast<Bits<kBytes>*>(to) = element_of<Bits<kBytes>>(words, i);
+          if (i * channel_step_ < channels)
+            *reinterpret_cast<BitsOf<kBytes>*>(to) = element_of<BitsOf<kBytes>>(words, i);
         }
       }
     });

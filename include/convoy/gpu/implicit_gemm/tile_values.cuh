@@ -99,7 +99,7 @@ class TileValues {
   CONVOY_DEVICE TileValues(int warp, int lane) : warp_(warp), lane_(lane) {}
 
   template <class Sum>
-  CONVOY_DEVICE void scale(const Sum (&sums)[N / 2], const ChannelFactors& by) {
+  CONVOY_DEVICE void scale(const Sum* sums, const ChannelFactors& by) {
     each(
         [&](float&, int i) { return fmaf(static_cast<float>(sums[i]), by.multiplier[i / 2 % 2], by.bias[i / 2 % 2]); });
   }
@@ -289,14 +289,11 @@ class TileValues {
 
 /// Calls use(packer) for an output of the input's own type.
 template <class T, class Use>
-CONVOY_DEVICE void with_own_packer(const OutputAccessor& y, const Finishing& how, Use use) {
-  if constexpr (sizeof(T) == 1) {
-    if (y.type == DataType::int8 && y.quantization.zero_point == 0) return use(PackInt8{});
-    use(PackShiftedInt8(y.type, y.quantization.zero_point));
-  } else {
+CONVOY_DEVICE void with_own_packer(const OutputAccessor& y, [[maybe_unused]] const Finishing& how, Use use) {
+  if constexpr (sizeof(T) == 2) {
     if (how.rectifies) return use(PackRectified<T>{});
-    use(std::conditional_t<std::is_same_v<T, BFloat16>, PackBf16, PackFp16>{});
   }
+  with_packer_for<T>(y.type, y.quantization.zero_point, use);
 }
 
 }  // namespace convoy::detail::CONVOY_GPU::implicit_gemm

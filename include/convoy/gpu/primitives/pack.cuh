@@ -18,6 +18,16 @@ CONVOY_DEVICE float clamp_in_registers(float value, float lower, float upper) {
 #endif
 }
 
+/// A clamp with no upper bound.
+CONVOY_DEVICE float raise_in_registers(float value, float lower) {
+#if CONVOY_ARCH >= 800
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(lower));
+  return value;
+#else
+  return value < lower ? lower : value;
+#endif
+}
+
 /// Tensor cores would truncate.
 CONVOY_DEVICE std::uint32_t round_to_tf32(std::uint32_t bits) {
 #if CONVOY_ARCH >= 800
@@ -125,6 +135,20 @@ CONVOY_DEVICE void with_packer(DataType type, int zero_point, Use use) {
     use(PackBf16{});
   } else if (size_of(type) == 4) {
     use(PackFp32{});
+  } else if (type == DataType::int8 && zero_point == 0) {
+    use(PackInt8{});
+  } else {
+    use(PackShiftedInt8(type, zero_point));
+  }
+}
+
+/// As with_packer(), for a `type` that is known to be T, or UINT8 in the place of INT8.
+template <class T, class Use>
+CONVOY_DEVICE void with_packer_for([[maybe_unused]] DataType type, [[maybe_unused]] int zero_point, Use use) {
+  if constexpr (sizeof(T) == 4) {
+    use(PackFp32{});
+  } else if constexpr (sizeof(T) == 2) {
+    use(std::conditional_t<std::is_same_v<T, BFloat16>, PackBf16, PackFp16>{});
   } else if (type == DataType::int8 && zero_point == 0) {
     use(PackInt8{});
   } else {

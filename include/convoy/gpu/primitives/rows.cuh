@@ -3,7 +3,6 @@
 #pragma once
 
 #include <cstdint>
-#include <type_traits>
 
 #include "convoy/core/integer_math.hpp"
 #include "convoy/gpu/primitives/async_copy.cuh"
@@ -11,11 +10,6 @@
 namespace convoy::detail::CONVOY_GPU {
 
 inline constexpr int kChunkBytes = 16;
-
-/// The unsigned integer of this size.
-template <int Bytes>
-using BitsOf =
-    std::conditional_t<Bytes == 4, std::uint32_t, std::conditional_t<Bytes == 2, std::uint16_t, std::uint8_t>>;
 
 CONVOY_DEVICE int phase_of(const void* address) {
   return static_cast<int>(reinterpret_cast<std::uintptr_t>(address) % kChunkBytes);

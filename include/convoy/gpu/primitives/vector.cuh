@@ -45,8 +45,10 @@ CONVOY_DEVICE T element_of(const Words<Count>& words, int index) {
   }
 }
 
+/// The unsigned integer of this size.
 template <int Bytes>
-using Bits = std::conditional_t<Bytes == 4, std::uint32_t, std::conditional_t<Bytes == 2, std::uint16_t, std::uint8_t>>;
+using BitsOf =
+    std::conditional_t<Bytes == 4, std::uint32_t, std::conditional_t<Bytes == 2, std::uint16_t, std::uint8_t>>;
 
 /// Drops the first element of the array of T that the words hold, and appends `element`.
 template <class T, int Count>
@@ -54,8 +56,8 @@ CONVOY_DEVICE Words<Count> shift_in(const Words<Count>& words, T element) {
   Words<Count> shifted;
 #pragma unroll
   for (int i = 0; i < Count; ++i) {
-    shifted[i] = __funnelshift_rc(words[i], i + 1 < Count ? words[(i + 1) % Count] : bit_cast<Bits<sizeof(T)>>(element),
-                                  8 * sizeof(T));
+    shifted[i] = __funnelshift_rc(
+        words[i], i + 1 < Count ? words[(i + 1) % Count] : bit_cast<BitsOf<sizeof(T)>>(element), 8 * sizeof(T));
   }
   return shifted;
 }
@@ -81,7 +83,7 @@ CONVOY_DEVICE Words<Count> load_constant_words(const void* address) {
 /// The bits of one element, from global memory that nothing writes while the kernel runs.
 template <int Bytes>
 CONVOY_DEVICE std::uint32_t load_constant_bits(const void* address) {
-  return __ldg(static_cast<const Bits<Bytes>*>(address));
+  return __ldg(static_cast<const BitsOf<Bytes>*>(address));
 }
 
 /// 16 bytes of global memory, or zeros. It needs no branch, so a run of them is in flight together. Unlike the constant
