@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "tests/support/harness.hpp"
 
 namespace convoy::test {
@@ -43,6 +45,29 @@ TEST_F(FewChannel, TheBenchmarksLayersOnSmallerImages) {
     layer.x = {2, layer.x.c(), 37, std::min<std::int64_t>(layer.x.w(), 256)};
     for (const DataType type : {DataType::fp32, DataType::fp16, DataType::int8}) {
       for (const Layout layout : {NCHW, NHWC, NCHW_VECT_C4}) check(Case(layer).as(type, layout));
+    }
+  }
+}
+
+// Those of the operands' type are read in vectors, along whichever side of a block is contiguous.
+TEST_F(FewChannel, AlignedResidualsInEveryLayout) {
+  int seed = 0;
+  for (const Case& geometry : {Case({2, 3, 9, 40}, {36, 3, 3, 3}, 1, 1), Case({2, 3, 9, 21}, {36, 3, 3, 3}, 1, 1),
+                               Case({1, 2, 5, 16}, {34, 2, 3, 3}, 1, 1)}) {
+    for (const DataType type : kOperandTypes) {
+      for (const Layout layout : {NCHW, NHWC, NCHW_VECT_C4}) {
+        for (int addends = 1; addends < 8; ++addends) {
+          Case c = geometry.as(type, layout);
+          c.epilogue.bias = DataType::fp32;
+          c.epilogue.activation =
+              std::array{Activation::identity, Activation::clamp, Activation::leaky_relu}[++seed % 3];
+          if (seed % 2 == 0) c.epilogue.upper = HUGE_VALF;
+          if ((addends & 1) != 0) c.epilogue.residual_before = c.y;
+          if ((addends & 2) != 0) c.epilogue.residual_after = geometry.as(type, layout == NHWC ? NCHW : NHWC).y;
+          if ((addends & 4) != 0) c.epilogue.beta = -0.5F;
+          check(c);
+        }
+      }
     }
   }
 }

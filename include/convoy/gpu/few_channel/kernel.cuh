@@ -27,7 +27,8 @@ template <class Products, class Source, class Functor>
 __global__ void __launch_bounds__(kTeamThreads* Products::kMostTeams, 1)
     convolve_kernel(const __grid_constant__ Schedule<Products> schedule, const __grid_constant__ Source source,
                     const std::uint32_t* const __restrict__ packed_filter,
-                    const __grid_constant__ BlockEpilogue<Products::kRun> epilogue, const Functor functor) {
+                    const __grid_constant__ BlockEpilogue<typename Products::Element, Products::kRun> epilogue,
+                    const Functor functor) {
   constexpr int kRun = Products::kRun;
   constexpr int kWarpRuns = Schedule<Products>::kWarpRuns;
   const Products& products = schedule.products;
@@ -64,6 +65,7 @@ __global__ void __launch_bounds__(kTeamThreads* Products::kMostTeams, 1)
   wait_for_copies<0>();
   __syncthreads();
 
+  WarpChannels channels;
   for (int tile = first_tile; tile < schedule.tiles; tile += tile_step) {
     const TileOrigin origin = schedule.origin_of(tile);
     using Input = Pixel<typename Products::Element>;
@@ -80,6 +82,8 @@ __global__ void __launch_bounds__(kTeamThreads* Products::kMostTeams, 1)
       for (; chunk >= chunks; chunk -= chunks) first_run += kWarpRuns;
       if (first_run >= runs) break;
 
+      const int first_channel = (first_chunk + chunk) * kWarpChannels;
+      epilogue.prepare(channels, first_channel);
       typename Products::Sums sums;
       const auto accumulate = [&](const std::uint32_t* table, const std::uint32_t* weights) {
         products.accumulate(sums, patch, table, weights + chunk * products.chunk_words(), source.zero_point(),
@@ -100,8 +104,8 @@ __global__ void __launch_bounds__(kTeamThreads* Products::kMostTeams, 1)
         const int column = origin.column + at.remainder * kRun;
         return RunPlace{origin.row + at.quotient, column, run < runs ? schedule.output_columns - column : 0};
       };
-      const int k = (first_chunk + chunk) * kWarpChannels + Products::channel_group(lane) * kBlockChannels;
-      epilogue.template finish<Products::kChannelLaneStride>(sums, origin.n, k, locate, functor);
+      const int k = first_channel + Products::channel_group(lane) * kBlockChannels;
+      epilogue.template finish<Products::kChannelLaneStride>(sums, channels, origin.n, k, locate, functor);
     }
     sync_threads(1 + team, kTeamThreads);
   }

@@ -183,16 +183,19 @@ class TensorCoreProducts : public Tuning {
 
   /// The patch holds x, not x less its zero point, so the sums start at what makes up for that.
   static CONVOY_DEVICE void start_sums(Sums& sums, const std::uint32_t* weight_sums, int zero_point) {
-    Words<kBlockChannels> weights{};
-    if (std::is_integral_v<T> && zero_point != 0) weights = load_words<kBlockChannels>(weight_sums);
+    const auto start_at = [&](const Words<kBlockChannels>& weights) {
 #pragma unroll
-    for (auto& block : sums) {
+      for (auto& block : sums) {
 #pragma unroll
-      for (int i = 0; i < kBlockChannels * kRun; ++i) {
-        block.channel[i / kRun].pixel[i % kRun] =
-            bit_cast<Accumulator<T>>(weights[i / kRun] * static_cast<std::uint32_t>(-zero_point));
+        for (int i = 0; i < kBlockChannels * kRun; ++i) {
+          block.channel[i / kRun].pixel[i % kRun] =
+              bit_cast<Accumulator<T>>(weights[i / kRun] * static_cast<std::uint32_t>(-zero_point));
+        }
       }
-    }
+    };
+    // One instruction clears two registers, but copies only one.
+    if (!std::is_integral_v<T> || zero_point == 0) return start_at({});
+    start_at(load_words<kBlockChannels>(weight_sums));
   }
 
   [[nodiscard]] CONVOY_DEVICE std::uint32_t sum_of_weights([[maybe_unused]] const ChunkWeights<T>& weights,

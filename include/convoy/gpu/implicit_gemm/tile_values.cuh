@@ -130,12 +130,7 @@ class TileValues {
     }
     if (sizeof(T) == 1 && how.scale != 1) {
       if (how.lift != 1) each([&](float value, int) { return value * how.lift; });
-      // As divide_by_scale(), but a byte saturates anyway, and clamping first takes fewer registers.
-      each([&](float value, int) {
-        const float bounded = clamp_in_registers(value, -1024 * how.scale, 1024 * how.scale);
-        const float estimate = bounded * how.reciprocal;
-        return fmaf(fmaf(-estimate, how.scale, bounded), how.reciprocal, estimate);
-      });
+      each([&](float value, int) { return divide_for_byte(value, how.scale, how.reciprocal); });
     }
   }
 

@@ -1,147 +1,185 @@
-// The epilogue for a thread that holds blocks of sums, each 4 consecutive channels by a run of consecutive pixels.
+// The epilogue for a thread that holds blocks of sums (blocks.cuh).
 //
-// Such a block can be stored in whole vectors along either of its sides, so every layout is written straight from
-// registers. Scale, bias and the piecewise-linear activations are unrolled. Residuals, the smooth activations, the
-// user's functor and unaligned outputs go through rolled loops, which keeps kernels small and quick to compile.
+// The usual epilogue runs straight through all the blocks, since a branch costs as much as dozens of conversions. Any
+// other takes them one by one in rolled loops, which keeps kernels small and quick to compile.
 #pragma once
 
-#include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <type_traits>
 
 #include "convoy/core/bound_epilogue.hpp"
-#include "convoy/gpu/primitives/pack.cuh"
-#include "convoy/gpu/primitives/vector.cuh"
+#include "convoy/gpu/primitives/blocks.cuh"
 
 namespace convoy::detail::CONVOY_GPU {
 
-inline constexpr int kBlockChannels = 4;
-
-template <class T, int Run>
-struct PixelRun {
-  T pixel[Run];
-};
-
-template <class T, int Run>
-struct Block {
-  PixelRun<T, Run> channel[kBlockChannels];
-};
-
-/// Where a run of pixels starts in the output, and how many of them exist.
-struct RunPlace {
-  int row, column, pixels;
-};
-
-enum class StoreOrder : std::uint8_t {
-  channels,            ///< A vector for each pixel: NHWC and VECT_C.
-  pixels,              ///< A vector for each channel: NCHW.
-  whole_block,         ///< Bytes in 4 lanes, where a block is contiguous.
-  scattered_channels,  ///< Element by element.
-  scattered_pixels,    ///< Element by element, after lanes trade values so that a warp writes along the row.
-};
-
-inline StoreOrder store_order_for(const TensorDesc& y, bool exact_sum, int run) {
-  const Addressing at = addressing_of(y);
-  const std::int64_t size = size_of(y.type);
-  const auto aligned = [&](std::int64_t elements, auto... strides) {
-    const std::int64_t bytes = std::min<std::int64_t>(elements * size, kFullAlignment);
-    return y.alignment >= bytes && ((strides * size % bytes == 0) && ...);
-  };
-  const bool has_vectors =
-      has_short_strides(y) && (y.type == DataType::int32 ? exact_sum : has_normal_reciprocal(y.quantization.scale));
-  const bool whole_runs = y.shape.w() % run == 0;
-  if (has_vectors && y.lanes > 1) {
-    if (size == 1 && y.lanes == kBlockChannels && at.column == kBlockChannels && whole_runs &&
-        aligned(std::int64_t{kBlockChannels} * run, at.outer, at.channel, at.row)) {
-      return StoreOrder::whole_block;
-    }
-    if (aligned(kBlockChannels, at.outer, at.channel, at.row, at.column)) return StoreOrder::channels;
-  } else if (has_vectors) {
-    if (at.column == 1 && whole_runs && aligned(run, at.outer, at.channel, at.row)) return StoreOrder::pixels;
-    if (at.channel == 1 && y.shape.c() % kBlockChannels == 0 && aligned(kBlockChannels, at.outer, at.row, at.column)) {
-      return StoreOrder::channels;
-    }
+/// The multipliers and biases of a warp's 32 channels. Each lane keeps one channel's, which takes only two registers.
+class WarpChannels {
+ public:
+  /// Best called before the products, which hide its latency.
+  CONVOY_DEVICE void load(const BoundEpilogue& e, int first) {
+    if (first_ == first) return;
+    first_ = first;
+    load_channel_values(e, first + lane_index(), multiplier_, bias_);
   }
-  return y.lanes == 1 && at.column < at.channel ? StoreOrder::scattered_pixels : StoreOrder::scattered_channels;
-}
 
-template <int Run>
+  /// The whole warp calls these.
+  [[nodiscard]] CONVOY_DEVICE float multiplier(int k) const {
+    return __shfl_sync(kAllLanes, multiplier_[0], k - first_);
+  }
+  [[nodiscard]] CONVOY_DEVICE float bias(int k) const { return __shfl_sync(kAllLanes, bias_[0], k - first_); }
+
+ private:
+  float multiplier_[1] = {}, bias_[1] = {};
+  int first_ = -1;
+};
+
+/// T is the operands' type. An epilogue is usual if its activation is piecewise linear, it adds no tensor, and its
+/// output is aligned and of that type.
+template <class T, int Run>
 class BlockEpilogue {
  public:
   BlockEpilogue(const Problem& problem, const Arguments& args)
       : e_(problem, args),
+        y_(e_.y, block_order_for(problem.y, e_.stores_exact_sum, Run)),
         reciprocal_scale_(1 / problem.y.quantization.scale),
-        order_(store_order_for(problem.y, e_.stores_exact_sum, Run)),
         is_affine_(e_.alpha != 1 || e_.scale != nullptr || e_.bias != nullptr),
-        is_piecewise_linear_(e_.residual_before.data == nullptr && e_.residual_after.data == nullptr && e_.beta == 0 &&
-                             (e_.activation == Activation::identity || e_.activation == Activation::clamp ||
-                              e_.activation == Activation::leaky_relu)) {}
+        has_upper_bound_(e_.upper != HUGE_VALF),
+        is_unrolled_(e_.activation == Activation::identity || e_.activation == Activation::clamp ||
+                     e_.activation == Activation::leaky_relu),
+        is_usual_(is_unrolled_ && y_.has_vectors() && operand_type(problem.y.type) == data_type_of<T>) {
+    const EpilogueDesc& e = problem.epilogue;
+    if (e.residual_before) take_addend(before_, *e.residual_before, args.residual_before, 1);
+    if (e.residual_after) take_addend(after_, *e.residual_after, args.residual_after, 1);
+    if (e.beta != 0) take_addend(after_, problem.y, args.y, e.beta);
+  }
+
+  CONVOY_DEVICE void prepare(WarpChannels& channels, int first) const {
+    if (is_affine_) channels.load(e_, first);
+  }
 
   /// Finishes and stores channels k to k + 3 of image n, with block i at locate(i). The whole warp calls it, and lanes
   /// `LaneStride` apart hold consecutive groups of channels of the same pixels, eight groups in all.
   template <int LaneStride, class Sum, int Blocks, class Locate, class Functor>
-  CONVOY_DEVICE void finish(const Block<Sum, Run> (&sums)[Blocks], int n, int k, Locate locate,
+  CONVOY_DEVICE void finish(Block<Sum, Run> (&sums)[Blocks], const WarpChannels& channels, int n, int k, Locate locate,
                             const Functor& functor) const {
-    Values blocks[Blocks];
-    const auto each = [&](auto change) {
+    if (is_usual_) return finish_usual(sums, channels, n, k, locate);
+#pragma unroll 1
+    for (int b = 0;; ++b) {
+      // Or every route's addresses would be worked out before the loop, and spill.
+      const auto first = static_cast<int>(pinned(k));
+      finish_any<LaneStride>(sums[0], channels, {n, first, channels_from(first), {locate(b)}}, functor);
+      if (b + 1 == Blocks) return;
 #pragma unroll
-      for (int i = 0; i < Blocks * kBlockChannels * Run; ++i) {
-        const int b = i / (kBlockChannels * Run);
-        const int c = i / Run % kBlockChannels;
-        float& value = blocks[b].channel[c].pixel[i % Run];
-        value = change(value, sums[b].channel[c].pixel[i % Run], c);
-      }
-    };
-
-    if (std::is_integral_v<Sum> && e_.stores_exact_sum) {
-      each([](float&, Sum sum, int) { return bit_cast<float>(sum); });
-    } else {
-      each([](float&, Sum sum, int) { return static_cast<float>(sum); });
+      for (int i = 0; i + 1 < Blocks; ++i) sums[i] = sums[i + 1];
     }
-    if (is_affine_) {
-      float multiplier[kBlockChannels];
-      float bias[kBlockChannels];
-      load_channel_values(e_, k, multiplier, bias);
-      each([&](float value, Sum, int c) { return fmaf(value, multiplier[c], bias[c]); });
-    }
-    if (!is_piecewise_linear_) {
-      for_each_run(blocks, n, k, locate, [&](auto& run, const Coordinates& at, int pixels) {
-        finish_run(run.pixel, at, at.c < e_.channels ? pixels : 0, functor);
-      });
-    } else if (e_.activation == Activation::clamp) {
-      each([&](float value, Sum, int) { return clamp_in_registers(value, e_.lower, e_.upper); });
-    } else if (e_.activation == Activation::leaky_relu) {
-      each([&](float value, Sum, int) { return value < 0 ? value * e_.negative_slope : value; });
-    }
-    if (e_.stored_channels != e_.channels) {
-      each([&](float value, Sum, int c) { return k + c < e_.channels ? value : 0; });
-    }
-
-    if (order_ == StoreOrder::scattered_channels || order_ == StoreOrder::scattered_pixels) {
-      for_each_run(blocks, n, k, locate, [&](auto& run, const Coordinates& at, int pixels) {
-        store_scattered<LaneStride>(run.pixel, at, pixels);
-      });
-      return;
-    }
-    if (e_.y.quantization.scale != 1) {
-      each([&](float value, Sum, int) { return divide_by_scale(value, e_.y.quantization.scale, reciprocal_scale_); });
-    }
-    if (k >= e_.stored_channels) return;
-    with_packer(e_.y.type, e_.y.quantization.zero_point,
-                [&](const auto& packer) { store_vectors(packer, blocks, n, k, locate); });
   }
 
  private:
   using Values = Block<float, Run>;
 
-  template <int Blocks, class Locate, class Body>
-  static CONVOY_DEVICE void for_each_run(Values (&blocks)[Blocks], int n, int k, Locate locate, Body body) {
-    rolled_for_each(blocks, [&](Values& block, int b) {
-      const RunPlace place = locate(b);
-      rolled_for_each(block.channel, [&](PixelRun<float, Run>& run, int c) {
-        body(run, Coordinates{n, k + c, place.row, place.column}, place.pixels);
+  struct Addend {
+    BlockTensor<const void> z;
+    float weight = 0;  ///< 0 if there is none.
+  };
+
+  void take_addend(Addend& addend, const TensorDesc& z, const void* data, float weight) {
+    const bool is_first = addend.weight == 0;
+    addend = {{InputAccessor(z, data), block_order_for(z, false, Run)}, weight};
+    is_usual_ = false;
+    is_unrolled_ = is_unrolled_ && is_first && z.type == data_type_of<T> && addend.z.has_vectors();
+  }
+
+  [[nodiscard]] CONVOY_DEVICE int channels_from(int k) const { return static_cast<int>(e_.channels) - k; }
+
+  template <class Sum, int Count, class Locate>
+  CONVOY_DEVICE void finish_usual(const Block<Sum, Run> (&sums)[Count], const WarpChannels& channels, int n, int k,
+                                  Locate locate) const {
+    Values blocks[Count];
+    change_each(blocks, [&](float&, int b, int c, int i) { return static_cast<float>(sums[b].channel[c].pixel[i]); });
+    scale(blocks, channels, k);
+    activate_piecewise(blocks);
+    zero_spare_lanes(blocks, channels_from(k));
+    if constexpr (sizeof(T) == 1) quantize(blocks);
+    if (k >= e_.stored_channels) return;
+    BlockPlaces<Count> at{n, k, channels_from(k), {}};
+#pragma unroll
+    for (int b = 0; b < Count; ++b) at.places[b] = locate(b);
+    with_packer_for<T>(e_.y.type, e_.y.quantization.zero_point,
+                       [&](const auto& packer) { y_.store(packer, blocks, at); });
+  }
+
+  template <int LaneStride, class Sum, class Functor>
+  CONVOY_DEVICE void finish_any(const Block<Sum, Run>& sums, const WarpChannels& channels, const BlockPlaces<1>& at,
+                                const Functor& functor) const {
+    Values block[1];
+    if (std::is_integral_v<Sum> && e_.stores_exact_sum) {
+      change_each(block, [&](float&, int, int c, int i) { return bit_cast<float>(sums.channel[c].pixel[i]); });
+    } else {
+      change_each(block, [&](float&, int, int c, int i) { return static_cast<float>(sums.channel[c].pixel[i]); });
+    }
+    const RunPlace& place = at.places[0];
+    const auto for_each_run = [&](auto body) {
+      rolled_for_each(block[0].channel, [&](PixelRun<float, Run>& run, int c) {
+        body(run.pixel, Coordinates{at.n, at.k + c, place.row, place.column});
       });
-    });
+    };
+    scale(block, channels, at.k);
+    if (is_unrolled_) {
+      if (before_.weight != 0) before_.z.template add_to<T>(block, at, 1);
+      activate_piecewise(block);
+      if (after_.weight != 0) after_.z.template add_to<T>(block, at, after_.weight);
+    } else {
+      for_each_run([&](float (&run)[Run], const Coordinates& first) {
+        finish_run(run, first, first.c < e_.channels ? place.pixels : 0, functor);
+      });
+    }
+    zero_spare_lanes(block, at.channels);
+    if (!y_.has_vectors()) {
+      return for_each_run(
+          [&](float (&run)[Run], const Coordinates& first) { store_scattered<LaneStride>(run, first, place.pixels); });
+    }
+    quantize(block);
+    if (at.k >= e_.stored_channels) return;
+    with_packer(e_.y.type, e_.y.quantization.zero_point, [&](const auto& packer) { y_.store(packer, block, at); });
+  }
+
+  template <int Count>
+  CONVOY_DEVICE void scale(Values (&blocks)[Count], const WarpChannels& channels, int k) const {
+    if (!is_affine_) return;
+    float multiplier[kBlockChannels];
+    float bias[kBlockChannels];
+#pragma unroll
+    for (int c = 0; c < kBlockChannels; ++c) {
+      multiplier[c] = channels.multiplier(k + c);
+      bias[c] = channels.bias(k + c);
+    }
+    change_each(blocks, [&](float value, int, int c, int) { return fmaf(value, multiplier[c], bias[c]); });
+  }
+
+  template <int Count>
+  CONVOY_DEVICE void activate_piecewise(Values (&blocks)[Count]) const {
+    if (e_.activation == Activation::identity) return;
+    if (e_.activation == Activation::leaky_relu) {
+      change_each(blocks, [&](float value, int, int, int) { return value < 0 ? value * e_.negative_slope : value; });
+    } else if (has_upper_bound_) {
+      change_each(blocks, [&](float value, int, int, int) { return clamp_in_registers(value, e_.lower, e_.upper); });
+    } else {
+      change_each(blocks, [&](float value, int, int, int) { return raise_in_registers(value, e_.lower); });
+    }
+  }
+
+  template <int Count>
+  CONVOY_DEVICE void zero_spare_lanes(Values (&blocks)[Count], int channels) const {
+    if (e_.stored_channels == e_.channels) return;
+    change_each(blocks, [&](float value, int, int c, int) { return c < channels ? value : 0; });
+  }
+
+  template <int Count>
+  CONVOY_DEVICE void quantize(Values (&blocks)[Count]) const {
+    const float step = e_.y.quantization.scale;
+    if (step == 1) return;
+    change_each(blocks, [&](float value, int, int, int) { return divide_for_byte(value, step, reciprocal_scale_); });
   }
 
   template <class Accessor>
@@ -178,7 +216,7 @@ class BlockEpilogue {
     const Addressing& addressing = e_.y.addressing;
     std::int64_t step = addressing.column;
     int count = at.c < e_.stored_channels ? pixels : 0;
-    if (order_ == StoreOrder::scattered_pixels) {
+    if (y_.order() == BlockOrder::scattered_pixels) {
       transpose_across_lanes<LaneStride>(values);
       const int pixel = static_cast<int>(threadIdx.x / LaneStride % Run);
       at.c -= std::int64_t{pixel} * kBlockChannels;
@@ -201,57 +239,13 @@ class BlockEpilogue {
     });
   }
 
-  template <class Packer, int Blocks, class Locate>
-  CONVOY_DEVICE void store_vectors(const Packer& packer, const Values (&blocks)[Blocks], int n, int k,
-                                   Locate locate) const {
-    const Addressing& addressing = e_.y.addressing;
-    char* const origin = static_cast<char*>(e_.y.data) + addressing.offset({n, k, 0, 0}) * Packer::kBytes;
-    const int row_bytes = static_cast<int>(addressing.row) * Packer::kBytes;
-    const int column_bytes = static_cast<int>(addressing.column) * Packer::kBytes;
-    const auto each_block = [&](auto store) {
-#pragma unroll
-      for (int b = 0; b < Blocks; ++b) {
-        const RunPlace place = locate(b);
-        store(blocks[b], advance(advance(origin, place.row, row_bytes), place.column, column_bytes), place.pixels);
-      }
-    };
-    const auto pack_pixel = [&](const Values& block, int i) {
-      const auto& c = block.channel;
-      return pack(packer, {c[0].pixel[i], c[1].pixel[i], c[2].pixel[i], c[3].pixel[i]});
-    };
-
-    if (order_ == StoreOrder::channels) {
-      each_block([&](const Values& block, char* to, int pixels) {
-#pragma unroll
-        for (int i = 0; i < Run; ++i) {
-          const auto words = pack_pixel(block, i);
-          if (i < pixels) store_words(advance(to, i, column_bytes), words);
-        }
-      });
-    } else if (order_ == StoreOrder::pixels) {
-      const int channels = static_cast<int>(e_.channels) - k;
-      each_block([&](const Values& block, char* to, int pixels) {
-#pragma unroll
-        for (int c = 0; c < kBlockChannels; ++c, to += addressing.channel * Packer::kBytes) {
-          const auto words = pack(packer, block.channel[c].pixel);
-          if (pixels > 0 && c < channels) store_words(to, words);
-        }
-      });
-    } else if constexpr (Packer::kBytes == 1) {
-      each_block([&](const Values& block, char* to, int pixels) {
-        Words<Run> words;
-#pragma unroll
-        for (int i = 0; i < Run; ++i) words[i] = pack_pixel(block, i)[0];
-        if (pixels > 0) store_words(to, words);
-      });
-    }
-  }
-
   BoundEpilogue e_;
+  BlockTensor<void> y_;
+  Addend before_, after_;
   float reciprocal_scale_;
-  StoreOrder order_;
-  bool is_affine_;
-  bool is_piecewise_linear_;
+  bool is_affine_, has_upper_bound_;
+  bool is_unrolled_;  ///< The activation and the addends of a block need no loop over its channels.
+  bool is_usual_;
 };
 
 }  // namespace convoy::detail::CONVOY_GPU

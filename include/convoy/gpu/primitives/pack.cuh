@@ -208,6 +208,13 @@ CONVOY_DEVICE float divide_by_scale(float value, float scale, float reciprocal) 
   return fabsf(estimate) < 1e9F ? corrected : estimate;
 }
 
+/// As divide_by_scale(), for a result that saturates to a byte anyway. Clamping first takes fewer registers.
+CONVOY_DEVICE float divide_for_byte(float value, float scale, float reciprocal) {
+  const float bounded = clamp_in_registers(value, -1024 * scale, 1024 * scale);
+  const float estimate = bounded * reciprocal;
+  return fmaf(fmaf(-estimate, scale, bounded), reciprocal, estimate);
+}
+
 CONVOY_HOST_DEVICE inline bool has_normal_reciprocal(float scale) { return scale > 1e-30F && scale < 1e30F; }
 
 }  // namespace convoy::detail::CONVOY_GPU
