@@ -155,8 +155,6 @@ TEST(Estimates, ANarrowerTypeIsSlowerOnlyWhereTheManualSays) {
       const detail::Candidate narrow = best_on_hopper(layer.problem(pass, type, layout));
       const detail::Candidate wide = best_on_hopper(layer.problem(pass, wider, layout));
       double most = 1.1;
-      // The model overprices this layer's two copies: on an H200, FP16 and FP32 both take 14.2 us.
-      if (layer.name == "unfitted_27" && pass == Pass::backward_filter && layout == NCHW) most = 1.45;
       if (wide.estimate.seconds < 10e-6) most = 1.5;
       if (is_integer(type) && layout == NCHW) most = 2;
       EXPECT_LE(narrow.estimate.seconds, most * wide.estimate.seconds)

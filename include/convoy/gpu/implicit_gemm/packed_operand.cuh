@@ -25,6 +25,18 @@ inline bool has_aligned_pixels(const ArrayDesc& a) {
   return aligned;
 }
 
+inline constexpr double kGatherLaunchSeconds = 0.6 * kLaunchSeconds;
+
+/// What a copy adds to the time of the kernel that reads it.
+inline double copy_seconds(const TensorDesc& from, const TensorDesc& to, const Device& device) {
+  constexpr double kShareOfBandwidth = 0.9;
+  constexpr double kLaunches = 1.3;      // The copy ramps up and drains before the next kernel starts.
+  constexpr double kGatherShare = 0.85;  // The next kernel finds much of the copy in L2.
+  const double copy = 2.0 * size_of(to.type) * static_cast<double>(to.shape.elements()) / device.bytes_per_second;
+  return repack::Gather::takes(from, to) ? kGatherLaunchSeconds + kGatherShare * copy
+                                         : kLaunches * kLaunchSeconds + copy / kShareOfBandwidth;
+}
+
 class PackedOperand {
  public:
   /// Read as it lies.
@@ -66,14 +78,7 @@ class PackedOperand {
   [[nodiscard]] std::size_t packed_bytes() const { return packed_bytes_; }
 
   [[nodiscard]] double repack_seconds(const Device& device) const {
-    constexpr double kShareOfBandwidth = 0.9;
-    constexpr double kLaunches = 1.3;  // The copy ramps up and drains before the next kernel starts.
-    constexpr double kGatherLaunches = 0.6;
-    constexpr double kGatherShare = 0.85;  // The next kernel finds much of the copy in L2.
-    if (packed_bytes_ == 0) return 0;
-    const double copy = 2.0 * size_of(to_.type) * static_cast<double>(to_.shape.elements()) / device.bytes_per_second;
-    return repack::Gather::takes(from_, to_) ? kGatherLaunches * kLaunchSeconds + kGatherShare * copy
-                                             : kLaunches * kLaunchSeconds + copy / kShareOfBandwidth;
+    return packed_bytes_ == 0 ? 0 : copy_seconds(from_, to_, device);
   }
 
   [[nodiscard]] Conversion conversion(const void* source, void* packed, Quantization quantization) const {

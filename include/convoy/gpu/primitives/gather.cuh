@@ -73,9 +73,7 @@ struct Gather {
     chunk_tiles = Divisor(ceil_div(chunks, kChunks << across_bits));
   }
 
-  [[nodiscard]] LaunchShape launch_shape() const {
-    return {dim3(static_cast<unsigned>(chunk_tiles.value() * ceil_div(pixels, kThreads >> across_bits))), kThreads};
-  }
+  [[nodiscard]] int blocks() const { return chunk_tiles.value() * ceil_div(pixels, kThreads >> across_bits); }
 };
 
 template <int PieceBytes>
@@ -95,11 +93,13 @@ CONVOY_DEVICE Words<4> gather_chunk(const Gather& g, const char* pixel, int chun
   }
 }
 
+/// Backwards, so that L2 still has the start of the copy for the kernel that reads it.
+CONVOY_DEVICE int gathering_block() { return static_cast<int>(gridDim.x - 1 - blockIdx.x); }
+
 template <int PieceBytes>
-__global__ void __launch_bounds__(Gather::kThreads) gather_kernel(const Gather g) {
+CONVOY_DEVICE void gather_tile(const Gather& g, int block) {
   const auto thread = static_cast<int>(threadIdx.x);
-  // Backwards, so that L2 still has the start of the copy for the kernel that reads it.
-  const Quotient tile = g.chunk_tiles.divide(static_cast<int>(gridDim.x - 1 - blockIdx.x));
+  const Quotient tile = g.chunk_tiles.divide(block);
   const int pixel = tile.quotient * (Gather::kThreads >> g.across_bits) + (thread >> g.across_bits);
   if (pixel >= g.pixels) return;
   const Quotient across = g.columns.divide(pixel);
@@ -119,6 +119,20 @@ __global__ void __launch_bounds__(Gather::kThreads) gather_kernel(const Gather g
   for (int i = 0; i < Gather::kChunks; ++i) {
     store_if(chunk(i) < g.chunks, g.destination + offset(g.to) + chunk(i) * kChunkBytes, words[i]);
   }
+}
+
+template <int PieceBytes>
+__global__ void __launch_bounds__(Gather::kThreads) gather_kernel(const Gather g) {
+  gather_tile<PieceBytes>(g, gathering_block());
+}
+
+/// Two copies for the cost of one launch.
+template <int PieceBytes>
+__global__ void __launch_bounds__(Gather::kThreads)
+    gather_pair_kernel(const Gather first, const int first_blocks, const Gather second) {
+  const int block = gathering_block();
+  if (block < first_blocks) return gather_tile<PieceBytes>(first, block);
+  gather_tile<PieceBytes>(second, block - first_blocks);
 }
 
 }  // namespace convoy::detail::CONVOY_GPU::repack

@@ -34,6 +34,19 @@ CONVOY_DEVICE void transpose(const Words<Bytes> (&from)[4], Words<Bytes> (&to)[4
   }
 }
 
+/// The elements with the bits read(0) to read(3), side by side.
+template <int Bytes, class Read>
+CONVOY_DEVICE Words<Bytes> quad_of(Read read) {
+  const std::uint32_t bits[4] = {read(0), read(1), read(2), read(3)};
+  if constexpr (Bytes == 1) {
+    return {{__byte_perm(__byte_perm(bits[0], bits[1], 0x40), __byte_perm(bits[2], bits[3], 0x40), 0x5410)}};
+  } else if constexpr (Bytes == 2) {
+    return {{__byte_perm(bits[0], bits[1], 0x5410), __byte_perm(bits[2], bits[3], 0x5410)}};
+  } else {
+    return {{bits[0], bits[1], bits[2], bits[3]}};
+  }
+}
+
 /// The same four channels of kQuads pixels, in shared memory. The first `channels` and `pixels` of them exist.
 struct Quads {
   char* address;
@@ -54,19 +67,10 @@ struct Quads {
       for (int i = 0; i < kQuads; ++i) quads[i] = read(address + min(i ^ swizzle, pixels - 1) * pixel_step);
     };
     if (in_one_access) return each([](const char* quad) { return load_words<Bytes>(quad); });
-    each([&](const char* quad) -> Words<Bytes> {
-      std::uint32_t bits[4];
-#pragma unroll
-      for (int c = 0; c < 4; ++c) {
-        bits[c] = c < channels ? *reinterpret_cast<const BitsOf<Bytes>*>(quad + c * channel_step) : absent;
-      }
-      if constexpr (Bytes == 1) {
-        return {{__byte_perm(__byte_perm(bits[0], bits[1], 0x40), __byte_perm(bits[2], bits[3], 0x40), 0x5410)}};
-      } else if constexpr (Bytes == 2) {
-        return {{__byte_perm(bits[0], bits[1], 0x5410), __byte_perm(bits[2], bits[3], 0x5410)}};
-      } else {
-        return {{bits[0], bits[1], bits[2], bits[3]}};
-      }
+    each([&](const char* quad) {
+      return quad_of<Bytes>([&](int c) -> std::uint32_t {
+        return c < channels ? *reinterpret_cast<const BitsOf<Bytes>*>(quad + c * channel_step) : absent;
+      });
     });
   }
 
@@ -319,7 +323,8 @@ class CONVOY_LOCAL Repack {
     if (job.to.empty() || !repack::Gather::takes(job.from, job.to))
       return by_tiles_.launch(job, multiprocessors, stream);
     const repack::Gather gather(job);
-    return launch_kernel(gather_kernel_for(job.from.lanes), gather.launch_shape(), stream, gather);
+    return launch_kernel(gather_kernel_for(job.from.lanes), {dim3(gather.blocks()), repack::Gather::kThreads}, stream,
+                         gather);
   }
 
  private:

@@ -65,15 +65,19 @@ struct Bounds {
   const char* end;
 };
 
-/// Starts the copies, as a group of copy_async(). The whole block calls it. The bytes around a row come along, but none
-/// from outside `bounds`.
+/// Starts to copy bytes [first, end) of a chunk. The others come along, but none from outside `bounds`.
+CONVOY_DEVICE void start_loading_chunk(const char* from, char* to, int first, int end, const Bounds& bounds) {
+  const bool is_whole = first <= 0 && end >= kChunkBytes;
+  if (is_whole || (from >= bounds.begin && from + kChunkBytes <= bounds.end)) return copy_async(to, from);
+#pragma unroll 1
+  for (int i = max(first, 0); i < min(end, kChunkBytes); ++i) to[i] = from[i];
+}
+
+/// Starts the copies, as a group of copy_async(). The whole block calls it.
 template <class AnyDivisor>
 CONVOY_DEVICE void start_loading(const Rows<const char>& rows, const AnyDivisor& chunks, Bounds bounds) {
   rows.for_each_chunk(chunks, [&](const char* from, char* to, int first, int end) {
-    const bool is_whole = first <= 0 && end >= kChunkBytes;
-    if (is_whole || (from >= bounds.begin && from + kChunkBytes <= bounds.end)) return copy_async(to, from);
-#pragma unroll 1
-    for (int i = max(first, 0); i < min(end, kChunkBytes); ++i) to[i] = from[i];
+    start_loading_chunk(from, to, first, end, bounds);
   });
   commit_copies();
 }

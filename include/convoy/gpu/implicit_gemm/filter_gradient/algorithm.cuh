@@ -102,7 +102,7 @@ class CONVOY_LOCAL DenseGradient final : public Algorithm {
            blocks = blocks > device.multiprocessors ? blocks - device.multiprocessors : blocks / 2) {
         const auto parts =
             static_cast<int>(std::clamp<std::int64_t>(blocks / work.tiles, 1, std::min(parts_that_fit, work.steps)));
-        const double seconds = inputs.seconds(device) + work.seconds(request, parts) +
+        const double seconds = inputs.seconds(request) + work.seconds(request, parts) +
                                Split(request, inputs.bytes(), parts).seconds(device);
         if (seconds < best.seconds) {
           best = {seconds, work.operations, make_kernel<LoadedGradient<Method>>(request, inputs, method, parts),

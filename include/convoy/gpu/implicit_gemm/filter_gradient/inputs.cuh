@@ -7,8 +7,7 @@
 #include <cstdint>
 
 #include "convoy/core/algorithm.hpp"
-#include "convoy/gpu/implicit_gemm/pixel_index.cuh"
-#include "convoy/gpu/primitives/repack.cuh"
+#include "convoy/gpu/implicit_gemm/packed_operand.cuh"
 
 namespace convoy::detail::CONVOY_GPU::implicit_gemm::filter_gradient {
 
@@ -62,10 +61,8 @@ class CONVOY_LOCAL Input {
   /// Of workspace.
   [[nodiscard]] std::size_t bytes() const { return is_repacked_ ? round_up(read_.span_bytes(), std::size_t{256}) : 0; }
 
-  [[nodiscard]] double seconds(const Device& device) const {
-    constexpr double kShareOfBandwidth = 0.8;
-    const double moving = 2 * static_cast<double>(bytes()) / (kShareOfBandwidth * device.bytes_per_second);
-    return is_repacked_ ? kLaunchSeconds + moving : 0;
+  [[nodiscard]] double seconds(const TensorDesc& given, const Device& device) const {
+    return is_repacked_ ? copy_seconds(given, read_, device) : 0;
   }
 
   /// Lanes cannot be cut at the edge of a group.
@@ -76,32 +73,37 @@ class CONVOY_LOCAL Input {
 
   Status load(const Device& device) const { return is_repacked_ ? repack_.load(device) : Status{}; }
 
-  /// Queues the repacking into `room`, if there is any.
-  Result<Pixels> prepare(const TensorDesc& given, const void* data, void* room, int multiprocessors,
-                         Stream stream) const {
-    if (is_repacked_) CONVOY_TRY(repack({given, data, read_, room}, multiprocessors, stream));
+  /// Whether its copy is one repack::Gather.
+  [[nodiscard]] bool is_gathered(const TensorDesc& given) const {
+    return is_repacked_ && !read_.empty() && repack::Gather::takes(given, read_);
+  }
+
+  [[nodiscard]] Conversion copy(const TensorDesc& given, const void* data, void* room) const {
+    return {given, data, read_, room};
+  }
+
+  /// Queues the copy, if one is needed.
+  Status prepare(const Conversion& job, int multiprocessors, Stream stream) const {
+    return is_repacked_ ? repack(job, multiprocessors, stream) : Status{};
+  }
+
+  [[nodiscard]] Pixels pixels(const Conversion& job) const {
     // A tensor map wants a valid stride even for an axis of one element.
     const auto stride = [&](int axis) { return read_.shape[axis] > 1 ? read_.strides[axis] * kBytes : kFullAlignment; };
-    return Pixels{static_cast<const char*>(is_repacked_ ? room : data),
-                  stride(0),
-                  stride(2),
-                  stride(3),
-                  pixel_pitch(read_) * kBytes,
-                  group_channels()};
+    return {static_cast<const char*>(is_repacked_ ? job.destination : job.source),
+            stride(0),
+            stride(2),
+            stride(3),
+            pixel_pitch(read_) * kBytes,
+            group_channels()};
   }
 
  private:
   static constexpr std::int64_t kBytes = sizeof(T);
 
   static bool is_readable(const TensorDesc& a, std::int64_t groups, Needs needs) {
-    bool readable = a.lanes == 1 && a.strides.c() == 1 && a.shape.c() / groups % kVectorChannels == 0 &&
-                    a.alignment >= kFullAlignment && (needs == Needs::vectors || pixel_pitch(a) != 0);
-    for (const int axis : {0, 2, 3}) {
-      const std::int64_t stride = a.strides[axis];
-      readable = readable &&
-                 (a.shape[axis] == 1 || (stride > 0 && stride % kVectorChannels == 0 && stride < kLongestMappedStride));
-    }
-    return readable;
+    return has_aligned_pixels(a) && a.shape.c() / groups % kVectorChannels == 0 &&
+           (needs == Needs::vectors || pixel_pitch(a) != 0);
   }
 
   /// A conversion pads only after the last channel. To pad each group, the groups take the place of the rows, which
@@ -141,14 +143,21 @@ template <class T>
 struct CONVOY_LOCAL Inputs {
   Input<T> x, dy;
   int multiprocessors;
+  bool share_a_launch;
+  decltype(&repack::gather_pair_kernel<sizeof(T)>) pair_kernel = repack::gather_pair_kernel<sizeof(T)>;
 
   Inputs(const Request& request, const InputNeeds& needs)
       : x(request.problem.x, request.problem.conv.group_count(), needs.x),
         dy(request.problem.y, request.problem.conv.group_count(), needs.dy),
-        multiprocessors(request.device.multiprocessors) {}
+        multiprocessors(request.device.multiprocessors),
+        share_a_launch(x.is_gathered(request.problem.x) && dy.is_gathered(request.problem.y)) {}
 
   [[nodiscard]] std::size_t bytes() const { return x.bytes() + dy.bytes(); }
-  [[nodiscard]] double seconds(const Device& device) const { return x.seconds(device) + dy.seconds(device); }
+
+  [[nodiscard]] double seconds(const Request& request) const {
+    return x.seconds(request.problem.x, request.device) + dy.seconds(request.problem.y, request.device) -
+           (share_a_launch ? kGatherLaunchSeconds : 0);
+  }
 
   [[nodiscard]] Status check(const Problem& problem) const {
     CONVOY_TRY(x.check(problem.x));
@@ -156,18 +165,25 @@ struct CONVOY_LOCAL Inputs {
   }
 
   Status load(const Device& device) const {
+    if (share_a_launch) return load_kernel(pair_kernel, device);
     CONVOY_TRY(x.load(device));
     return dy.load(device);
   }
 
   Result<InputPixels> prepare(const Call& call) const {
     char* const room = static_cast<char*>(call.args.workspace);
-    const Result<Pixels> x_pixels = x.prepare(call.problem.x, call.args.x, room, multiprocessors, call.stream);
-    CONVOY_TRY(x_pixels.status());
-    const Result<Pixels> dy_pixels =
-        dy.prepare(call.problem.y, call.args.dy, room + x.bytes(), multiprocessors, call.stream);
-    CONVOY_TRY(dy_pixels.status());
-    return InputPixels{*x_pixels, *dy_pixels};
+    const Conversion x_copy = x.copy(call.problem.x, call.args.x, room);
+    const Conversion dy_copy = dy.copy(call.problem.y, call.args.dy, room + x.bytes());
+    if (share_a_launch) {
+      const repack::Gather first(x_copy);
+      const repack::Gather second(dy_copy);
+      CONVOY_TRY(launch_kernel(pair_kernel, {dim3(first.blocks() + second.blocks()), repack::Gather::kThreads},
+                               call.stream, first, first.blocks(), second));
+    } else {
+      CONVOY_TRY(x.prepare(x_copy, multiprocessors, call.stream));
+      CONVOY_TRY(dy.prepare(dy_copy, multiprocessors, call.stream));
+    }
+    return InputPixels{x.pixels(x_copy), dy.pixels(dy_copy)};
   }
 };
 
