@@ -124,6 +124,20 @@ TEST_P(Conversion, GathersPlanesIntoWholeChunksOfChannels) {
   }
 }
 
+TEST_P(Conversion, ChangesTheTypeOfPlanesOnTheWayToWholeVectors) {
+  for (int i = 0; i < scaled_count(on_gpu() ? 240 : 12); ++i) {
+    Storage from = draw_storage(kTypes[random_() % kTypes.size()]);
+    from.layout = pick(random_, {NCHW, NCHW, NCHW_VECT_C4});
+    Storage to = draw_storage(kTypes[random_() % kTypes.size()]);
+    to.layout = pick(random_, {NHWC, NHWC, NCHW_VECT_C32});
+    to.offset = 0;
+    if (i % 8 == 0) from.broadcast_axis = 0;
+    const std::int64_t channels = 32 * uniform(random_, 1, 6);
+    check(Buffer::Kind::tensor, from, to,
+          {uniform(random_, 1, 3), channels, pick<std::int64_t>(random_, {8, 9, 16}), uniform(random_, 8, 40)});
+  }
+}
+
 TEST_P(Conversion, ReordersFilters) {
   constexpr std::array kOrders{KCRS, KRSC, RSCK, KCRS_VECT_C4, KCRS_VECT_C32};
   for (const FilterLayout from_order : kOrders) {

@@ -1,8 +1,9 @@
-// The public conversions on the GPU: the shared repacking kernel, with a mover that changes the type on the way.
+// The public conversions on the GPU: the repacking kernels, with a mover that changes the type on the way.
 #pragma once
 
 #include <cstdint>
 
+#include "convoy/gpu/layout/interleave.cuh"
 #include "convoy/gpu/primitives/pack.cuh"
 #include "convoy/gpu/primitives/repack.cuh"
 
@@ -31,7 +32,8 @@ struct ChangeType {
         sign_bits(from_type == DataType::int8 ? 0x80808080U : 0),
         raised_zero(0x1p23F + static_cast<float>(from_quantization.zero_point) + (sign_bits != 0 ? 128 : 0)) {}
 
-  CONVOY_DEVICE void operator()(const repack::Quads& from, const repack::Quads& to) const {
+  template <class From, class To>
+  CONVOY_DEVICE void operator()(const From& from, const To& to) const {
     Values values;
     load(from, values);
     if (to_type == DataType::fp16) return store(to, values, PackFp16{});
@@ -47,16 +49,16 @@ struct ChangeType {
  private:
   using Values = float[repack::kQuads][4];
 
-  template <class Packer>
-  CONVOY_DEVICE static void store(const repack::Quads& to, const Values& values, const Packer& packer) {
+  template <class To, class Packer>
+  CONVOY_DEVICE static void store(const To& to, const Values& values, const Packer& packer) {
     Words<Packer::kBytes> quads[repack::kQuads];
 #pragma unroll
     for (int i = 0; i < repack::kQuads; ++i) quads[i] = pack(packer, values[i]);
     to.store(quads);
   }
 
-  template <class T, class Decode>
-  CONVOY_DEVICE void load_as(const repack::Quads& from, Values& values, Decode decode) const {
+  template <class T, class From, class Decode>
+  CONVOY_DEVICE void load_as(const From& from, Values& values, Decode decode) const {
     Words<sizeof(T)> quads[repack::kQuads];
     from.load(quads, static_cast<std::uint32_t>(from_quantization.zero_point));
 #pragma unroll
@@ -64,7 +66,8 @@ struct ChangeType {
   }
 
   /// An unsigned byte goes into the low bits of 2^23, from which one subtraction takes both that and the zero point.
-  CONVOY_DEVICE void load_bytes(const repack::Quads& from, Values& values) const {
+  template <class From>
+  CONVOY_DEVICE void load_bytes(const From& from, Values& values) const {
     Words<1> quads[repack::kQuads];
     from.load(quads, static_cast<std::uint32_t>(from_quantization.zero_point));
 #pragma unroll
@@ -74,7 +77,8 @@ struct ChangeType {
     }
   }
 
-  CONVOY_DEVICE void load(const repack::Quads& from, Values& values) const {
+  template <class From>
+  CONVOY_DEVICE void load(const From& from, Values& values) const {
     const auto widen = [](auto value) { return to_float(value); };
     if (from_type == DataType::fp32) return load_as<float>(from, values, widen);
     if (from_type == DataType::fp16) return load_as<Half>(from, values, widen);
@@ -89,7 +93,11 @@ template <class Mover = ChangeType>
 CONVOY_LOCAL Status convert(const Conversion& job, int multiprocessors, Stream stream) {
   if (!job.keeps_bits()) {
     const BasicRepack<Mover> change{};
-    return Mover::takes(job) ? change.launch(job, multiprocessors, stream) : change.launch_by_element(job, stream);
+    if (!Mover::takes(job)) return change.launch_by_element(job, stream);
+    if (!Interleave::takes(job)) return change.launch(job, multiprocessors, stream);
+    const Interleave tiles(job);
+    void (*const kernel)(Interleave, Mover) = interleave_kernel<Mover>;
+    return launch_kernel(kernel, tiles.shape, stream, tiles, Mover(job));
   }
   switch (size_of(job.to.type)) {
     case 1: return Repack<std::uint8_t>{}.launch(job, multiprocessors, stream);
