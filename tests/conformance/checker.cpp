@@ -36,6 +36,10 @@ unsigned char* Checker::Room::poisoned(Place& place, std::size_t bytes) {
   return memory_.get() + kGuardBytes;
 }
 
+void Checker::Room::free_if_huge() {
+  if (capacity_ > std::size_t{1} << 32) *this = {};
+}
+
 void Checker::check(const dev::Layer& layer, Tally& tally) {
   if (nominal_operations(layer.problem(Pass::forward, DataType::fp32, NCHW)) / 2 > scope_.most_products) {
     tally.passed_over.push_back(text(layer.name, ": too many products"));
@@ -47,6 +51,8 @@ void Checker::check(const dev::Layer& layer, Tally& tally) {
       tally.passed_over.push_back(text(layer.name, " ", pass, ": refused: ", limit.message()));
       continue;
     }
+    // Each pass has its largest tensor in another room.
+    for (Room* room : {&first_, &second_, &written_, &sums_}) room->free_if_huge();
     const std::size_t bytes = Reference::bytes_for(plain);
     auto* const sums = reinterpret_cast<int*>(sums_.poisoned(place_, bytes));
     const Reference reference(plain, sums);

@@ -34,11 +34,12 @@ class Checker {
   void check(const dev::Layer& layer, Tally& tally);
 
  private:
-  /// Memory between two guards. It only grows, since freeing would stall the other threads' streams.
+  /// Memory between two guards. Unless huge, it only grows, since freeing would stall the other threads' streams.
   class Room {
    public:
     /// Poisons `bytes` and the guards. Null if there is not enough memory.
     unsigned char* poisoned(Place& place, std::size_t bytes);
+    void free_if_huge();
 
    private:
     std::shared_ptr<unsigned char> memory_;

@@ -150,16 +150,21 @@ TEST_F(Depthwise, RandomOneDimension) {
 }
 
 TEST_F(Depthwise, SumsOfBytesBeyondFp32AreExact) {
-  Case c = Case({1, 4, 33, 33}, {4, 1, 31, 31}).as(DataType::int8, NHWC);
-  c.x.quantization.zero_point = -128;
-  c.y.type = DataType::int32;
-  Given given;
-  given.x = Array(c.x_extents, 127);
-  given.w = Array(c.w_extents, 127);
-  Instance instance(gpu(), c, Data::small_integers, given);
-  Takers takers;
-  check_instance(gpu(), instance, takers, "depthwise");
-  EXPECT_EQ(takers["depthwise_banded"], 1);
+  struct Extreme {
+    int x, zero_point, w;
+  };
+  for (const auto [x, zero_point, w] : {Extreme{127, -128, 127}, {-128, 0, -128}, {-128, 0, 127}, {-128, 127, 127}}) {
+    Case c = Case({1, 4, 36, 36}, {4, 1, 32, 32}).as(DataType::int8, zero_point < 0 ? NHWC : NCHW);
+    c.x.quantization.zero_point = zero_point;
+    c.y.type = DataType::int32;
+    Given given;
+    given.x = Array(c.x_extents, x);
+    given.w = Array(c.w_extents, w);
+    Instance instance(gpu(), c, Data::small_integers, given);
+    Takers takers;
+    check_instance(gpu(), instance, takers, "depthwise");
+    EXPECT_EQ(takers["depthwise_banded"], 1) << c;
+  }
 }
 
 TEST_F(Depthwise, StrictModeKeepsNanInItsWindows) {

@@ -55,12 +55,18 @@ TEST_P(ImplicitGemm, RandomCasesInWholeChunksOfChannels) {
   limits.most_outputs = 50;
   limits.rows = limits.columns = 7;
   int small = 0;
+  int planes = 0;
   for (int seed = 0; seed < scaled_count(30); ++seed) {
     Case c = random_case(seed, GetParam(), limits);
     c.x_extents[1] = c.w_extents[1] = 64 * (1 + seed % 3);
-    small += takers_of(c)["gemm_small_32x16"];
+    if (seed % 2 == 0) c.x.layout = NCHW;
+    Takers takers = takers_of(c);
+    small += takers["gemm_small_32x16"];
+    planes += takers["gemm_small_planes_32x32"];
   }
-  EXPECT_EQ(small > 0, GetParam() != DataType::fp32 && has_tensor_cores(GetParam()));
+  const bool has_small_kernels = GetParam() != DataType::fp32 && has_tensor_cores(GetParam());
+  EXPECT_EQ(small > 0, has_small_kernels);
+  EXPECT_EQ(planes > 0, has_small_kernels);
 }
 
 // Some of these have zero points or lanes that leave them to the general kernel.

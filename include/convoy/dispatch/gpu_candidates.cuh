@@ -99,7 +99,7 @@ struct BasicSmallDense {
   template <class T, class Functor>
   static void add_to([[maybe_unused]] Kernels::Algorithms& list) {
     if constexpr (sizeof(T) <= 2) add<T, Functor, 32, 16, Input::matrix, Input::windows>(list);
-    if constexpr (sizeof(T) == 2 && !OnlyNhwc) add<T, Functor, 32, 32, Input::planes>(list);
+    if constexpr (sizeof(T) <= 2 && !OnlyNhwc) add<T, Functor, 32, 32, Input::planes>(list);
   }
 
  private:

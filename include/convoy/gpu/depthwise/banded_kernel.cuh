@@ -71,7 +71,8 @@ struct BandLines {
 
   BandLines(const BandTiling& t, const TensorDesc& y, int vector)
       : channels_last(has_channels_last(y)),
-        along_rows(!channels_last && t.shape.columns.up == 1 && has_pieces(y, false, kFullAlignment)),
+        along_rows(!channels_last && t.shape.columns.up == 1 &&
+                   has_pieces(y, false, std::min(kBlockColumns * size_of(y.type), kFullAlignment))),
         down(along_rows ? t.rows : ceil_div(t.rows, pixels_for(vector))) {
     const int across = ceil_div(std::min(t.columns(), t.shape.columns.outputs), along_rows ? kBlockColumns : 1);
     inner = Divisor(channels_last ? t.channels / vector : across);
@@ -119,7 +120,7 @@ struct BandedParams : BandedPlan {
   Epilogue epilogue;
   Upsampling row_inputs;
   TapSteps row_steps;
-  int exact_rows;  ///< Of the filter. Their products of bytes add up to under 2^23.
+  int exact_rows;  ///< Of the filter. Their products of bytes add up to at most 2^22.
 
   BandedParams(const BandedPlan& plan, const Problem& problem, const Arguments& args)
       : BandedPlan(plan),
@@ -128,8 +129,22 @@ struct BandedParams : BandedPlan {
         epilogue(problem, args, lines.step(tiling.shape)),
         row_inputs(tiling.shape.rows),
         row_steps(tiling.shape.rows),
-        exact_rows((1 << 23) / (255 * 255) / std::min(tiling.shape.columns.taps, kMostSteps * kStepColumns)) {}
+        exact_rows((1 << 22) / largest_product(problem) /
+                   std::min(tiling.shape.columns.taps, kMostSteps * kStepColumns)) {}
+
+ private:
+  static int largest_product(const Problem& problem) {
+    const bool x_is_centred = problem.x.type == DataType::int8 && problem.x.quantization.zero_point == 0;
+    const bool w_is_centred = problem.w.type == DataType::int8 && !problem.w.has_zero_point();
+    return (x_is_centred ? 128 : 255) * (w_is_centred ? 128 : 255);
+  }
 };
+
+/// For a whole number up to 2^22 in size. An addition is eight times as fast as a conversion.
+CONVOY_DEVICE int integer_of(float whole) {
+  constexpr float kBase = 0x1.8p23F;
+  return __float_as_int(whole + kBase) - __float_as_int(kBase);
+}
 
 /// One warp's job. What it works out at the start serves all of its channels.
 template <class T, int Vector>
@@ -228,7 +243,7 @@ class BandJob {
         float sums[Run][4] = {};
         add_rows(min(r + p_.exact_rows, t.shape.rows.taps), sums);
 #pragma unroll
-        for (int i = 0; i < 4 * Run; ++i) totals[i / 4][i % 4] += __float2int_rn(sums[i / 4][i % 4]);
+        for (int i = 0; i < 4 * Run; ++i) totals[i / 4][i % 4] += integer_of(sums[i / 4][i % 4]);
       }
     } else {
       add_rows(t.shape.rows.taps, totals);

@@ -41,7 +41,7 @@ struct Pieces {
   Pieces(const TensorDesc& tensor, int channels) : channels_last(has_channels_last(tensor)) {
     const int size = size_of(tensor.type);
     for (const int count : {2, 4}) {
-      if ((channels_last ? channels % count == 0 : size == 2) && has_pieces(tensor, channels_last, count * size))
+      if ((!channels_last || channels % count == 0) && has_pieces(tensor, channels_last, count * size))
         elements = count;
     }
   }
@@ -153,6 +153,7 @@ class PlaneSource {
  private:
   static constexpr int kSize = sizeof(T);
   static constexpr float kByteBase = 1024;  ///< In FP16, its last ten bits count ones.
+  static constexpr std::uint32_t kLowBytes = 0x00ff00ffU;
 
   struct Load {
     const char* from;
@@ -165,7 +166,29 @@ class PlaneSource {
     const int elements = planes.pieces.elements;
     if (elements == 1) return transpose<1>(load);
     if (planes.pieces.channels_last) return elements == 4 ? transpose<4>(load) : transpose<2>(load);
-    if constexpr (kSize == 2) elements == 4 ? copy<8>(load) : copy<4>(load);
+    if constexpr (kSize == 2) {
+      elements == 4 ? copy<8>(load) : copy<4>(load);
+    } else {
+      elements == 4 ? widen<4>(load) : widen<2>(load);
+    }
+  }
+
+  template <int Bytes>
+  CONVOY_DEVICE void widen(const Load& load) const {
+    std::uint32_t pieces[Planes::kRowsPerLoad];
+#pragma unroll
+    for (int i = 0; i < Planes::kRowsPerLoad; ++i) {
+      pieces[i] =
+          i < load.real_rows[0] ? load_constant_bits<Bytes>(advance(load.from, i, row_bytes_)) : decode_.padding;
+    }
+#pragma unroll
+    for (int i = 0; i < Planes::kRowsPerLoad; ++i) {
+      if (i >= load.rows) break;
+      Words<Bytes / 2> pairs;
+#pragma unroll
+      for (int j = 0; j < Bytes / 2; ++j) pairs[j] = halves_of(__byte_perm(pieces[i], 0, 0x4140 + 0x0202 * j));
+      store_words(load.to + i * planes.pitch, pairs);
+    }
   }
 
   template <int Bytes>
@@ -210,14 +233,17 @@ class PlaneSource {
     if constexpr (kSize == 2) {
       return __byte_perm(left, right, 0x5410 + 0x1111 * byte);
     } else {
-      constexpr std::uint32_t kLowBytes = 0x00ff00ffU;
-      constexpr std::uint32_t kByteBases = 0x64006400U;
-      const std::uint32_t bytes = __byte_perm(left, right, 0x0400 + 0x0101 * byte) & kLowBytes;
-      const std::uint32_t raised = bytes ^ (kByteBases | (decode_.sign_bits & kLowBytes));
-      const __half2 pair =
-          __hsub2(reinterpret_cast<const __half2&>(raised), reinterpret_cast<const __half2&>(byte_offsets_));
-      return reinterpret_cast<const std::uint32_t&>(pair);
+      return halves_of(__byte_perm(left, right, 0x0400 + 0x0101 * byte) & kLowBytes);
     }
+  }
+
+  /// Of two stored bytes, each in the low half of 16 bits.
+  [[nodiscard]] CONVOY_DEVICE std::uint32_t halves_of(std::uint32_t bytes) const {
+    constexpr std::uint32_t kByteBases = 0x64006400U;
+    const std::uint32_t raised = bytes ^ (kByteBases | (decode_.sign_bits & kLowBytes));
+    const __half2 pair =
+        __hsub2(reinterpret_cast<const __half2&>(raised), reinterpret_cast<const __half2&>(byte_offsets_));
+    return reinterpret_cast<const std::uint32_t&>(pair);
   }
 
   const char* data_;
@@ -225,7 +251,7 @@ class PlaneSource {
   Decoder<T> decode_;
   int images_, rows_, columns_, channels_;
   int row_bytes_, column_bytes_;
-  std::uint32_t byte_offsets_;  ///< What stands for real zero in pair_of(), twice.
+  std::uint32_t byte_offsets_;  ///< What stands for real zero in halves_of(), twice.
 };
 
 /// `Count` blocks side by side, each as the fragments of its upper and its lower eight rows.

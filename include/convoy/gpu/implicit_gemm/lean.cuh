@@ -65,8 +65,8 @@ class CONVOY_LOCAL LoadedLean final : public Kernel {
     CONVOY_TRY(map_boxes<4>(maps.w, mapped_pixels(operands_.w_shape(), at.w, sizeof(T), kIsTf32), box));
     const Shape2d& x = operands_.x_shape();
     if (schedule_.form == InputForm::planes) {
-      return sizeof(T) == 1 ? map_lanes(maps.x, problem.x, at.x.data)
-                            : map_planes(maps.x, problem.x, at.x.data, kStagePixels, kStepChannels, true);
+      return kind_ == Lean::lanes ? map_lanes(maps.x, problem.x, at.x.data)
+                                  : map_planes(maps.x, problem.x, at.x.data, kStagePixels, kStepChannels, true);
     }
     if (schedule_.form == InputForm::windows) {
       return map_windows(maps.x, mapped_pixels(x, at.x, sizeof(T), kIsTf32), window, kStepChannels, box_pixels());
@@ -132,8 +132,8 @@ class CONVOY_LOCAL AnyLean : public Algorithm {
     }
     if (!can_multiply_planes(problem)) return estimate_reading(request, InputReading::pixels, output);
     Result<Estimate> direct = estimate_reading(request, InputReading::planes, output);
-    if (kind_ != Lean::lanes || !direct.ok()) return direct;
-    // Counting each image's pixels up to whole tiles may cost more than the copy.
+    if (sizeof(T) > 1 || !direct.ok()) return direct;
+    // Transposing bytes, or counting each image's pixels up to whole tiles, may cost more than the copy.
     Result<Estimate> copied = estimate_reading(request, InputReading::pixels, output);
     const Options& options = request.options;
     const bool copy_pays = copied.ok() && copied->seconds < direct->seconds &&
@@ -169,8 +169,8 @@ class CONVOY_LOCAL AnyLean : public Algorithm {
   [[nodiscard]] bool can_multiply_planes(const Problem& problem) const {
     const TensorDesc& x = problem.x;
     const bool has_whole_rows = x.lanes == kProductBytes && x.shape.h() * x.shape.w() % kRowPixels == 0;
-    return may_read_planes(kind_, sizeof(T)) && is_pointwise(forward_form(problem)) &&
-           (sizeof(T) == 1 ? has_whole_rows : x.lanes == 1) && has_mappable_planes(x);
+    return may_read_planes(kind_) && is_pointwise(forward_form(problem)) &&
+           (kind_ == Lean::lanes ? has_whole_rows : x.lanes == 1) && has_mappable_planes(x);
   }
 
   Result<Estimate> estimate_reading(const Request& request, InputReading reading, const OutputRoute& output) const {
@@ -196,11 +196,12 @@ class CONVOY_LOCAL AnyLean : public Algorithm {
     std::optional<Best> best;
     for (const Arrangement arrangement :
          {Arrangement::same_pixels, Arrangement::same_channels, Arrangement::one_consumer}) {
+      if (transposes_bytes(kind_, form, sizeof(T)) && arrangement == Arrangement::same_pixels) continue;
       for (const bool keeps_filter : {true, false}) {
         const LeanSchedule s(request, g, operands.channels(), form, operands.transposes_filter(), output,
                              {kind_, width_, arrangement, keeps_filter});
         if (!s.is_valid() || s.blocks > request.device.multiprocessors) continue;
-        const double seconds = lean_seconds(request.problem, s, request.device);
+        const double seconds = lean_seconds(request.problem, s, kind_, request.device);
         if (!best || seconds < best->seconds) best = {s, seconds};
       }
     }

@@ -12,6 +12,7 @@
 
 #include "convoy/gpu/implicit_gemm/lean_lanes.cuh"
 #include "convoy/gpu/implicit_gemm/lean_producer.cuh"
+#include "convoy/gpu/implicit_gemm/lean_transposer.cuh"
 #include "convoy/gpu/primitives/head_start.cuh"
 #include "convoy/gpu/primitives/named_barriers.cuh"
 
@@ -72,6 +73,11 @@ class LeanConsumer {
 
   CONVOY_DEVICE void meet() const { sync_threads(kConsumerBarrier + index_, kWarpgroupThreads); }
 
+  /// Where its own pixels start in a slot of the ring.
+  [[nodiscard]] CONVOY_DEVICE char* own_slot(int slot) const {
+    return shared_memory() + sizeof(LeanBarriers) + slot * s_.slot_bytes + own_pixels_ * kStepBytes;
+  }
+
   CONVOY_DEVICE void release(int slot) const {
     if (lane_index() == 0) lean_barriers().consumed[slot].arrive();
   }
@@ -128,6 +134,7 @@ class LeanConsumer {
       const std::uint32_t filter = (s_.keeps_filter ? step : ring_.slot) * s_.tile_channels * (kStepBytes / 16);
       const std::uint32_t slot = ring_.slot * s_.tile_pixels * (kStepBytes / 16);
       lean_barriers().landed[ring_.slot].wait(ring_.parity);
+      if (transposes_bytes(Kind, s_.form, sizeof(T))) transpose_slot();
       begin_wgmma();
 #pragma unroll
       for (int i = 0; i < kStepProducts; ++i) {
@@ -143,6 +150,15 @@ class LeanConsumer {
     }
   }
 
+  CONVOY_DEVICE void transpose_slot() const {
+    ByteTransposer<N> bytes(own_slot(ring_.slot), warp_);
+    bytes.load();
+    meet();
+    bytes.store();
+    release_to_copy_engine();
+    meet();
+  }
+
   /// Waits for every slot of the addend, since one may be released only after it has landed. Returns where a buffer
   /// would start that had this warp's box of it, from `pixel` on.
   [[nodiscard]] CONVOY_DEVICE const char* await_addend(int steps, int pixel) const {
@@ -153,8 +169,7 @@ class LeanConsumer {
     for (int i = 0; i < steps; ++i, at.advance(s_.slots)) {
       lean_barriers().landed[at.slot].wait(at.parity);
       if ((i - box) * kBoxChannels != own_channels_) continue;
-      own = shared_memory() + sizeof(LeanBarriers) + at.slot * s_.slot_bytes + own_pixels_ * kStepBytes +
-            (pixel - box * kPartPixels) * kRowBytes;
+      own = own_slot(at.slot) + (pixel - box * kPartPixels) * kRowBytes;
     }
     return own;
   }

@@ -10,8 +10,9 @@
 namespace convoy::detail::CONVOY_GPU::implicit_gemm {
 
 /// The slowest of the tensor cores, the loads and the loop's own instructions.
-inline double step_clocks(const Problem& problem, const LeanSchedule& s, const Device& device) {
+inline double step_clocks(const Problem& problem, const LeanSchedule& s, Lean kind, const Device& device) {
   constexpr double kPerProductPixel = 2.45;
+  constexpr double kPerTransposedPixel = 2.5;
   constexpr double kPerFilterRow = 1.5;
   constexpr double kPerMissingFilterRow = 5.2;  // Filling a row with zeros is slower than fetching it.
   constexpr double kPerUnevenRow = 1.3;
@@ -27,10 +28,12 @@ inline double step_clocks(const Problem& problem, const LeanSchedule& s, const D
                        s.tile_pixels * (kPerPixel + kPerPixelReadAlone / channel_tiles) +
                        (is_uneven ? kPerUnevenRow * (filter_rows + s.tile_pixels) / s.tap_steps.value() : 0);
   const double rivalry = kShareWithoutRivals + (1 - kShareWithoutRivals) * s.blocks / device.multiprocessors;
-  return slowest_of(kPerProductPixel * s.tile_pixels * s.tile_channels / kStageChannels, loads * rivalry, kPerStep);
+  const double per_pixel = kPerProductPixel * s.tile_channels / kStageChannels +
+                           (transposes_bytes(kind, s.form, size_of(problem.x.type)) ? kPerTransposedPixel : 0);
+  return slowest_of(per_pixel * s.tile_pixels, loads * rivalry, kPerStep);
 }
 
-inline double lean_seconds(const Problem& problem, const LeanSchedule& s, const Device& device) {
+inline double lean_seconds(const Problem& problem, const LeanSchedule& s, Lean kind, const Device& device) {
   constexpr double kPerLaunch = -850;  // Beyond kLaunchSeconds, which has part of the first tile.
   constexpr double kPerFirstRow = 8.3;
   constexpr double kPerTile = 680;
@@ -46,8 +49,8 @@ inline double lean_seconds(const Problem& problem, const LeanSchedule& s, const 
   const double slots_ahead = std::max(s.slots - 1, 1);
   const double starvation = reuses_slots ? 1 / (slots_ahead * slots_ahead) : 0;
   const double per_pixel = size_of(problem.y.type) == 1 ? kPerPixelOfBytes : kPerPixel;
-  const double tile = s.block_steps * step_clocks(problem, s, device) * (1 + kStarvedProducts * starvation) + kPerTile +
-                      per_pixel * s.consumer_pixels() / s.splits;
+  const double tile = s.block_steps * step_clocks(problem, s, kind, device) * (1 + kStarvedProducts * starvation) +
+                      kPerTile + per_pixel * s.consumer_pixels() / s.splits;
   const double clocks = waves * tile + kPerFirstRow * (s.tile_channels + s.tile_pixels) +
                         (s.splits > 1 ? kPerSplitConsumer * s.consumers : 0);
   const double memory =

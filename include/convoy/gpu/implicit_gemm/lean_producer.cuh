@@ -31,7 +31,7 @@ class LeanProducer {
   static constexpr int kConsumerBoxes = N / kBoxPixels;
 
   [[nodiscard]] CONVOY_DEVICE bool reads_planes() const {
-    return may_read_planes(Kind, sizeof(T)) && s_.form == InputForm::planes;
+    return may_read_planes(Kind) && s_.form == InputForm::planes;
   }
 
   [[nodiscard]] CONVOY_DEVICE MemoryBarrier& landed() const { return lean_barriers().landed[ring_.slot]; }
@@ -96,7 +96,7 @@ class LeanProducer {
   }
 
   CONVOY_DEVICE void load_plane(std::uint32_t to, int c, const PixelPlace& at) const {
-    if constexpr (sizeof(T) == 1) {
+    if constexpr (Kind == Lean::lanes) {
       load_box(to, maps_.x, landed(), 0, at.column / kRowPixels, c / kProductBytes, at.n);
     } else {
       load_box(to, maps_.x, landed(), at.column, c, at.n);

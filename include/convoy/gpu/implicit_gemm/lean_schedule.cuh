@@ -23,9 +23,12 @@ enum class Lean : std::uint8_t {
 
 CONVOY_HOST_DEVICE constexpr bool writes_nhwc(Lean kind) { return kind == Lean::pixels || kind == Lean::split; }
 
-/// Under a plain 1 x 1 filter: 16-bit NCHW, or VECT_C32.
-CONVOY_HOST_DEVICE constexpr bool may_read_planes(Lean kind, std::size_t element_bytes) {
-  return kind == (element_bytes == 1 ? Lean::lanes : Lean::planes);
+/// A kernel that writes NCHW or VECT_C32 may also read it as it lies, under a plain 1 x 1 filter.
+CONVOY_HOST_DEVICE constexpr bool may_read_planes(Lean kind) { return !writes_nhwc(kind); }
+
+/// Each consumer then needs pixels of its own.
+CONVOY_HOST_DEVICE constexpr bool transposes_bytes(Lean kind, InputForm form, std::size_t element_bytes) {
+  return kind == Lean::planes && form == InputForm::planes && element_bytes == 1;
 }
 
 /// A pixel of VECT_C32 is one row of one product. The copy engine is slow with such short rows, so it copies four as

@@ -52,15 +52,18 @@ inline Status check_fits_family(const Problem& problem) {
 
 enum class InputReading : std::uint8_t {
   pixels,
-  signed_bytes,  ///< Pixels, with UINT8 multiplied as INT8 with 128 less.
-  planes,        ///< The kernel reads NCHW or VECT_C as it lies.
+  planes,  ///< The kernel reads NCHW or VECT_C as it lies.
 };
 
 /// What else a kernel needs of its operands, or can do without.
 struct OperandNeeds {
   int group_bytes = kFullAlignment;  ///< With several groups, each one's channels are padded to a multiple of this.
   bool transposes_filter = false;    ///< It can read a data gradient's KRSC filter as it lies.
+  bool signs_bytes = false;          ///< It multiplies UINT8 as INT8 with 128 less.
 };
+
+/// Those of the kernels that multiply with mma or dp4a.
+inline constexpr OperandNeeds kSignedBytes{kFullAlignment, false, true};
 
 struct OperandAddresses {
   PixelRows x, w;
@@ -75,7 +78,7 @@ class CONVOY_LOCAL Operands {
   Operands(const Problem& problem, const Device& device, InputReading reading, const OperandNeeds& needs = {})
       : reading_(reading),
         multiprocessors_(device.multiprocessors),
-        lowered_by_(reading == InputReading::signed_bytes && problem.x.type == DataType::uint8 ? 128 : 0),
+        lowered_by_(needs.signs_bytes && problem.x.type == DataType::uint8 ? 128 : 0),
         groups_(problem.conv.group_count()),
         real_channels_(problem.x.shape.c() / groups_),
         channels_(round_up(real_channels_, groups_ > 1 ? needs.group_bytes / int{sizeof(T)} : kGroupChannels)),

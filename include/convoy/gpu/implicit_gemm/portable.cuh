@@ -24,7 +24,7 @@ class CONVOY_LOCAL PortableRun final : public Kernel {
  public:
   PortableRun(const Problem& problem, const Device& device, InputReading reading)
       : ring_(Tile::ring(device.has_async_copies)),
-        operands_(problem, device, reading),
+        operands_(problem, device, reading, kSignedBytes),
         reduction_(reduction_of(problem)),
         tiles_(reduction_.slices.cut(Tile::kChannels, Tile::kPixels, PixelIndex(problem).count)),
         steps_(steps_for(std::int64_t{reduction_.slices.rows.most_taps().value()} *
@@ -180,7 +180,7 @@ class CONVOY_LOCAL Portable final : public Algorithm {
 
     Estimate best;
     std::pair<bool, double> best_rank;
-    for (const InputReading reading : {InputReading::signed_bytes, InputReading::planes}) {
+    for (const InputReading reading : {InputReading::pixels, InputReading::planes}) {
       if (reading == InputReading::planes && !Run::can_read_in_place(problem)) continue;
       Run run(problem, device, reading);
       CONVOY_TRY(run.check(problem, device));

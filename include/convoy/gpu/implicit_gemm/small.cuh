@@ -23,7 +23,7 @@ class CONVOY_LOCAL LoadedSmall final : public Kernel {
  public:
   explicit LoadedSmall(const Request& request)
       : operands_(request.problem, request.device,
-                  Tile::kInput == SmallInput::planes ? InputReading::planes : InputReading::signed_bytes),
+                  Tile::kInput == SmallInput::planes ? InputReading::planes : InputReading::pixels, kSignedBytes),
         is_dependent_(request.options.dependent_launch && request.device.has_warpgroup_mma) {
     const Problem& problem = request.problem;
     const Geometry g = geometry_of(problem);
@@ -62,7 +62,7 @@ class CONVOY_LOCAL LoadedSmall final : public Kernel {
     constexpr double kPerItem = 830;
     constexpr double kPerWarp = 140;
     constexpr double kForWindows = Tile::kInput == SmallInput::matrix ? 0 : 300;
-    constexpr double kPerChunkRow = Tile::kInput == SmallInput::planes ? 1.5 : 0.35;
+    constexpr double kPerChunkRow = Tile::kInput == SmallInput::planes ? 3.0 / sizeof(T) : 0.35;
     const int block_tiles = c.warps >> c.split_bits;
     const int blocks = ceil_div(ceil_div(s_.tiles, block_tiles), device.multiprocessors);
     const double latency =

@@ -23,7 +23,7 @@ inline constexpr int kMostSmallWarps = 16;
 enum class SmallInput : std::uint8_t {
   matrix,   ///< NHWC under a plain 1 x 1 filter. With 16 warps to issue for, even the windows' arithmetic would show.
   windows,  ///< Any NHWC.
-  planes,   ///< 16-bit NCHW as it lies, a pixel for each lane.
+  planes,   ///< NCHW as it lies, a pixel for each lane.
 };
 
 template <int Channels, int Pixels, SmallInput Input>
@@ -98,6 +98,7 @@ class SmallProducts {
 
  private:
   static constexpr bool kReadsPlanes = Tile::kInput == SmallInput::planes;
+  static constexpr int kChunkChannels = kSmallChunkBytes / sizeof(T);
   static constexpr int kColumns = Tile::kChannels / 8;
   static constexpr int kWindows = kReadsPlanes ? 1 : Tile::kLanePixels;
 
@@ -119,8 +120,8 @@ class SmallProducts {
       for (int j = 0; j < kColumns; ++j) chunk.filter[j] = load_words<4>(filter_[j] + in_filter);
       const int down = r * s_.row_dilation;
       const int right = s * s_.column_dilation;
-      const int in_window =
-          down * s_.x_row + right * s_.x_column + in_tap * (kReadsPlanes ? 32 * s_.x_channel : kSmallChunkBytes);
+      const int in_window = down * s_.x_row + right * s_.x_column +
+                            in_tap * (kReadsPlanes ? kChunkChannels * s_.x_channel : kSmallChunkBytes);
 #pragma unroll
       for (int i = 0; i < kWindows; ++i) {
         const bool inside =
@@ -134,21 +135,28 @@ class SmallProducts {
     }
   }
 
-  /// A lane loads the chunk's 32 channels of its own pixel, and trades runs with the three lanes beside it.
+  static CONVOY_DEVICE std::uint32_t word_of(const std::uint32_t* channels) {
+    if constexpr (sizeof(T) == 2) {
+      return __byte_perm(channels[0], channels[1], 0x5410);
+    } else {
+      return __byte_perm(__byte_perm(channels[0], channels[1], 0x40), __byte_perm(channels[2], channels[3], 0x40),
+                         0x5410);
+    }
+  }
+
+  /// A lane loads the chunk's channels of its own pixel, and trades runs with the three lanes beside it.
   CONVOY_DEVICE void load_planes(Words<4> (&pixels)[Tile::kLanePixels], bool inside, const char* first) const {
-    std::uint32_t channels[32] = {};
+    std::uint32_t channels[kChunkChannels] = {};
     if (inside) {
 #pragma unroll
-      for (int c = 0; c < 32; ++c)
-        channels[c] = *reinterpret_cast<const std::uint16_t*>(advance(first, c, s_.x_channel));
+      for (int c = 0; c < kChunkChannels; ++c)
+        channels[c] = *reinterpret_cast<const BitsOf<sizeof(T)>*>(advance(first, c, s_.x_channel));
     }
 #pragma unroll
     for (int word = 0; word < 4; ++word) {
       std::uint32_t runs[4];
 #pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        runs[i] = __byte_perm(channels[8 * i + 2 * word], channels[8 * i + 2 * word + 1], 0x5410);
-      }
+      for (int i = 0; i < 4; ++i) runs[i] = word_of(channels + (4 * i + word) * 4 / sizeof(T));
       transpose_across_lanes<1>(runs);
 #pragma unroll
       for (int i = 0; i < 4; ++i) pixels[i][word] = runs[i];

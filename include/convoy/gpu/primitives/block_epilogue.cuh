@@ -47,7 +47,8 @@ class BlockEpilogue {
         has_upper_bound_(e_.upper != HUGE_VALF),
         is_unrolled_(e_.activation == Activation::identity || e_.activation == Activation::clamp ||
                      e_.activation == Activation::leaky_relu),
-        is_usual_(is_unrolled_ && y_.has_vectors() && operand_type(problem.y.type) == data_type_of<T>) {
+        is_usual_(is_unrolled_ && y_.has_vectors() && operand_type(problem.y.type) == data_type_of<T>),
+        packs_bytes_(size_of(problem.y.type) == 1 && has_normal_reciprocal(problem.y.quantization.scale)) {
     const EpilogueDesc& e = problem.epilogue;
     if (e.residual_before) take_addend(before_, *e.residual_before, args.residual_before, 1);
     if (e.residual_after) take_addend(after_, *e.residual_after, args.residual_after, 1);
@@ -135,11 +136,11 @@ class BlockEpilogue {
       });
     }
     zero_spare_lanes(block, at.channels);
+    if (y_.has_vectors() || packs_bytes_) quantize(block);
     if (!y_.has_vectors()) {
       return for_each_run(
           [&](float (&run)[Run], const Coordinates& first) { store_scattered<LaneStride>(run, first, place.pixels); });
     }
-    quantize(block);
     if (at.k >= e_.stored_channels) return;
     with_packer(e_.y.type, e_.y.quantization.zero_point, [&](const auto& packer) { y_.store(packer, block, at); });
   }
@@ -234,6 +235,14 @@ class BlockEpilogue {
     if (e_.y.type == DataType::fp16) return store_as(DataType::fp16, {});
     if (e_.y.type == DataType::bf16) return store_as(DataType::bf16, {});
     if (e_.y.type == DataType::fp32 || e_.stores_exact_sum) return store_as(DataType::fp32, {});
+    if (packs_bytes_) {
+      const auto bytes = pack(PackShiftedInt8(e_.y.type, e_.y.quantization.zero_point), values);
+#pragma unroll
+      for (int i = 0; i < Run; ++i) {
+        if (i < count) static_cast<std::uint8_t*>(e_.y.data)[first + i * step] = element_of<std::uint8_t>(bytes, i);
+      }
+      return;
+    }
     rolled_for_each(values, [&](float value, int i) {
       if (i < count) store_real(e_.y.data, first + i * step, e_.y.type, e_.y.quantization, value);
     });
@@ -246,6 +255,7 @@ class BlockEpilogue {
   bool is_affine_, has_upper_bound_;
   bool is_unrolled_;  ///< The activation and the addends of a block need no loop over its channels.
   bool is_usual_;
+  bool packs_bytes_;  ///< Scattered bytes need no division each.
 };
 
 }  // namespace convoy::detail::CONVOY_GPU

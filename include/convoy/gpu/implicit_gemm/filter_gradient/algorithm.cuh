@@ -93,6 +93,7 @@ class CONVOY_LOCAL DenseGradient final : public Algorithm {
     const Inputs<T> inputs(request, Method::needs(request));
     CONVOY_TRY(inputs.check(request.problem));
     const std::int64_t parts_that_fit = std::max(1, Split::parts_that_fit(request, inputs.bytes()));
+    const double copying = inputs.seconds(request);
     Estimate best{HUGE_VAL, 0, nullptr};
     for (const auto& cut : Method::cuts(request)) {
       const Method method(request, inputs, cut);
@@ -102,8 +103,8 @@ class CONVOY_LOCAL DenseGradient final : public Algorithm {
            blocks = blocks > device.multiprocessors ? blocks - device.multiprocessors : blocks / 2) {
         const auto parts =
             static_cast<int>(std::clamp<std::int64_t>(blocks / work.tiles, 1, std::min(parts_that_fit, work.steps)));
-        const double seconds = inputs.seconds(request) + work.seconds(request, parts) +
-                               Split(request, inputs.bytes(), parts).seconds(device);
+        const double seconds =
+            copying + work.seconds(request, parts) + Split(request, inputs.bytes(), parts).seconds(device);
         if (seconds < best.seconds) {
           best = {seconds, work.operations, make_kernel<LoadedGradient<Method>>(request, inputs, method, parts),
                   Method::kUnit};
