@@ -2,6 +2,7 @@
 #include <cmath>
 #include <cstdlib>
 #include <filesystem>
+#include <set>
 
 #include "tests/dry_run/drawn_problem.hpp"
 #include "tests/dry_run/paper_gpu.hpp"
@@ -147,20 +148,27 @@ TEST(Estimates, EveryLayerOfANetworkHasATunedKernel) {
   }
 }
 
-// The aim is 1.1 everywhere. The two exceptions are faults that docs/selection.md states, and they must not grow.
-TEST(Estimates, ANarrowerTypeIsSlowerOnlyWhereTheManualSays) {
+// docs/selection.md explains the exceptions. No layer may join them, and one that is mended must leave.
+TEST(Estimates, ANarrowerTypeIsSlowerOnlyOnKnownLayers) {
+  const std::set<std::string> known{"convnext_c768 forward int8 nhwc",
+                                    "mobilenetv2_c384_14_s1 forward int8 nchw",
+                                    "mobilenetv2_c576_14_s2 forward int8 nchw",
+                                    "unfitted_31 forward int8 nchw",
+                                    "unfitted_38 forward int8 nchw",
+                                    "unfitted_38 forward int8 nhwc"};
+  std::set<std::string> slower;
   for (const dev::Layer& layer : layers_of_networks()) {
     for_each_combination([&](Pass pass, DataType type, Layout layout) {
-      const DataType wider = is_integer(type) ? DataType::fp16 : DataType::fp32;
-      const detail::Candidate narrow = best_on_hopper(layer.problem(pass, type, layout));
-      const detail::Candidate wide = best_on_hopper(layer.problem(pass, wider, layout));
-      double most = 1.1;
-      if (wide.estimate.seconds < 10e-6) most = 1.5;
-      if (is_integer(type) && layout == NCHW) most = 2;
-      EXPECT_LE(narrow.estimate.seconds, most * wide.estimate.seconds)
-          << detail::text(layer.name, " ", pass, " ", type, " ", layout, ": ", narrow.name(), " against ", wide.name());
+      const auto seconds = [&](DataType of) {
+        return best_on_hopper(layer.problem(pass, of, layout)).estimate.seconds;
+      };
+      const double ratio = seconds(type) / seconds(is_integer(type) ? DataType::fp16 : DataType::fp32);
+      const std::string label = detail::text(layer.name, " ", pass, " ", type, " ", layout);
+      if (ratio > 1.1) slower.insert(label);
+      EXPECT_LE(ratio, 1.5) << label;
     });
   }
+  EXPECT_EQ(slower, known);
 }
 
 TEST(Estimates, TimeAndWorkspaceGrowNoFasterThanTheWork) {

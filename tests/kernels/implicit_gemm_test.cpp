@@ -50,7 +50,7 @@ TEST_P(ImplicitGemm, RandomCases) {
   for (int seed = 0; seed < scaled_count(40); ++seed) check(random_case(seed, GetParam(), wide_limits()));
 }
 
-TEST_P(ImplicitGemm, RandomCasesInWholeChunksOfChannels) {
+TEST_P(ImplicitGemm, RandomCasesInMultiplesOf32Channels) {
   CaseLimits limits = wide_limits();
   limits.most_outputs = 50;
   limits.rows = limits.columns = 7;
@@ -58,7 +58,7 @@ TEST_P(ImplicitGemm, RandomCasesInWholeChunksOfChannels) {
   int planes = 0;
   for (int seed = 0; seed < scaled_count(30); ++seed) {
     Case c = random_case(seed, GetParam(), limits);
-    c.x_extents[1] = c.w_extents[1] = 64 * (1 + seed % 3);
+    c.x_extents[1] = c.w_extents[1] = 32 * (1 + seed % 5);
     if (seed % 2 == 0) c.x.layout = NCHW;
     Takers takers = takers_of(c);
     small += takers["gemm_small_32x16"];

@@ -163,7 +163,8 @@ class BandPlanner {
     const double bytes_per_clock = device.bytes_per_second / device.multiprocessors / device.clock_hz;
     const double busy = 70 * w.loads + 7.5 * w.rows + 0.8 * w.products + 0.5 * w.wavefronts +
                         (kIsGradient ? 80 : 16) * w.jobs + 72 * w.lines;
-    const double own = rounds * std::hypot(busy, 0.94 * w.bytes / bytes_per_clock) + 18 * w.weights;
+    const double conversions = is_integer(problem_.x.type) ? 1.08 : 1;  // Bytes go through FP16 and FP32.
+    const double own = rounds * std::hypot(conversions * busy, 0.94 * w.bytes / bytes_per_clock) + 18 * w.weights;
     const double alone = 1.12 * own + rounds * (600 * w.load_rounds + 1700) + 3000;
     const auto count = static_cast<double>(blocks);
     return std::hypot(count * own, std::ceil(count / resident) * alone) / device.clock_hz;

@@ -140,7 +140,7 @@ struct BandedParams : BandedPlan {
   }
 };
 
-/// For a whole number up to 2^22 in size. An addition is eight times as fast as a conversion.
+/// For a whole number up to 2^22 in size. Additions have a higher rate than conversions.
 CONVOY_DEVICE int integer_of(float whole) {
   constexpr float kBase = 0x1.8p23F;
   return __float_as_int(whole + kBase) - __float_as_int(kBase);

@@ -82,7 +82,8 @@ struct CONVOY_LOCAL CorrelationPlanner {
     const int shared_rows = cut.tile.stack > 1 ? axes.rows.taps - axes.rows.taps % kSharingTaps : 0;
     const double input_reads = (kStack - 2.0 * shared_rows / axes.rows.taps) * (1 + cut.patch.conflicts);
     const double products = 2 * kStack * kHalves * Products::kRelativeTime;
-    TileCost total(cut.warps, items, {steps * products, steps * (input_reads + kHalves), kHalves});
+    constexpr double kFinishes = sizeof(T) == 1 ? 2 : kHalves;  // Bytes take as long in either width of strip.
+    TileCost total(cut.warps, items, {steps * products, steps * (input_reads + kHalves), kFinishes});
     total.add_box(cut.patch);
     if (!holds_weights()) total.add_bytes(items * steps * kStrip * kStepBytes);
     const double outputs = static_cast<double>(cut.tile.pixels()) * cut.slab_units * kStrip;

@@ -24,12 +24,14 @@ inline double step_clocks(const Problem& problem, const LeanSchedule& s, Lean ki
   const double filter_rows = static_cast<double>(s.tile_channels) / (s.keeps_filter ? s.block_tiles() : 1);
   const double missing = 1 - static_cast<double>(problem.y.shape.c()) / (channel_tiles * s.tile_channels);
   const bool is_uneven = problem.x.shape.c() * size_of(problem.x.type) % kStepBytes != 0;
+  const bool transposes = transposes_bytes(kind, s.form, size_of(problem.x.type));
+  // Planes of bytes come in rows of half the length.
+  const int pixel_rows = s.tile_pixels * (transposes ? kStepBytes / kStagePixels : 1);
   const double loads = filter_rows * (kPerFilterRow + kPerMissingFilterRow * missing) +
-                       s.tile_pixels * (kPerPixel + kPerPixelReadAlone / channel_tiles) +
+                       pixel_rows * (kPerPixel + kPerPixelReadAlone / channel_tiles) +
                        (is_uneven ? kPerUnevenRow * (filter_rows + s.tile_pixels) / s.tap_steps.value() : 0);
   const double rivalry = kShareWithoutRivals + (1 - kShareWithoutRivals) * s.blocks / device.multiprocessors;
-  const double per_pixel = kPerProductPixel * s.tile_channels / kStageChannels +
-                           (transposes_bytes(kind, s.form, size_of(problem.x.type)) ? kPerTransposedPixel : 0);
+  const double per_pixel = kPerProductPixel * s.tile_channels / kStageChannels + (transposes ? kPerTransposedPixel : 0);
   return slowest_of(per_pixel * s.tile_pixels, loads * rivalry, kPerStep);
 }
 

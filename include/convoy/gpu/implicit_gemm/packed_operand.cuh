@@ -25,7 +25,7 @@ inline bool has_aligned_pixels(const ArrayDesc& a) {
   return aligned;
 }
 
-inline constexpr double kGatherLaunchSeconds = 0.6 * kLaunchSeconds;
+inline constexpr double kGatherLaunchSeconds = 0.85 * kLaunchSeconds;
 
 /// What a copy adds to the time of the kernel that reads it.
 inline double copy_seconds(const TensorDesc& from, const TensorDesc& to, const Device& device) {

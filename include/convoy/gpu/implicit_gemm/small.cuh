@@ -28,7 +28,8 @@ class CONVOY_LOCAL LoadedSmall final : public Kernel {
     const Problem& problem = request.problem;
     const Geometry g = geometry_of(problem);
     s_.channel_tiles = Divisor(ceil_div(round_up(g.k, problem.y.lanes), Tile::kChannels));
-    s_.tap_chunks = Divisor(operands_.channels() * int{sizeof(T)} / kSmallChunkBytes);
+    s_.channels = operands_.channels();
+    s_.tap_chunks = Divisor(ceil_div(s_.channels * int{sizeof(T)}, kSmallChunkBytes));
     s_.row_taps = Divisor(g.s);
     s_.tiles = i(s_.channel_tiles.value() * ceil_div(g.n * g.p * g.q, Tile::kPixels));
     s_.chunks = i(g.r * g.s * s_.tap_chunks.value());
@@ -40,7 +41,8 @@ class CONVOY_LOCAL LoadedSmall final : public Kernel {
     s_.column_dilation = i(g.columns.dilation);
     s_.x_channel = i(problem.x.strides.c() * std::int64_t{sizeof(T)});
     s_.flip = problem.x.type == DataType::uint8 ? 0x80808080U : 0;
-    for (int bits = 1; (1 << bits) <= std::min(kMostSmallWarps, rounds(0)); ++bits) {
+    // A warp that has no chunk still takes its share of the epilogue.
+    for (int bits = 1; (1 << bits) <= std::min(kMostSmallWarps, std::max(rounds(0), Tile::kItems)); ++bits) {
       const SmallCut other{bits, std::max(1 << bits, kFewestWarps)};
       if (clocks(other, request.device) < clocks(cut, request.device)) cut = other;
     }
@@ -132,7 +134,8 @@ class CONVOY_LOCAL Small final : public Algorithm {
         g.rows.padded(g.h) > kMostOutside * g.h || g.columns.padded(g.w) > kMostOutside * g.w) {
       return unsupported("it is for tensors of up to 64 MB that are not mostly padding");
     }
-    if (g.c * sizeof(T) % kSmallChunkBytes != 0) return unsupported("x's channels are not a multiple of 64 bytes");
+    if (g.c % kSmallChannelMultiple != 0)
+      return unsupported("x's channels are not a multiple of ", kSmallChannelMultiple);
     const Loaded kernel(request);
     if (kernel.memory().scratch > kMostBytes || kernel.memory().packed_filter > kMostBytes) {
       return unsupported("it is for tensors of up to 64 MB");

@@ -18,6 +18,7 @@
 namespace convoy::detail::CONVOY_GPU::implicit_gemm {
 
 inline constexpr int kSmallChunkBytes = 64;
+inline constexpr int kSmallChannelMultiple = 32;  ///< With bytes, a tap may end in half a chunk.
 inline constexpr int kMostSmallWarps = 16;
 
 enum class SmallInput : std::uint8_t {
@@ -43,7 +44,7 @@ struct SmallSchedule {
   const char* w;
   Divisor channel_tiles;
   int tiles, chunks, split_bits, last_channel, last_pixel;
-  int x_column, w_outer;
+  int channels, x_column, w_outer;
   std::uint32_t flip;  ///< Turns UINT8 into INT8 with 128 less.
 
   // Not for a matrix.
@@ -106,18 +107,29 @@ class SmallProducts {
     Words<4> filter[kColumns], pixels[Tile::kLanePixels];
   };
 
+  // `in_tap` counts a tap's chunks.
+  [[nodiscard]] CONVOY_DEVICE bool is_whole(int in_tap) const {
+    return kChunkChannels == kSmallChannelMultiple || (in_tap + 1) * kChunkChannels <= s_.channels;
+  }
+  [[nodiscard]] CONVOY_DEVICE bool has_run(int in_tap) const { return is_whole(in_tap) || lane_index() % 4 < 2; }
+
+  /// Zeros past the last channel.
+  [[nodiscard]] CONVOY_DEVICE Words<4> load_run(int in_tap, const char* from) const {
+    return has_run(in_tap) ? load_words<4>(from) : Words<4>{};
+  }
+
   CONVOY_DEVICE void load(Chunk& chunk, int index) const {
     if constexpr (Tile::kInput == SmallInput::matrix) {
 #pragma unroll
-      for (int j = 0; j < kColumns; ++j) chunk.filter[j] = load_words<4>(filter_[j] + index * kSmallChunkBytes);
+      for (int j = 0; j < kColumns; ++j) chunk.filter[j] = load_run(index, filter_[j] + index * kSmallChunkBytes);
 #pragma unroll
-      for (int i = 0; i < kWindows; ++i) chunk.pixels[i] = load_words<4>(pixels_[i] + index * kSmallChunkBytes);
+      for (int i = 0; i < kWindows; ++i) chunk.pixels[i] = load_run(index, pixels_[i] + index * kSmallChunkBytes);
     } else {
       const auto [tap, in_tap] = s_.tap_chunks.divide(index);
       const auto [r, s] = s_.row_taps.divide(tap);
       const int in_filter = s_.w_first + r * s_.w_row + s * s_.w_column + in_tap * kSmallChunkBytes;
 #pragma unroll
-      for (int j = 0; j < kColumns; ++j) chunk.filter[j] = load_words<4>(filter_[j] + in_filter);
+      for (int j = 0; j < kColumns; ++j) chunk.filter[j] = load_run(in_tap, filter_[j] + in_filter);
       const int down = r * s_.row_dilation;
       const int right = s * s_.column_dilation;
       const int in_window = down * s_.x_row + right * s_.x_column +
@@ -127,9 +139,9 @@ class SmallProducts {
         const bool inside =
             static_cast<unsigned>(top_[i] + down) < s_.height && static_cast<unsigned>(left_[i] + right) < s_.width;
         if constexpr (kReadsPlanes) {
-          load_planes(chunk.pixels, inside, pixels_[i] + in_window);
+          load_planes(chunk.pixels, inside, is_whole(in_tap), pixels_[i] + in_window);
         } else {
-          chunk.pixels[i] = load_if(inside, pixels_[i] + in_window);
+          chunk.pixels[i] = load_if(inside && has_run(in_tap), pixels_[i] + in_window);
         }
       }
     }
@@ -145,12 +157,15 @@ class SmallProducts {
   }
 
   /// A lane loads the chunk's channels of its own pixel, and trades runs with the three lanes beside it.
-  CONVOY_DEVICE void load_planes(Words<4> (&pixels)[Tile::kLanePixels], bool inside, const char* first) const {
+  CONVOY_DEVICE void load_planes(Words<4> (&pixels)[Tile::kLanePixels], bool inside, bool is_whole,
+                                 const char* first) const {
     std::uint32_t channels[kChunkChannels] = {};
     if (inside) {
 #pragma unroll
-      for (int c = 0; c < kChunkChannels; ++c)
+      for (int c = 0; c < kChunkChannels; ++c) {
+        if (c == kSmallChannelMultiple && !is_whole) break;
         channels[c] = *reinterpret_cast<const BitsOf<sizeof(T)>*>(advance(first, c, s_.x_channel));
+      }
     }
 #pragma unroll
     for (int word = 0; word < 4; ++word) {

@@ -48,7 +48,8 @@ class BlockEpilogue {
         is_unrolled_(e_.activation == Activation::identity || e_.activation == Activation::clamp ||
                      e_.activation == Activation::leaky_relu),
         is_usual_(is_unrolled_ && y_.has_vectors() && operand_type(problem.y.type) == data_type_of<T>),
-        packs_bytes_(size_of(problem.y.type) == 1 && has_normal_reciprocal(problem.y.quantization.scale)) {
+        packs_bytes_(sizeof(T) == 1 && size_of(problem.y.type) == 1 &&
+                     has_normal_reciprocal(problem.y.quantization.scale)) {
     const EpilogueDesc& e = problem.epilogue;
     if (e.residual_before) take_addend(before_, *e.residual_before, args.residual_before, 1);
     if (e.residual_after) take_addend(after_, *e.residual_after, args.residual_after, 1);
@@ -235,7 +236,7 @@ class BlockEpilogue {
     if (e_.y.type == DataType::fp16) return store_as(DataType::fp16, {});
     if (e_.y.type == DataType::bf16) return store_as(DataType::bf16, {});
     if (e_.y.type == DataType::fp32 || e_.stores_exact_sum) return store_as(DataType::fp32, {});
-    if (packs_bytes_) {
+    if (sizeof(T) == 1 && packs_bytes_) {
       const auto bytes = pack(PackShiftedInt8(e_.y.type, e_.y.quantization.zero_point), values);
 #pragma unroll
       for (int i = 0; i < Run; ++i) {
