@@ -100,6 +100,7 @@ class SmallProducts {
  private:
   static constexpr bool kReadsPlanes = Tile::kInput == SmallInput::planes;
   static constexpr int kChunkChannels = kSmallChunkBytes / sizeof(T);
+  static constexpr int kWordChannels = 4 / sizeof(T);
   static constexpr int kColumns = Tile::kChannels / 8;
   static constexpr int kWindows = kReadsPlanes ? 1 : Tile::kLanePixels;
 
@@ -171,7 +172,7 @@ class SmallProducts {
     for (int word = 0; word < 4; ++word) {
       std::uint32_t runs[4];
 #pragma unroll
-      for (int i = 0; i < 4; ++i) runs[i] = word_of(channels + (4 * i + word) * 4 / sizeof(T));
+      for (int i = 0; i < 4; ++i) runs[i] = word_of(channels + (4 * i + word) * kWordChannels);
       transpose_across_lanes<1>(runs);
 #pragma unroll
       for (int i = 0; i < 4; ++i) pixels[i][word] = runs[i];
