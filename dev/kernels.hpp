@@ -17,6 +17,9 @@ template <DataType Operand>
 const Kernels& gpu_kernels_of(Fallback fallback);
 
 #if defined(CONVOY_DEV_HAS_CUDA)
+/// If not, the lists lack Hopper's kernels.
+bool is_compiled_for_hopper();
+
 /// Those for inputs of one type. Without cuDNN, the fallback is off either way.
 inline const Kernels& all_gpu_kernels(DataType input, Fallback fallback) {
   switch (input) {

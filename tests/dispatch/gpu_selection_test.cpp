@@ -67,12 +67,22 @@ TEST(Selection, DenseLayersUseTheBestKernelThatTheDeviceHas) {
     layer.x[0] = 64;
     const Problem half = problem_of(layer, DataType::fp16);
     const detail::Candidate best = ranking(half, hopper()).front();
-    EXPECT_PRED2(starts_with, best.name(), "gemm_wgmma");
+    EXPECT_PRED2(starts_with, best.name(), dev::is_compiled_for_hopper() ? "gemm_wgmma" : "gemm_mma");
     EXPECT_EQ(best.estimate.memory().workspace(false), 0U) << "aligned NHWC needs none";
     EXPECT_PRED2(starts_with, choice(problem_of(layer, DataType::fp32), hopper(), strict), "gemm_fma");
     EXPECT_PRED2(starts_with, choice(problem_of(layer, DataType::fp32), volta()),
                  layer.w.r() == 3 && layer.x.h() == layer.y().h() ? "winograd_fma" : "gemm_fma");
   }
+}
+
+TEST(Selection, ASmallDataGradientInFp16IsNoSlowerThanInFp32WithoutWarpgroups) {
+  Device device = hopper();
+  device.has_warpgroup_mma = false;
+  const dev::Layer layer{"", {1, 512, 7, 7}, {512, 512, 3, 3}, Conv2d{}.padding(1)};
+  const auto seconds = [&](DataType type) {
+    return ranking(layer.problem(Pass::backward_data, type, NHWC), device).front().estimate.seconds;
+  };
+  EXPECT_LE(seconds(DataType::fp16), seconds(DataType::fp32));
 }
 
 TEST(Selection, Fp16SumsAreChosenOnlyWhereTheyAreFaster) {

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <set>
 
+#include "dev/kernels.hpp"
 #include "tests/dry_run/drawn_problem.hpp"
 #include "tests/dry_run/paper_gpu.hpp"
 #include "tests/dry_run/runtime.hpp"
@@ -58,6 +59,7 @@ double least_seconds_on_hopper(const Problem& problem) {
 }
 
 TEST(DryRun, TheStandInNoticesALaunchThatTheGpuWouldRefuse) {
+  if (!dev::is_compiled_for_hopper()) GTEST_SKIP() << kNotForHopper;
   const Problem problem =
       dev::Layer{"", {8, 64, 56, 56}, {64, 64, 3, 3}, {}}.problem(Pass::forward, DataType::fp16, NHWC);
   const PaperGpu gpu(hopper());
@@ -106,6 +108,7 @@ TEST(DryRun, FieldCasesAndLargeTensors) {
 
 // convoy_conformance runs this table on a GPU, which proves nothing of a family that declines it.
 TEST(DryRun, TunedFamiliesTakeTensorsOverTwoBillionElements) {
+  if (!dev::is_compiled_for_hopper()) GTEST_SKIP() << kNotForHopper;
   const std::string path = CONVOY_SOURCE_DIR "/tests/conformance/over_two_billion.csv";
   check_table(path);
   std::string takers;
@@ -150,6 +153,7 @@ TEST(Estimates, EveryLayerOfANetworkHasATunedKernel) {
 
 // docs/selection.md explains the exceptions. No layer may join them, and one that is mended must leave.
 TEST(Estimates, ANarrowerTypeIsSlowerOnlyOnKnownLayers) {
+  if (!dev::is_compiled_for_hopper()) GTEST_SKIP() << kNotForHopper;
   const std::set<std::string> known{"convnext_c768 forward int8 nhwc",
                                     "mobilenetv2_c384_14_s1 forward int8 nchw",
                                     "mobilenetv2_c576_14_s2 forward int8 nchw",
@@ -172,6 +176,7 @@ TEST(Estimates, ANarrowerTypeIsSlowerOnlyOnKnownLayers) {
 }
 
 TEST(Estimates, TimeAndWorkspaceGrowNoFasterThanTheWork) {
+  if (!dev::is_compiled_for_hopper()) GTEST_SKIP() << kNotForHopper;
   for (const dev::Layer& usual : layers_of_networks()) {
     dev::Layer tenfold = usual;
     tenfold.x[0] *= 10;

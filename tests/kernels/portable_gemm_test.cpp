@@ -52,6 +52,12 @@ TEST_P(PortableGemm, GroupsAndPhasesInRegisters) {
   }
 }
 
+TEST_P(PortableGemm, ADataGradientWithALongReduction) {
+  for (const Layout layout : {NHWC, NCHW}) {
+    check(Case({1, 72, 5, 5}, {512, 72, 3, 3}, 1, 1).backward_data().as(GetParam(), layout));
+  }
+}
+
 TEST_P(PortableGemm, ALongReductionIsSplitOnlyWithinTheWorkspaceLimit) {
   const Case c = Case({1, 512, 5, 5}, {72, 512, 3, 3}, 1, 1).as(GetParam(), NHWC);
   check(c);

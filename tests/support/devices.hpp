@@ -62,6 +62,8 @@ inline Device hopper() {
   return device;
 }
 
+inline constexpr const char* kNotForHopper = "this build lacks Hopper's kernels";
+
 inline const std::vector<Device>& described_gpus() {
   static const std::vector<Device> devices{hopper(), ampere_geforce(), turing(), volta()};
   return devices;

@@ -187,7 +187,9 @@ class CONVOY_LOCAL Portable final : public Algorithm {
       for (int shares = 1; shares <= run.most_shares(problem); ++shares) {
         run.split(shares);
         const std::size_t workspace = run.memory().workspace(request.options.filter_is_prepared);
-        if (shares > 1 && workspace > workspace_allowance(problem)) break;
+        // In training the filter is repacked in each run, which alone would use up the allowance.
+        const std::size_t counted = P == Pass::forward ? workspace : run.memory().scratch;
+        if (shares > 1 && counted > workspace_allowance(problem)) break;
         const Estimate rated = run.estimate(problem, device);
         const std::pair rank(workspace > request.options.workspace_limit, rated.seconds);
         if (best.kernel && rank >= best_rank) continue;
