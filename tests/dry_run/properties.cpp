@@ -108,9 +108,9 @@ TEST(DryRun, FieldCasesAndLargeTensors) {
 
 // convoy_conformance runs this table on a GPU, which proves nothing of a family that declines it.
 TEST(DryRun, TunedFamiliesTakeTensorsOverTwoBillionElements) {
-  if (!dev::is_compiled_for_hopper()) GTEST_SKIP() << kNotForHopper;
   const std::string path = CONVOY_SOURCE_DIR "/tests/conformance/over_two_billion.csv";
   check_table(path);
+  if (!dev::is_compiled_for_hopper()) GTEST_SKIP() << kNotForHopper;
   std::string takers;
   for (const dev::Layer& layer : layers_of(path)) {
     ASSERT_GT(layer.x.elements(), std::int64_t{1} << 31) << layer.name;
