@@ -1,4 +1,4 @@
-#include "convoy/dispatch/gpu_conversions.cuh"
+#include "convoy/api/gpu_conversions.cuh"
 #include "dev/conversions.hpp"
 
 namespace convoy::dev {

@@ -1,4 +1,4 @@
-#include "convoy/dispatch/gpu_image_plan.cuh"
+#include "convoy/api/gpu_image_plan.cuh"
 #include "dev/preprocess.hpp"
 
 const convoy::ImageKernels& convoy::dev::all_image_kernels() {

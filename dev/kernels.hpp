@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "convoy/core/data_type.hpp"
-#include "convoy/dispatch/kernels.hpp"
+#include "convoy/core/kernels.hpp"
 
 namespace convoy::dev {
 

@@ -1,4 +1,4 @@
-#include "convoy/dispatch/gpu_preprocess.cuh"
+#include "convoy/api/gpu_preprocess.cuh"
 #include "dev/preprocess.hpp"
 
 namespace convoy::dev {

@@ -1,7 +1,7 @@
 // The GPU's crop-mirror-normalize and its fused form, compiled once, for tests and benchmarks that are plain C++.
 #pragma once
 
-#include "convoy/dispatch/image_plan.hpp"
+#include "convoy/api/image_plan.hpp"
 
 namespace convoy::dev {
 

@@ -8,8 +8,8 @@
 
 #include "bench/cpu/contender.hpp"
 #include "bench/statistics.hpp"
+#include "convoy/api/plan.hpp"
 #include "convoy/core/accessors.hpp"
-#include "convoy/dispatch/plan.hpp"
 #include "dev/kernels.hpp"
 
 namespace convoy::bench {

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "bench/cpu/contest.hpp"
-#include "convoy/dispatch/cpu_context.hpp"
+#include "convoy/api/cpu_context.hpp"
 #include "dev/csv.hpp"
 #include "dev/kernels.hpp"
 

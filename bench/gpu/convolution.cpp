@@ -4,7 +4,7 @@
 #include "bench/gpu/contest.hpp"
 #include "bench/gpu/floor.hpp"
 #include "bench/gpu/operands.hpp"
-#include "convoy/dispatch/plan.hpp"
+#include "convoy/api/plan.hpp"
 #include "dev/kernels.hpp"
 #include "dev/shape_table.hpp"
 

@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "convoy/core/accessors.hpp"
-#include "convoy/gpu/primitives/launch.cuh"
+#include "convoy/gpu/runtime/launch.cuh"
 
 namespace convoy::bench {
 

@@ -7,7 +7,7 @@
 
 #include "bench/gpu/replay.hpp"
 #include "bench/statistics.hpp"
-#include "convoy/dispatch/plan.hpp"
+#include "convoy/api/plan.hpp"
 #include "dev/kernels.hpp"
 #include "dev/shape_table.hpp"
 

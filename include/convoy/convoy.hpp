@@ -8,6 +8,11 @@
 #pragma nv_diag_suppress 1407
 #endif
 
+#include "convoy/api/cpu_calls.hpp"
+#include "convoy/api/cpu_conversions.hpp"
+#include "convoy/api/cpu_gradient_calls.hpp"
+#include "convoy/api/cpu_preprocess.hpp"
+#include "convoy/api/image_plan.hpp"
 #include "convoy/core/config.hpp"
 #include "convoy/core/conv.hpp"
 #include "convoy/core/convert.hpp"
@@ -16,19 +21,14 @@
 #include "convoy/core/options.hpp"
 #include "convoy/core/status.hpp"
 #include "convoy/core/views.hpp"
-#include "convoy/dispatch/cpu_calls.hpp"
-#include "convoy/dispatch/cpu_conversions.hpp"
-#include "convoy/dispatch/cpu_gradient_calls.hpp"
-#include "convoy/dispatch/cpu_preprocess.hpp"
-#include "convoy/dispatch/image_plan.hpp"
-#include "convoy/dispatch/tuning_cache.hpp"
+#include "convoy/dispatch/tuning/cache.hpp"
 
 #if defined(__CUDACC__)
-#include "convoy/dispatch/gpu_calls.cuh"
-#include "convoy/dispatch/gpu_conversions.cuh"
-#include "convoy/dispatch/gpu_gradient_calls.cuh"
-#include "convoy/dispatch/gpu_image_plan.cuh"
-#include "convoy/dispatch/gpu_preprocess.cuh"
+#include "convoy/api/gpu_calls.cuh"
+#include "convoy/api/gpu_conversions.cuh"
+#include "convoy/api/gpu_gradient_calls.cuh"
+#include "convoy/api/gpu_image_plan.cuh"
+#include "convoy/api/gpu_preprocess.cuh"
 #endif
 
 #if defined(__NVCC__)

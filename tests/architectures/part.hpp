@@ -1,7 +1,7 @@
 // What a file that was compiled for one architecture shows of its copy of convoy.
 #pragma once
 
-#include "convoy/dispatch/one_call.hpp"
+#include "convoy/api/one_call.hpp"
 
 namespace convoy::test {
 

@@ -1,6 +1,6 @@
 #include <stdexcept>
 
-#include "convoy/gpu/primitives/launch.cuh"
+#include "convoy/gpu/runtime/launch.cuh"
 #include "dev/kernels.hpp"
 #include "tests/conformance/place.hpp"
 

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <memory>
 
-#include "convoy/dispatch/plan.hpp"
+#include "convoy/api/plan.hpp"
 #include "tests/conformance/arithmetic.hpp"
 
 namespace convoy::conformance {

@@ -1,7 +1,7 @@
 // The one file of the tests that is compiled with OpenMP.
 #pragma once
 
-#include "convoy/dispatch/cpu_context.hpp"
+#include "convoy/api/cpu_context.hpp"
 
 namespace convoy::test {
 

@@ -77,7 +77,7 @@ TEST(Selection, DenseLayersUseTheBestKernelThatTheDeviceHas) {
 
 TEST(Selection, ASmallDataGradientInFp16IsNoSlowerThanInFp32WithoutWarpgroups) {
   Device device = hopper();
-  device.has_warpgroup_mma = false;
+  device.has_wgmma = false;
   const dev::Layer layer{"", {1, 512, 7, 7}, {512, 512, 3, 3}, Conv2d{}.padding(1)};
   const auto seconds = [&](DataType type) {
     return ranking(layer.problem(Pass::backward_data, type, NHWC), device).front().estimate.seconds;
@@ -87,7 +87,7 @@ TEST(Selection, ASmallDataGradientInFp16IsNoSlowerThanInFp32WithoutWarpgroups) {
 
 TEST(Selection, Fp16SumsAreChosenOnlyWhereTheyAreFaster) {
   Device geforce = hopper();
-  geforce.has_warpgroup_mma = false;
+  geforce.has_wgmma = false;
   geforce.tensor_fp16_sums_rate = 4 * geforce.fp32_rate;
   geforce.tensor_fp16_rate = geforce.tensor_fp16_sums_rate / 2;
   Device data_centre = geforce;

@@ -6,7 +6,7 @@
 
 #include <utility>
 
-#include "convoy/dispatch/plan.hpp"
+#include "convoy/api/plan.hpp"
 
 namespace convoy::test {
 

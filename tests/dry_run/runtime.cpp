@@ -99,7 +99,7 @@ void check_launch(const cudaLaunchConfig_t& launch, const void* kernel) {
                  static_cast<std::int64_t>(record.device.shared_memory_per_block));
   for (unsigned i = 0; i < launch.numAttrs; ++i) {
     const cudaLaunchAttribute& attribute = launch.attrs[i];
-    require_within("the number of launch attributes", launch.numAttrs, 0, record.device.has_warpgroup_mma ? 2 : 0);
+    require_within("the number of launch attributes", launch.numAttrs, 0, record.device.has_wgmma ? 2 : 0);
     if (attribute.id != cudaLaunchAttributeClusterDimension) continue;
     require_within("the cluster", attribute.val.clusterDim.x, 1, 8);
     require_multiple("gridDim.x", launch.gridDim.x, attribute.val.clusterDim.x);

@@ -2,7 +2,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "convoy/dispatch/plan.hpp"
+#include "convoy/api/plan.hpp"
 #include "dev/kernels.hpp"
 #include "tests/dry_run/drawn_problem.hpp"
 #include "tests/fuzz/fuzzer.hpp"

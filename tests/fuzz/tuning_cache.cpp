@@ -1,5 +1,5 @@
 // Any text is refused with a reason, or gives winners that survive being written and read again.
-#include "convoy/dispatch/tuning_format.hpp"
+#include "convoy/dispatch/tuning/format.hpp"
 #include "tests/fuzz/fuzzer.hpp"
 
 namespace {

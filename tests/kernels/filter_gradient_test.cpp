@@ -86,7 +86,7 @@ TEST_P(DenseFilterGradient, RandomCases) {
   for (int seed = 0; seed < scaled_count(24); ++seed) {
     GradientCase c = random_gradient_of(random_case(seed, GetParam(), limits));
     if (GetParam() == DataType::fp32) c.forward.math = Math::tf32;
-    EXPECT_EQ(check(c)["gradient_wgmma_128"], device().has_warpgroup_mma ? 1 : 0) << c.forward;
+    EXPECT_EQ(check(c)["gradient_wgmma_128"], device().has_wgmma ? 1 : 0) << c.forward;
   }
 }
 

@@ -13,9 +13,9 @@ struct AddCoordinates {
 
 /// One kernel of each family, because each is compiled again for the functor.
 struct ScalarKernels {
-  template <class T, class Functor>
+  template <Pass P, class T, class Functor>
   static void add_to(Kernels::Algorithms& list) {
-    namespace gemm = detail::gpu::implicit_gemm;
+    namespace gemm = detail::gpu::dense;
     namespace winograd = detail::gpu::winograd;
     detail::add_algorithms<gemm::Portable<gemm::PortableTile<gemm::ScalarProducts<T>, 64, 64>, Functor>,
                            winograd::Winograd<winograd::ScalarProducts, Functor>>(list);

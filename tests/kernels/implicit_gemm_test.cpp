@@ -10,7 +10,7 @@ class ImplicitGemm : public ::testing::TestWithParam<DataType> {
  protected:
   void SetUp() override { require(gpu()); }
 
-  static bool is_hopper() { return gpu().kernels(GetParam()).backend().describe(0)->has_warpgroup_mma; }
+  static bool is_hopper() { return gpu().kernels(GetParam()).backend().describe(0)->has_wgmma; }
 
   /// FP32 may use TF32, so that every kernel takes part.
   static Takers takers_of(Case c) {

@@ -18,7 +18,7 @@ class LeanGemm : public ::testing::TestWithParam<DataType> {
   void SetUp() override {
     require(gpu());
     if (IsSkipped() || HasFailure()) return;
-    if (!gpu().kernels(GetParam()).backend().describe(0)->has_warpgroup_mma) {
+    if (!gpu().kernels(GetParam()).backend().describe(0)->has_wgmma) {
       GTEST_SKIP() << "this GPU, as compiled for, has no warpgroup products";
     }
   }

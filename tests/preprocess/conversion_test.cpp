@@ -4,7 +4,7 @@
 #include <limits>
 #include <numeric>
 
-#include "convoy/dispatch/cpu_conversions.hpp"
+#include "convoy/api/cpu_conversions.hpp"
 #include "dev/conversions.hpp"
 #include "tests/support/buffer.hpp"
 #include "tests/support/case.hpp"

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "convoy/dispatch/cpu_preprocess.hpp"
+#include "convoy/api/cpu_preprocess.hpp"
 #include "tests/support/case.hpp"
 #include "tests/support/scene.hpp"
 

@@ -10,8 +10,8 @@
 
 #include <gtest/gtest.h>
 
-#include "convoy/dispatch/one_call.hpp"
-#include "convoy/dispatch/plan.hpp"
+#include "convoy/api/one_call.hpp"
+#include "convoy/api/plan.hpp"
 
 namespace convoy::test {
 

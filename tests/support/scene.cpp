@@ -4,7 +4,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "convoy/dispatch/cpu_preprocess.hpp"
+#include "convoy/api/cpu_preprocess.hpp"
 #include "dev/preprocess.hpp"
 
 namespace convoy::test {

@@ -12,8 +12,8 @@ struct Negate {
 };
 
 void add_one_of_each(Kernels::Algorithms& list) {
-  namespace gemm = implicit_gemm;
-  namespace gradient = implicit_gemm::filter_gradient;
+  namespace gemm = dense;
+  namespace gradient = dense::wgrad;
   constexpr Pass kForward = Pass::forward;
   add_algorithms<Direct<Half, Negate>, DirectFilterGradient<BFloat16>>(list);
   add_algorithms<few_channel::FewChannel<few_channel::TensorCoreProducts<Half>, NoFunctor, few_channel::ImageSource>>(
@@ -27,7 +27,7 @@ void add_one_of_each(Kernels::Algorithms& list) {
   add_algorithms<grouped::Correlation<grouped::TensorCoreProducts<BFloat16, 16>, NoFunctor, kForward>>(list);
   add_algorithms<depthwise::Tiled<std::int8_t, NoFunctor, kForward>, depthwise::Banded<Half, NoFunctor, kForward>>(
       list);
-  family::Cudnn::add_to<Half, NoFunctor>(list);
+  family::Cudnn::add_to<kForward, Half, NoFunctor>(list);
 }
 
 Status convert_and_preprocess(const ImageBatch& images, const Tensor<__half, NCHW>& x, const Tensor<float, NHWC>& y) {

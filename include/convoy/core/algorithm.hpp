@@ -10,6 +10,7 @@
 #include "convoy/core/config.hpp"
 #include "convoy/core/counts.hpp"
 #include "convoy/core/device.hpp"
+#include "convoy/core/features.hpp"
 #include "convoy/core/options.hpp"
 #include "convoy/core/problem.hpp"
 #include "convoy/core/resources.hpp"
@@ -27,7 +28,7 @@ struct Request {
 };
 
 struct MemoryNeeds {
-  std::size_t packed_filter = 0;  ///< 0 if the kernel reads the caller's filter as it lies.
+  std::size_t packed_filter = 0;  ///< 0 if the kernel reads the caller's filter in place.
   std::size_t scratch = 0;
 
   /// A run that gets a raw filter packs it at the start of its workspace, before the scratch memory.
@@ -39,6 +40,12 @@ struct MemoryNeeds {
     return scratch_offset(filter_is_prepared) + scratch;
   }
 };
+
+inline Status check_workspace_limit(const MemoryNeeds& memory, const Options& options) {
+  const std::size_t needed = memory.workspace(options.filter_is_prepared);
+  if (needed <= options.workspace_limit) return {};
+  return unsupported("it needs ", needed, " bytes of workspace and the limit is ", options.workspace_limit);
+}
 
 /// One run, with checked arguments. `args.w` is the packed filter if the kernel has one, and `args.workspace` is its
 /// scratch memory.
@@ -86,11 +93,14 @@ struct AlgorithmInfo {
   DataType operand;
   const void* functor_id;  ///< Null without a user's activation.
   Pass pass = Pass::forward;
+  Features features = {};  ///< Those that it implements. Selection never asks it about a problem that has another.
 };
 
 template <class T, class Functor>
-AlgorithmInfo algorithm_info(const char* name, Role role, Pass pass = Pass::forward) {
-  return {name, role, data_type_of<T>, std::is_same_v<Functor, NoFunctor> ? nullptr : &functor_id<Functor>, pass};
+AlgorithmInfo algorithm_info(const char* name, Role role, Pass pass = Pass::forward,
+                             Features features = Features::all()) {
+  const void* const functor = std::is_same_v<Functor, NoFunctor> ? nullptr : &functor_id<Functor>;
+  return {name, role, data_type_of<T>, functor, pass, features};
 }
 
 class Algorithm {

@@ -6,7 +6,7 @@
 #include <cstring>
 
 #include "convoy/core/config.hpp"
-#include "convoy/core/data_type.hpp"
+#include "convoy/core/element.hpp"
 
 #if defined(__CUDACC__)
 #include <cuda_bf16.h>

@@ -70,18 +70,6 @@ namespace detail {
 /// Kernels are instantiated per operand type, and INT8 and UINT8 share theirs.
 constexpr DataType operand_type(DataType input) { return input == DataType::uint8 ? DataType::int8 : input; }
 
-template <DataType Type>
-using OperandFor = std::conditional_t<
-    is_integer(Type), std::int8_t,
-    std::conditional_t<Type == DataType::fp16, Half, std::conditional_t<Type == DataType::bf16, BFloat16, float>>>;
-
-/// The type that kernels are instantiated on for input elements of type T: float, Half, BFloat16 or int8_t.
-template <class T>
-using Operand = OperandFor<data_type_of<T>>;
-
-template <class T>
-using Accumulator = std::conditional_t<std::is_integral_v<T>, std::int32_t, float>;
-
 CONVOY_HOST_DEVICE constexpr std::int32_t lowest_of(DataType integer) {
   if (integer == DataType::int32) return INT32_MIN;
   return integer == DataType::int8 ? INT8_MIN : 0;

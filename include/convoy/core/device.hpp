@@ -28,7 +28,7 @@ struct Device {
   double tensor_fp16_sums_rate = 0;  ///< With the sums in FP16 too.
 
   bool has_async_copies = false;
-  bool has_warpgroup_mma = false;
+  bool has_wgmma = false;
 
   /// Names the compiler flag that would unlock more of this hardware. Empty if there is none.
   std::string build_advice;

@@ -8,6 +8,7 @@
 
 #include "convoy/core/conv.hpp"
 #include "convoy/core/descriptor.hpp"
+#include "convoy/core/element.hpp"
 #include "convoy/core/epilogue.hpp"
 #include "convoy/core/filter_gradient.hpp"
 

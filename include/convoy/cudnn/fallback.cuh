@@ -15,7 +15,7 @@
 #include "convoy/core/direct_sum.hpp"
 #include "convoy/cudnn/graph.hpp"
 #include "convoy/cudnn/vetting.cuh"
-#include "convoy/gpu/primitives/launch.cuh"
+#include "convoy/gpu/runtime/launch.cuh"
 
 namespace convoy::detail::CONVOY_GPU {
 

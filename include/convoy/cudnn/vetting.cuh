@@ -9,7 +9,7 @@
 
 #include "convoy/core/convert.hpp"
 #include "convoy/cudnn/graph.hpp"
-#include "convoy/gpu/primitives/launch.cuh"
+#include "convoy/gpu/runtime/launch.cuh"
 
 namespace convoy::detail::CONVOY_GPU {
 

@@ -10,7 +10,7 @@
 
 #include "convoy/core/backend.hpp"
 #include "convoy/core/check_arguments.hpp"
-#include "convoy/dispatch/kernels.hpp"
+#include "convoy/core/kernels.hpp"
 #include "convoy/dispatch/selection.hpp"
 
 namespace convoy::detail {

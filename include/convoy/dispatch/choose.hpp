@@ -7,10 +7,10 @@
 #include <string>
 #include <utility>
 
+#include "convoy/api/context.hpp"
 #include "convoy/dispatch/choice.hpp"
-#include "convoy/dispatch/context.hpp"
-#include "convoy/dispatch/trial.hpp"
-#include "convoy/dispatch/tuning_cache.hpp"
+#include "convoy/dispatch/tuning/cache.hpp"
+#include "convoy/dispatch/tuning/trial.hpp"
 #include "convoy/dispatch/tuning_key.hpp"
 
 namespace convoy::detail {

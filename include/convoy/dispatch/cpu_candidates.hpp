@@ -6,11 +6,11 @@
 #include <type_traits>
 #include <utility>
 
+#include "convoy/core/kernels.hpp"
 #include "convoy/cpu/backend.hpp"
 #include "convoy/cpu/direct.hpp"
 #include "convoy/cpu/full_filter.hpp"
 #include "convoy/cpu/tiled.hpp"
-#include "convoy/dispatch/kernels.hpp"
 
 namespace convoy::detail {
 

@@ -4,10 +4,10 @@
 #include <optional>
 #include <string>
 
+#include "convoy/core/kernels.hpp"
 #include "convoy/core/options.hpp"
 #include "convoy/core/problem.hpp"
-#include "convoy/dispatch/kernels.hpp"
-#include "convoy/dispatch/tuning_cache.hpp"
+#include "convoy/dispatch/tuning/cache.hpp"
 
 namespace convoy::detail {
 

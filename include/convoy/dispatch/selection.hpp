@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "convoy/core/algorithm.hpp"
-#include "convoy/dispatch/kernels.hpp"
+#include "convoy/core/kernels.hpp"
 
 namespace convoy::detail {
 
@@ -24,18 +24,13 @@ struct Candidate {
   [[nodiscard]] Role role() const { return algorithm->info().role; }
 };
 
-inline Status check_workspace_limit(const MemoryNeeds& memory, const Options& options) {
-  const std::size_t needed = memory.workspace(options.filter_is_prepared);
-  if (needed <= options.workspace_limit) return {};
-  return unsupported("it needs ", needed, " bytes of workspace and the limit is ", options.workspace_limit);
-}
-
 inline Candidate assess(const Algorithm* algorithm, const Request& request) {
   const std::string& wanted = request.options.algorithm;
   const AlgorithmInfo info = algorithm->info();
   if (!wanted.empty() && wanted != info.name) return {algorithm, {}, unsupported(wanted, " was asked for by name")};
   // An empty output is never launched, so only the general algorithm has to cope with its extents.
   if (request.problem.y.empty() && info.role != Role::general) return {algorithm, {}, unsupported("y is empty")};
+  if (Status missing = check_features(request.problem, info.features); !missing.ok()) return {algorithm, {}, missing};
   const Result<Estimate> estimate = algorithm->estimate(request);
   if (!estimate.ok()) return {algorithm, {}, estimate.status()};
   return {algorithm, *estimate, check_workspace_limit(estimate->memory(), request.options)};

@@ -11,8 +11,8 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "convoy/gpu/arch/mma.cuh"
 #include "convoy/gpu/depthwise/planes.cuh"
-#include "convoy/gpu/primitives/mma.cuh"
 
 namespace convoy::detail::CONVOY_GPU::depthwise {
 

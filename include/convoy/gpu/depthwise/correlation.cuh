@@ -14,8 +14,8 @@
 #include "convoy/core/accessors.hpp"
 #include "convoy/core/counts.hpp"
 #include "convoy/core/status.hpp"
-#include "convoy/gpu/primitives/divisor.cuh"
-#include "convoy/gpu/primitives/vector.cuh"
+#include "convoy/gpu/arch/vector.cuh"
+#include "convoy/gpu/common/indexing/divisor.cuh"
 
 namespace convoy::detail::CONVOY_GPU::depthwise {
 
@@ -181,7 +181,7 @@ struct Decoder {
   }
 };
 
-/// Reads the caller's filter as it lies, so the family needs no workspace and nothing prepared.
+/// Reads the caller's filter in place, so the family needs no workspace and nothing prepared.
 template <class T>
 class FilterReader {
  public:

@@ -8,8 +8,8 @@
 #include <type_traits>
 
 #include "convoy/core/bound_epilogue.hpp"
+#include "convoy/gpu/arch/pack.cuh"
 #include "convoy/gpu/depthwise/correlation.cuh"
-#include "convoy/gpu/primitives/pack.cuh"
 
 namespace convoy::detail::CONVOY_GPU::depthwise {
 

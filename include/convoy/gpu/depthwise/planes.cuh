@@ -9,11 +9,11 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "convoy/gpu/arch/async_copy.cuh"
+#include "convoy/gpu/arch/matrix_io.cuh"
+#include "convoy/gpu/arch/pack.cuh"
 #include "convoy/gpu/depthwise/correlation.cuh"
-#include "convoy/gpu/primitives/async_copy.cuh"
-#include "convoy/gpu/primitives/launch.cuh"
-#include "convoy/gpu/primitives/matrix_io.cuh"
-#include "convoy/gpu/primitives/pack.cuh"
+#include "convoy/gpu/runtime/launch.cuh"
 
 namespace convoy::detail::CONVOY_GPU::depthwise {
 

@@ -9,8 +9,8 @@
 #include <type_traits>
 #include <utility>
 
+#include "convoy/gpu/arch/async_copy.cuh"
 #include "convoy/gpu/depthwise/walk.cuh"
-#include "convoy/gpu/primitives/async_copy.cuh"
 
 namespace convoy::detail::CONVOY_GPU::depthwise {
 

@@ -8,7 +8,7 @@
 
 #include "convoy/core/algorithm.hpp"
 #include "convoy/gpu/depthwise/line_epilogue.cuh"
-#include "convoy/gpu/primitives/launch.cuh"
+#include "convoy/gpu/runtime/launch.cuh"
 
 namespace convoy::detail::CONVOY_GPU::depthwise {
 

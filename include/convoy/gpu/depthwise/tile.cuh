@@ -9,9 +9,9 @@
 #include <cstdint>
 #include <numeric>
 
+#include "convoy/gpu/arch/async_copy.cuh"
 #include "convoy/gpu/depthwise/correlation.cuh"
-#include "convoy/gpu/primitives/async_copy.cuh"
-#include "convoy/gpu/primitives/launch.cuh"
+#include "convoy/gpu/runtime/launch.cuh"
 
 namespace convoy::detail::CONVOY_GPU::depthwise {
 

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "convoy/gpu/depthwise/windows.cuh"
-#include "convoy/gpu/primitives/launch.cuh"
+#include "convoy/gpu/runtime/launch.cuh"
 
 namespace convoy::detail::CONVOY_GPU::depthwise {
 

@@ -10,7 +10,7 @@
 #include "convoy/core/bound_epilogue.hpp"
 #include "convoy/core/counts.hpp"
 #include "convoy/core/direct_sum.hpp"
-#include "convoy/gpu/primitives/launch.cuh"
+#include "convoy/gpu/runtime/launch.cuh"
 
 namespace convoy::detail::CONVOY_GPU {
 

@@ -9,7 +9,7 @@
 #include "convoy/core/algorithm.hpp"
 #include "convoy/core/counts.hpp"
 #include "convoy/core/direct_sum.hpp"
-#include "convoy/gpu/primitives/launch.cuh"
+#include "convoy/gpu/runtime/launch.cuh"
 
 namespace convoy::detail::CONVOY_GPU {
 

@@ -7,10 +7,10 @@
 
 #include "convoy/core/crop.hpp"
 #include "convoy/core/image_input.hpp"
+#include "convoy/gpu/arch/pack.cuh"
+#include "convoy/gpu/common/operands/image_table.cuh"
+#include "convoy/gpu/common/operands/image_window.cuh"
 #include "convoy/gpu/few_channel/patch.cuh"
-#include "convoy/gpu/primitives/image_table.cuh"
-#include "convoy/gpu/primitives/image_window.cuh"
-#include "convoy/gpu/primitives/pack.cuh"
 
 namespace convoy::detail::CONVOY_GPU::few_channel {
 

@@ -9,12 +9,12 @@
 
 #include <cstdint>
 
+#include "convoy/gpu/arch/async_copy.cuh"
+#include "convoy/gpu/arch/named_barriers.cuh"
+#include "convoy/gpu/common/epilogue/block_epilogue.cuh"
 #include "convoy/gpu/few_channel/patch.cuh"
 #include "convoy/gpu/few_channel/schedule.cuh"
-#include "convoy/gpu/primitives/async_copy.cuh"
-#include "convoy/gpu/primitives/block_epilogue.cuh"
-#include "convoy/gpu/primitives/launch.cuh"
-#include "convoy/gpu/primitives/named_barriers.cuh"
+#include "convoy/gpu/runtime/launch.cuh"
 
 namespace convoy::detail::CONVOY_GPU::few_channel {
 

@@ -1,4 +1,4 @@
-// The input that one team of warps needs, as it lies in shared memory.
+// The input that one team of warps needs, in place in shared memory.
 //
 // A team computes a tile of output rows and columns, cut into runs of consecutive pixels. Its patch holds the input
 // under that tile, padding included. Each input row is dealt out into one line for each phase of the horizontal stride,
@@ -13,9 +13,9 @@
 #include <numeric>
 
 #include "convoy/core/accessors.hpp"
-#include "convoy/gpu/primitives/async_copy.cuh"
-#include "convoy/gpu/primitives/divisor.cuh"
-#include "convoy/gpu/primitives/vector.cuh"
+#include "convoy/gpu/arch/async_copy.cuh"
+#include "convoy/gpu/arch/vector.cuh"
+#include "convoy/gpu/common/indexing/divisor.cuh"
 
 namespace convoy::detail::CONVOY_GPU::few_channel {
 

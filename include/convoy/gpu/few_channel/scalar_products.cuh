@@ -10,8 +10,8 @@
 
 #include "convoy/core/algorithm.hpp"
 #include "convoy/core/direct_sum.hpp"
+#include "convoy/gpu/common/epilogue/block_epilogue.cuh"
 #include "convoy/gpu/few_channel/patch.cuh"
-#include "convoy/gpu/primitives/block_epilogue.cuh"
 
 namespace convoy::detail::CONVOY_GPU::few_channel {
 

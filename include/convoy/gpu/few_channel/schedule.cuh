@@ -7,7 +7,7 @@
 #include <optional>
 
 #include "convoy/gpu/few_channel/patch.cuh"
-#include "convoy/gpu/primitives/launch.cuh"
+#include "convoy/gpu/runtime/launch.cuh"
 
 namespace convoy::detail::CONVOY_GPU::few_channel {
 

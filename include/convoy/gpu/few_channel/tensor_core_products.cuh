@@ -9,10 +9,10 @@
 #include <type_traits>
 
 #include "convoy/core/algorithm.hpp"
+#include "convoy/gpu/arch/mma.cuh"
+#include "convoy/gpu/common/epilogue/block_epilogue.cuh"
+#include "convoy/gpu/common/operands/compensated_mma.cuh"
 #include "convoy/gpu/few_channel/patch.cuh"
-#include "convoy/gpu/primitives/block_epilogue.cuh"
-#include "convoy/gpu/primitives/compensated_mma.cuh"
-#include "convoy/gpu/primitives/mma.cuh"
 
 namespace convoy::detail::CONVOY_GPU::few_channel {
 

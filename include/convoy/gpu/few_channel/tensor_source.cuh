@@ -1,4 +1,4 @@
-// Reads the pixels of a patch from a tensor as it lies, in any layout and at any alignment.
+// Reads the pixels of a patch from a tensor in place, in any layout and at any alignment.
 #pragma once
 
 #include <cstdint>

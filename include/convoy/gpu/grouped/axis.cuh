@@ -10,7 +10,7 @@
 #include <numeric>
 
 #include "convoy/core/problem.hpp"
-#include "convoy/gpu/primitives/divisor.cuh"
+#include "convoy/gpu/common/indexing/divisor.cuh"
 
 namespace convoy::detail::CONVOY_GPU::grouped {
 

@@ -1,14 +1,14 @@
 // A grouped filter is a block-diagonal matrix of output by input channels. The kernels cut it into strips of 16 or 32
 // outputs, with no regard for where groups end. A strip reads the inputs of every group that it touches, widened to
 // aligned chunks of 16 bytes, and has zeros for the weights that are off the diagonal. So any counts of channels can be
-// read as they lie, and small groups share one tensor-core product.
+// read in place, and small groups share one tensor-core product.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
 
 #include "convoy/core/problem.hpp"
-#include "convoy/gpu/primitives/divisor.cuh"
+#include "convoy/gpu/common/indexing/divisor.cuh"
 
 namespace convoy::detail::CONVOY_GPU::grouped {
 

@@ -1,6 +1,6 @@
 // A box of a tensor's pixels, with a slab's channels, in shared memory: the input under a tile, which is its patch, or
 // the tile's own gradients. Pixels lie an odd number of chunks apart, so any eight in a row fall in different banks and
-// a tap is a plain offset. Hopper's copy engine fetches a box whose pixels are adjacent, and threads fetch the others.
+// a tap is a plain offset. TMA fetches a box whose pixels are adjacent, and threads fetch the others.
 #pragma once
 
 #include <algorithm>
@@ -8,10 +8,10 @@
 #include <numeric>
 #include <type_traits>
 
+#include "convoy/gpu/arch/async_copy.cuh"
+#include "convoy/gpu/arch/tma.cuh"
 #include "convoy/gpu/grouped/ring.cuh"
 #include "convoy/gpu/grouped/tiling.cuh"
-#include "convoy/gpu/primitives/async_copy.cuh"
-#include "convoy/gpu/primitives/tma.cuh"
 
 namespace convoy::detail::CONVOY_GPU::grouped {
 
@@ -27,7 +27,7 @@ struct Source {
 
 struct BoxShape {
   int planes = 0, rows = 0, columns = 0, chunks = 0;
-  bool is_mapped = false;  ///< For the copy engine, which leaves no gaps between rows or planes.
+  bool is_mapped = false;  ///< For TMA, which leaves no gaps between rows or planes.
   Pitches pitches{};
   double conflicts = 0;  ///< The share of matrices that take two passes to read.
 
@@ -94,9 +94,8 @@ class Box {
 
   /// If the box is mapped, the fetching thread arrives at `landed`, and no other needs to call this.
   template <class T>
-  CONVOY_DEVICE void start_loading(char* box, [[maybe_unused]] MemoryBarrier& landed, const Source& source,
-                                   int first_chunk, const Axes& axes, int first_plane, const Line& rows,
-                                   const Line& columns) const {
+  CONVOY_DEVICE void start_loading(char* box, [[maybe_unused]] Mbarrier& landed, const Source& source, int first_chunk,
+                                   const Axes& axes, int first_plane, const Line& rows, const Line& columns) const {
     if constexpr (kHasCopyEngine) {
       if (shape_.is_mapped) {
         if (!is_fetching_thread()) return;

@@ -8,8 +8,8 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "convoy/gpu/common/operands/head_start.cuh"
 #include "convoy/gpu/grouped/records.cuh"
-#include "convoy/gpu/primitives/head_start.cuh"
 
 namespace convoy::detail::CONVOY_GPU::grouped {
 
@@ -42,7 +42,7 @@ __global__ void __launch_bounds__(kMostWarps* kWarpSize, 1)
   const int first_step = jobs.taps.divide(first_share * jobs.cells).quotient;
   const int first_input = band.reach(first_strip).first + first_step * kCellChannels;
 
-  const auto load = [&, first_strip = first_strip](int index, char* stage, MemoryBarrier& landed) {
+  const auto load = [&, first_strip = first_strip](int index, char* stage, Mbarrier& landed) {
     const bool has_pairs = !s.masks_overhang && index >= s.ring.stages * s.ring.workers;
     const int pixels = has_pairs ? 0 : s.fragments * kFragmentPixels;
     if (s.ring.mapped_boxes > 0 && thread_index() >= pixels && !is_fetching_warp()) return;

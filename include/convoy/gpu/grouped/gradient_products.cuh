@@ -5,10 +5,10 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "convoy/gpu/arch/matrix_io.cuh"
+#include "convoy/gpu/arch/pack.cuh"
+#include "convoy/gpu/common/operands/compensated_mma.cuh"
 #include "convoy/gpu/grouped/box.cuh"
-#include "convoy/gpu/primitives/compensated_mma.cuh"
-#include "convoy/gpu/primitives/matrix_io.cuh"
-#include "convoy/gpu/primitives/pack.cuh"
 
 namespace convoy::detail::CONVOY_GPU::grouped {
 

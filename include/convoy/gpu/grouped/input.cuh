@@ -6,8 +6,8 @@
 #include <cstdint>
 
 #include "convoy/core/algorithm.hpp"
+#include "convoy/gpu/common/operands/repack.cuh"
 #include "convoy/gpu/grouped/box.cuh"
-#include "convoy/gpu/primitives/repack.cuh"
 
 namespace convoy::detail::CONVOY_GPU::grouped {
 
@@ -31,10 +31,10 @@ class CONVOY_LOCAL Input {
 
   Status load(const Device& device) const { return is_repacked_ ? repack_.load(device) : Status{}; }
 
-  /// The copy engine pads with zeros alone, and cannot repeat an element.
+  /// TMA pads with zeros alone, and cannot repeat an element.
   [[nodiscard]] bool can_be_mapped(const Device& device, const Axes& axes) const {
-    bool can = device.has_warpgroup_mma && axes.rows.is_dense() && axes.columns.is_dense() &&
-               read_.quantization.zero_point == 0;
+    bool can =
+        device.has_wgmma && axes.rows.is_dense() && axes.columns.is_dense() && read_.quantization.zero_point == 0;
     for (const int axis : {0, 2, 3}) {
       can = can && (read_.shape[axis] == 1 || (read_.strides[axis] > 0 && read_.strides[axis] < (1LL << 38)));
     }

@@ -10,8 +10,8 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "convoy/gpu/common/operands/head_start.cuh"
 #include "convoy/gpu/grouped/epilogue.cuh"
-#include "convoy/gpu/primitives/head_start.cuh"
 
 namespace convoy::detail::CONVOY_GPU::grouped {
 
@@ -42,7 +42,7 @@ __global__ void __launch_bounds__(kMostWarps* kWarpSize, 1)
   const int strips = min(s.slab_strips.value(), s.band.strips() - first_strip);
   const int first_input = s.band.reach(first_strip).first;
 
-  const auto load = [&](int index, char* stage, MemoryBarrier& landed) {
+  const auto load = [&](int index, char* stage, Mbarrier& landed) {
     const int pixels = s.batches * kBatchPixels;
     if (s.ring.mapped_boxes > 0 && thread_index() >= pixels && !is_fetching_warp()) return;
     const Tile tile = s.tiling.tile(index);

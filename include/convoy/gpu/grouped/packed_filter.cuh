@@ -7,9 +7,9 @@
 #include <cstdint>
 
 #include "convoy/core/accessors.hpp"
+#include "convoy/gpu/arch/vector.cuh"
 #include "convoy/gpu/grouped/band.cuh"
-#include "convoy/gpu/primitives/launch.cuh"
-#include "convoy/gpu/primitives/vector.cuh"
+#include "convoy/gpu/runtime/launch.cuh"
 
 namespace convoy::detail::CONVOY_GPU::grouped {
 

@@ -6,11 +6,11 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "convoy/gpu/arch/matrix_io.cuh"
+#include "convoy/gpu/arch/pack.cuh"
+#include "convoy/gpu/common/operands/compensated_mma.cuh"
 #include "convoy/gpu/grouped/box.cuh"
 #include "convoy/gpu/grouped/packed_filter.cuh"
-#include "convoy/gpu/primitives/compensated_mma.cuh"
-#include "convoy/gpu/primitives/matrix_io.cuh"
-#include "convoy/gpu/primitives/pack.cuh"
 
 namespace convoy::detail::CONVOY_GPU::grouped {
 
@@ -30,7 +30,7 @@ struct Target {
 
 CONVOY_DEVICE const Target& own_target(const Target* targets, int i) { return targets[lane_index() / 4 + 8 * i]; }
 
-/// A batch and a strip, as they lie in memory.
+/// A batch and a strip, in place in memory.
 struct Factors {
   const Target* targets;
   const char* patch;  ///< At the strip's first input.

@@ -1,8 +1,8 @@
 // Takes a block through its tiles, and has each loaded while those before it are multiplied.
 #pragma once
 
-#include "convoy/gpu/primitives/barriers.cuh"
-#include "convoy/gpu/primitives/launch.cuh"
+#include "convoy/gpu/arch/mbarrier.cuh"
+#include "convoy/gpu/runtime/launch.cuh"
 
 namespace convoy::detail::CONVOY_GPU::grouped {
 
@@ -17,7 +17,7 @@ CONVOY_DEVICE int block_threads() { return static_cast<int>(blockDim.x); }
 /// Through a shuffle, so that the compiler knows that the warp agrees on it.
 CONVOY_DEVICE int warp_index() { return __shfl_sync(kAllLanes, static_cast<int>(threadIdx.x / kWarpSize), 0); }
 
-/// The one that drives the copy engine is in the last warp, since the first ones have tables to fill.
+/// The one that drives TMA is in the last warp, since the first ones have tables to fill.
 CONVOY_DEVICE bool is_fetching_warp() { return thread_index() >= block_threads() - kWarpSize; }
 CONVOY_DEVICE bool is_fetching_thread() { return thread_index() == block_threads() - 1; }
 
@@ -38,7 +38,7 @@ struct Ring {
       if (mapped_boxes > 0 && is_fetching_thread()) {
 #pragma unroll
         for (int slot = 0; slot < kMostStages; ++slot) barrier(slot).initialize(mapped_boxes);
-        MemoryBarrier::publish();
+        Mbarrier::publish();
       }
     }
     load(worker, stage(0), barrier(0));
@@ -70,8 +70,8 @@ struct Ring {
  private:
   [[nodiscard]] CONVOY_DEVICE char* stage(int slot) const { return shared_memory() + offset + slot * stage_bytes; }
 
-  [[nodiscard]] CONVOY_DEVICE MemoryBarrier& barrier(int slot) const {
-    return reinterpret_cast<MemoryBarrier*>(stage(0) - kBarrierBytes)[slot];
+  [[nodiscard]] CONVOY_DEVICE Mbarrier& barrier(int slot) const {
+    return reinterpret_cast<Mbarrier*>(stage(0) - kBarrierBytes)[slot];
   }
 
   CONVOY_DEVICE void wait_for_oldest_copies() const {

@@ -3,9 +3,9 @@
 
 #include <cstdint>
 
+#include "convoy/gpu/arch/pack.cuh"
+#include "convoy/gpu/common/operands/repack.cuh"
 #include "convoy/gpu/layout/interleave.cuh"
-#include "convoy/gpu/primitives/pack.cuh"
-#include "convoy/gpu/primitives/repack.cuh"
 
 namespace convoy::detail::CONVOY_GPU::layout {
 

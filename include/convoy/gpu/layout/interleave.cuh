@@ -8,7 +8,7 @@
 #include <array>
 #include <cstdint>
 
-#include "convoy/gpu/primitives/repack.cuh"
+#include "convoy/gpu/common/operands/repack.cuh"
 
 namespace convoy::detail::CONVOY_GPU::layout {
 

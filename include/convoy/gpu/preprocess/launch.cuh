@@ -9,9 +9,9 @@
 #include <cstdint>
 
 #include "convoy/core/image_input.hpp"
+#include "convoy/gpu/common/operands/image_table.cuh"
 #include "convoy/gpu/preprocess/streaming.cuh"
 #include "convoy/gpu/preprocess/tile.cuh"
-#include "convoy/gpu/primitives/image_table.cuh"
 
 namespace convoy::detail::CONVOY_GPU::preprocess {
 

@@ -5,8 +5,8 @@
 #include <cstdint>
 
 #include "convoy/core/crop.hpp"
-#include "convoy/gpu/primitives/divisor.cuh"
-#include "convoy/gpu/primitives/rows.cuh"
+#include "convoy/gpu/common/indexing/divisor.cuh"
+#include "convoy/gpu/common/operands/rows.cuh"
 
 namespace convoy::detail::CONVOY_GPU::preprocess {
 

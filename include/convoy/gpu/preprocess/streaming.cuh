@@ -8,12 +8,12 @@
 
 #include <cstdint>
 
+#include "convoy/gpu/arch/pack.cuh"
+#include "convoy/gpu/common/operands/image_table.cuh"
+#include "convoy/gpu/common/operands/image_window.cuh"
+#include "convoy/gpu/common/operands/long_rows.cuh"
 #include "convoy/gpu/preprocess/schedule.cuh"
-#include "convoy/gpu/primitives/image_table.cuh"
-#include "convoy/gpu/primitives/image_window.cuh"
-#include "convoy/gpu/primitives/launch.cuh"
-#include "convoy/gpu/primitives/long_rows.cuh"
-#include "convoy/gpu/primitives/pack.cuh"
+#include "convoy/gpu/runtime/launch.cuh"
 
 namespace convoy::detail::CONVOY_GPU::preprocess {
 

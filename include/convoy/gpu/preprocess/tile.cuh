@@ -7,10 +7,10 @@
 
 #include <cstdint>
 
+#include "convoy/gpu/arch/pack.cuh"
+#include "convoy/gpu/common/operands/long_rows.cuh"
 #include "convoy/gpu/preprocess/schedule.cuh"
-#include "convoy/gpu/primitives/launch.cuh"
-#include "convoy/gpu/primitives/long_rows.cuh"
-#include "convoy/gpu/primitives/pack.cuh"
+#include "convoy/gpu/runtime/launch.cuh"
 
 namespace convoy::detail::CONVOY_GPU::preprocess {
 

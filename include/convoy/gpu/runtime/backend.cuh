@@ -7,7 +7,7 @@
 #include <mutex>
 
 #include "convoy/core/backend.hpp"
-#include "convoy/gpu/primitives/cuda_call.cuh"
+#include "convoy/gpu/runtime/cuda_call.cuh"
 #include "convoy/gpu/runtime/describe_device.cuh"
 #include "convoy/gpu/runtime/graph_stopwatch.cuh"
 #include "convoy/gpu/runtime/pool_allocator.cuh"

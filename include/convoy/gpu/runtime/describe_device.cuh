@@ -6,7 +6,7 @@
 #include <string>
 
 #include "convoy/core/device.hpp"
-#include "convoy/gpu/primitives/cuda_call.cuh"
+#include "convoy/gpu/runtime/cuda_call.cuh"
 
 namespace convoy::detail::CONVOY_GPU {
 
@@ -71,8 +71,8 @@ CONVOY_LOCAL inline Result<Device> describe_device(int ordinal) {
     device.tensor_tf32_rate = fp32_sums_rate / 2;
   }
   device.has_async_copies = compiled >= 80;
-  device.has_warpgroup_mma = image.maxThreadsPerBlock == kWarpgroupMarker;
-  if (hardware == 90 ? !device.has_warpgroup_mma : (compiled < 80 && hardware >= 80)) {
+  device.has_wgmma = image.maxThreadsPerBlock == kWarpgroupMarker;
+  if (hardware == 90 ? !device.has_wgmma : (compiled < 80 && hardware >= 80)) {
     device.build_advice = text("this program was compiled for compute_", compiled,
                                "; to use all of this GPU, compile with ", flag_for_current_gpu());
   }

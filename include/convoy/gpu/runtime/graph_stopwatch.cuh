@@ -8,7 +8,7 @@
 #include <mutex>
 
 #include "convoy/core/stopwatch.hpp"
-#include "convoy/gpu/primitives/cuda_call.cuh"
+#include "convoy/gpu/runtime/cuda_call.cuh"
 
 namespace convoy::detail::CONVOY_GPU {
 

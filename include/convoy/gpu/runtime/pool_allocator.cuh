@@ -6,7 +6,7 @@
 #include <memory>
 
 #include "convoy/core/backend.hpp"
-#include "convoy/gpu/primitives/cuda_call.cuh"
+#include "convoy/gpu/runtime/cuda_call.cuh"
 
 namespace convoy::detail::CONVOY_GPU {
 

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "convoy/core/accessors.hpp"
-#include "convoy/gpu/primitives/launch.cuh"
+#include "convoy/gpu/runtime/launch.cuh"
 #include "convoy/gpu/winograd/products.cuh"
 
 namespace convoy::detail::CONVOY_GPU::winograd {

@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "convoy/core/accessors.hpp"
-#include "convoy/gpu/primitives/vector.cuh"
+#include "convoy/gpu/arch/vector.cuh"
 #include "convoy/gpu/winograd/tiles.cuh"
 
 namespace convoy::detail::CONVOY_GPU::winograd {

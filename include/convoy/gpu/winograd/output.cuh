@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "convoy/core/bound_epilogue.hpp"
-#include "convoy/gpu/primitives/split_sums.cuh"
+#include "convoy/gpu/common/reduce/split_sums.cuh"
 #include "convoy/gpu/winograd/input.cuh"
 #include "convoy/gpu/winograd/products.cuh"
 

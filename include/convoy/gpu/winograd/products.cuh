@@ -6,8 +6,8 @@
 #pragma once
 
 #include "convoy/core/algorithm.hpp"
-#include "convoy/gpu/primitives/async_copy.cuh"
-#include "convoy/gpu/primitives/compensated_mma.cuh"
+#include "convoy/gpu/arch/async_copy.cuh"
+#include "convoy/gpu/common/operands/compensated_mma.cuh"
 #include "convoy/gpu/winograd/tiles.cuh"
 
 namespace convoy::detail::CONVOY_GPU::winograd {

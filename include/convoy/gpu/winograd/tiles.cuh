@@ -6,7 +6,7 @@
 #include <cstdint>
 
 #include "convoy/core/problem.hpp"
-#include "convoy/gpu/primitives/divisor.cuh"
+#include "convoy/gpu/common/indexing/divisor.cuh"
 
 namespace convoy::detail::CONVOY_GPU::winograd {
 

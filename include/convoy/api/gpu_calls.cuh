@@ -1,0 +1,49 @@
+// The typed calls that run on the GPU.
+#pragma once
+
+#include "convoy/api/one_call.hpp"
+#include "convoy/api/plan.hpp"
+#include "convoy/api/typed_call.hpp"
+#include "convoy/dispatch/gpu_candidates.cuh"
+
+namespace convoy {
+inline namespace CONVOY_BUILD {
+
+/// The GPU's kernels for inputs of these element types, for make_plan() and run_once().
+template <class... Inputs, class Chosen = family::All>
+CONVOY_LOCAL const Kernels& gpu_kernels(Chosen /*families*/ = {}) {
+  return detail::gpu::candidates<Pass::forward, Chosen, detail::NoFunctor, detail::Operand<Inputs>...>();
+}
+
+/// Queues y = epilogue(conv(x, w)) on `stream`, on the current device.
+template <class Chosen = family::All, class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout YOrder,
+          class Functor>
+CONVOY_LOCAL Status conv2d(const Tensor<X, XOrder>& x, const Filter<W, WOrder>& w, const Tensor<Y, YOrder>& y,
+                           const Conv2d& conv, const BasicEpilogue<Functor>& epilogue, Stream stream = nullptr,
+                           const Options& options = {}) {
+  return run_once(
+      detail::forward_problem(x, w, y, conv, epilogue), detail::forward_arguments(x, w, y, epilogue),
+      detail::gpu::candidates<Pass::forward, detail::PartFor<Chosen, XOrder, YOrder>, Functor, detail::Operand<X>>(),
+      stream, options);
+}
+
+template <class Chosen = family::All, class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout YOrder>
+CONVOY_LOCAL Status conv2d(const Tensor<X, XOrder>& x, const Filter<W, WOrder>& w, const Tensor<Y, YOrder>& y,
+                           const Conv2d& conv = {}, Stream stream = nullptr, const Options& options = {}) {
+  return conv2d<Chosen>(x, w, y, conv, Epilogue{}, stream, options);
+}
+
+/// Plans for the current device. Of the views' addresses only the alignment counts, and null stands for 16 bytes.
+template <class Chosen = family::All, class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout YOrder,
+          class Functor = detail::NoFunctor>
+CONVOY_LOCAL Result<Plan> plan_conv2d(const Tensor<X, XOrder>& x, const Filter<W, WOrder>& w,
+                                      const Tensor<Y, YOrder>& y, const Conv2d& conv = {},
+                                      const BasicEpilogue<Functor>& epilogue = {}, const Options& options = {}) {
+  return make_plan(
+      detail::forward_problem(x, w, y, conv, epilogue),
+      detail::gpu::candidates<Pass::forward, detail::PartFor<Chosen, XOrder, YOrder>, Functor, detail::Operand<X>>(),
+      options);
+}
+
+}  // namespace CONVOY_BUILD
+}  // namespace convoy

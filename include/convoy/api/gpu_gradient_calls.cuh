@@ -1,0 +1,104 @@
+// The typed calls for gradients and transposed convolutions on the GPU. They queue their work as conv2d does.
+#pragma once
+
+#include "convoy/api/gpu_calls.cuh"
+
+namespace convoy {
+inline namespace CONVOY_BUILD {
+
+/// The GPU's kernels for one pass, as in gpu_kernels<Pass::backward_data, __half>().
+template <Pass P, class... Inputs, class Chosen = family::All>
+CONVOY_LOCAL const Kernels& gpu_kernels(Chosen /*families*/ = {}) {
+  return detail::gpu::candidates<P, Chosen, detail::NoFunctor, detail::Operand<Inputs>...>();
+}
+
+/// y = epilogue(transposed convolution of x). w is {x's channels, y's channels / groups, r, s}, as in PyTorch and ONNX.
+template <class Chosen = family::All, class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout YOrder,
+          class Functor>
+CONVOY_LOCAL Status conv_transpose2d(const Tensor<X, XOrder>& x, const Filter<W, WOrder>& w, const Tensor<Y, YOrder>& y,
+                                     const Conv2d& conv, const BasicEpilogue<Functor>& epilogue,
+                                     Stream stream = nullptr, const Options& options = {}) {
+  return run_once(detail::transposed_problem(x, w, y, conv, epilogue), detail::forward_arguments(x, w, y, epilogue),
+                  detail::gpu::candidates<Pass::backward_data, detail::PartFor<Chosen, XOrder, YOrder>, Functor,
+                                          detail::Operand<X>>(),
+                  stream, options);
+}
+
+template <class Chosen = family::All, class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout YOrder>
+CONVOY_LOCAL Status conv_transpose2d(const Tensor<X, XOrder>& x, const Filter<W, WOrder>& w, const Tensor<Y, YOrder>& y,
+                                     const Conv2d& conv = {}, Stream stream = nullptr, const Options& options = {}) {
+  return conv_transpose2d<Chosen>(x, w, y, conv, Epilogue{}, stream, options);
+}
+
+template <class Chosen = family::All, class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout YOrder,
+          class Functor = detail::NoFunctor>
+CONVOY_LOCAL Result<Plan> plan_conv_transpose2d(const Tensor<X, XOrder>& x, const Filter<W, WOrder>& w,
+                                                const Tensor<Y, YOrder>& y, const Conv2d& conv = {},
+                                                const BasicEpilogue<Functor>& epilogue = {},
+                                                const Options& options = {}) {
+  return make_plan(detail::transposed_problem(x, w, y, conv, epilogue),
+                   detail::gpu::candidates<Pass::backward_data, detail::PartFor<Chosen, XOrder, YOrder>, Functor,
+                                           detail::Operand<X>>(),
+                   options);
+}
+
+/// dx = epilogue(gradient of conv2d(x, w) with respect to x), with the forward call's w and conv.
+template <class Chosen = family::All, class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout YOrder,
+          class Functor>
+CONVOY_LOCAL Status conv2d_backward_data(const Tensor<X, XOrder>& dy, const Filter<W, WOrder>& w,
+                                         const Tensor<Y, YOrder>& dx, const Conv2d& conv,
+                                         const BasicEpilogue<Functor>& epilogue, Stream stream = nullptr,
+                                         const Options& options = {}) {
+  return conv_transpose2d<Chosen>(dy, w, dx, conv.output_padding(0), epilogue, stream, options);
+}
+
+template <class Chosen = family::All, class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout YOrder>
+CONVOY_LOCAL Status conv2d_backward_data(const Tensor<X, XOrder>& dy, const Filter<W, WOrder>& w,
+                                         const Tensor<Y, YOrder>& dx, const Conv2d& conv = {}, Stream stream = nullptr,
+                                         const Options& options = {}) {
+  return conv2d_backward_data<Chosen>(dy, w, dx, conv, Epilogue{}, stream, options);
+}
+
+/// The plan runs with dy in Arguments::x and dx in Arguments::y.
+template <class Chosen = family::All, class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout YOrder,
+          class Functor = detail::NoFunctor>
+CONVOY_LOCAL Result<Plan> plan_conv2d_backward_data(const Tensor<X, XOrder>& dy, const Filter<W, WOrder>& w,
+                                                    const Tensor<Y, YOrder>& dx, const Conv2d& conv = {},
+                                                    const BasicEpilogue<Functor>& epilogue = {},
+                                                    const Options& options = {}) {
+  return plan_conv_transpose2d<Chosen>(dy, w, dx, conv.output_padding(0), epilogue, options);
+}
+
+/// dw = gradient of conv2d(x, w) with respect to w, summed in FP32 in a fixed order.
+template <class Chosen = family::All, class X, Layout XOrder, class Y, Layout YOrder, class W, FilterLayout WOrder>
+CONVOY_LOCAL Status conv2d_backward_filter(const Tensor<X, XOrder>& x, const Tensor<Y, YOrder>& dy,
+                                           const Filter<W, WOrder>& dw, const Conv2d& conv,
+                                           const FilterGradient& gradient, Stream stream = nullptr,
+                                           const Options& options = {}) {
+  return run_once(detail::backward_filter_problem(x, dy, dw, conv, gradient),
+                  detail::backward_filter_arguments(x, dy, dw, gradient),
+                  detail::gpu::candidates<Pass::backward_filter, detail::PartFor<Chosen, XOrder, YOrder>,
+                                          detail::NoFunctor, detail::Operand<X>>(),
+                  stream, options);
+}
+
+template <class Chosen = family::All, class X, Layout XOrder, class Y, Layout YOrder, class W, FilterLayout WOrder>
+CONVOY_LOCAL Status conv2d_backward_filter(const Tensor<X, XOrder>& x, const Tensor<Y, YOrder>& dy,
+                                           const Filter<W, WOrder>& dw, const Conv2d& conv = {},
+                                           Stream stream = nullptr, const Options& options = {}) {
+  return conv2d_backward_filter<Chosen>(x, dy, dw, conv, FilterGradient{}, stream, options);
+}
+
+template <class Chosen = family::All, class X, Layout XOrder, class Y, Layout YOrder, class W, FilterLayout WOrder>
+CONVOY_LOCAL Result<Plan> plan_conv2d_backward_filter(const Tensor<X, XOrder>& x, const Tensor<Y, YOrder>& dy,
+                                                      const Filter<W, WOrder>& dw, const Conv2d& conv = {},
+                                                      const FilterGradient& gradient = {},
+                                                      const Options& options = {}) {
+  return make_plan(detail::backward_filter_problem(x, dy, dw, conv, gradient),
+                   detail::gpu::candidates<Pass::backward_filter, detail::PartFor<Chosen, XOrder, YOrder>,
+                                           detail::NoFunctor, detail::Operand<X>>(),
+                   options);
+}
+
+}  // namespace CONVOY_BUILD
+}  // namespace convoy

@@ -1,0 +1,74 @@
+// The candidates for a first layer that reads images, and its typed call.
+#pragma once
+
+#include <memory>
+#include <utility>
+
+#include "convoy/api/image_plan.hpp"
+#include "convoy/api/typed_call.hpp"
+#include "convoy/dispatch/gpu_candidates.cuh"
+#include "convoy/gpu/few_channel/image_source.cuh"
+
+namespace convoy {
+namespace detail::CONVOY_GPU {
+
+/// Ends the list in place of a general kernel, since the general form of this layer is two calls. It takes an empty
+/// output, which is never launched, and otherwise says what to do.
+template <class T, class Functor>
+class CONVOY_LOCAL UnfusedAdvice final : public Algorithm {
+ public:
+  [[nodiscard]] AlgorithmInfo info() const override { return algorithm_info<T, Functor>("fused", Role::general); }
+
+  Result<Estimate> estimate(const Request& request) const override {
+    if (request.problem.y.empty()) return Estimate{0, 0, make_kernel<Idle>()};
+    const Status reason = few_channel::check_fits_family(request.problem);
+    return unsupported(
+        reason.ok() ? "no kernel that reads images fits the shared memory and the workspace limit" : reason.message(),
+        "; call crop_mirror_normalize() and then conv2d()");
+  }
+
+ private:
+  struct Idle final : Kernel {
+    Status launch(const Call& /*call*/) const override { return {}; }
+  };
+};
+
+template <class Functor, class... Operands>
+CONVOY_LOCAL const ImageKernels& image_candidates() {
+  static const ImageKernels* const kernels = [] {
+    namespace few = few_channel;
+    Kernels::Algorithms list;
+    add_algorithms<few::FewChannel<few::TensorCoreProducts<Operands>, Functor, few::ImageSource>...>(list);
+    if constexpr ((kNeedsScalarKernels<Operands> || ...)) {
+      add_algorithms<few::FewChannel<few::ScalarProducts<Operands>, Functor, few::ImageSource>...>(list);
+    }
+    add_algorithms<UnfusedAdvice<Operands, Functor>...>(list);
+    return new ImageKernels{{instance<CudaBackend>(), std::move(list)}};
+  }();
+  return *kernels;
+}
+
+}  // namespace detail::CONVOY_GPU
+
+inline namespace CONVOY_BUILD {
+
+/// The kernels that normalise images into these element types, for make_image_plan().
+template <class... Inputs>
+CONVOY_LOCAL const ImageKernels& gpu_image_kernels() {
+  return detail::gpu::image_candidates<detail::NoFunctor, detail::Operand<Inputs>...>();
+}
+
+/// Plans y = epilogue(conv(x, w)), where x is what crop_mirror_normalize() would write. x is never stored, so its
+/// pointer is null: it gives the type, the windows' extents and, for integers, the scale and zero point.
+template <class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout YOrder,
+          class Functor = detail::NoFunctor>
+CONVOY_LOCAL Result<ImagePlan> plan_image_conv2d(const Normalize& normalize, const Tensor<X, XOrder>& x,
+                                                 const Filter<W, WOrder>& w, const Tensor<Y, YOrder>& y,
+                                                 const Conv2d& conv = {}, const BasicEpilogue<Functor>& epilogue = {},
+                                                 const Options& options = {}) {
+  return make_image_plan(detail::forward_problem(x, w, y, conv, epilogue), normalize,
+                         detail::gpu::image_candidates<Functor, detail::Operand<X>>(), options);
+}
+
+}  // namespace CONVOY_BUILD
+}  // namespace convoy

@@ -1,0 +1,105 @@
+// A first layer that reads images: crop-mirror-normalize and a convolution in one kernel.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <utility>
+
+#include "convoy/api/plan.hpp"
+#include "convoy/core/check_images.hpp"
+#include "convoy/core/image_input.hpp"
+
+namespace convoy {
+
+/// Immutable, like a Plan. Comes from plan_image_conv2d() or make_image_plan().
+class ImagePlan {
+ public:
+  /// An empty plan, which refuses to run.
+  ImagePlan() = default;
+
+  /// Its x is the tensor that crop-mirror-normalize would have written.
+  [[nodiscard]] const Problem& problem() const { return described_.problem(); }
+  [[nodiscard]] const char* algorithm() const { return described_.algorithm(); }
+  [[nodiscard]] std::string explain() const { return described_.explain(); }
+  [[nodiscard]] Counts counts() const { return described_.counts(); }
+  [[nodiscard]] std::size_t workspace_bytes() const { return described_.workspace_bytes(); }
+  [[nodiscard]] std::size_t prepared_filter_bytes() const { return described_.prepared_filter_bytes(); }
+
+  Result<PreparedFilter> prepare_filter(const void* w, void* buffer, std::size_t buffer_bytes,
+                                        Stream stream = nullptr) const {
+    return described_.prepare_filter(w, buffer, buffer_bytes, stream);
+  }
+
+  /// The images take the place of `args.x`. Never allocates, synchronises or compiles.
+  Status run(const ImageBatch& images, Arguments args, Stream stream = nullptr) const {
+    if (choice_) CONVOY_TRY(check(images, args));
+    const detail::ImageInput input{images, normalize_.desc()};
+    args.x = &input;
+    return without_x_.run(args, stream);
+  }
+
+  /// For convoy's own use.
+  ImagePlan(const Problem& problem, Normalize normalize, std::shared_ptr<const detail::Choice> choice,
+            bool needs_prepared_filter)
+      : described_(problem, choice, needs_prepared_filter),
+        without_x_(with_empty_x(problem), choice, needs_prepared_filter),
+        normalize_(std::move(normalize)),
+        choice_(std::move(choice)) {}
+
+ private:
+  static Problem with_empty_x(Problem problem) {
+    problem.x.shape[0] = 0;
+    return problem;
+  }
+
+  Status check(const ImageBatch& images, const Arguments& args) const {
+    if (args.x != nullptr) return detail::invalid("x is ", args.x, " but the images take its place; leave it null");
+    if (images.type != PixelType::uint8) {
+      return detail::unsupported("the images are ", images.type,
+                                 "; this plan reads uint8, so call crop_mirror_normalize() and conv2d()");
+    }
+    if (!images.descriptors_on_device && images.count > detail::kImagesPerLaunch) {
+      return detail::unsupported("the batch has ", images.count, " descriptors on the host; this plan takes ",
+                                 detail::kImagesPerLaunch, ", or any number in device memory");
+    }
+    const NormalizeDesc& how = normalize_.desc();
+    CONVOY_TRY(detail::check_normalize(how, images.channels, images.type, "x", problem().x));
+    CONVOY_TRY(detail::check_dense_batch(images, how.out_of_bounds, "x", problem().x.shape, problem().y, args.y));
+#if !defined(NDEBUG)
+    if (images.count > 0)
+      CONVOY_TRY(detail::check_images_reachable(images, *choice_->backend, choice_->device.ordinal));
+#endif
+    return {};
+  }
+
+  Plan described_;
+  Plan without_x_;  ///< The one that runs. Its x is empty, so its checks look for no memory behind args.x.
+  Normalize normalize_;
+  std::shared_ptr<const detail::Choice> choice_;
+};
+
+/// The kernels that read images, as a value. Comes from gpu_image_kernels().
+struct ImageKernels {
+  Kernels kernels;
+};
+
+/// Plans for the current device. `problem.x` gives the type, the extents and the quantisation of the normalised
+/// tensor, which is never stored: its layout and strides do not count.
+CONVOY_LOCAL inline Result<ImagePlan> make_image_plan(Problem problem, const Normalize& normalize,
+                                                      const ImageKernels& readers, const Options& options = {}) {
+  if (problem.pass != Pass::forward)
+    return detail::invalid("the pass is ", problem.pass, "; only forward reads images");
+  problem.x.alignment = detail::kFullAlignment;
+  CONVOY_TRY(detail::check_problem(problem));
+  const Result<int> ordinal = readers.kernels.backend().current_device();
+  CONVOY_TRY(ordinal.status());
+  Options untuned = options;  // A trial would need images.
+  untuned.tune = false;
+  untuned.tuning_cache = nullptr;
+  const auto choice = detail::choose(problem, readers.kernels, untuned, *ordinal, detail::context_of(options).state());
+  CONVOY_TRY(choice.status());
+  detail::log_choice(problem, **choice);
+  return ImagePlan(problem, normalize, *choice, options.filter_is_prepared);
+}
+
+}  // namespace convoy

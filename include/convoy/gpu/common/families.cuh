@@ -1,0 +1,51 @@
+// What a kernel family is, and how several are named together.
+#pragma once
+
+#include <type_traits>
+
+#include "convoy/core/kernels.hpp"
+#include "convoy/gpu/arch/target.cuh"
+
+#if defined(CONVOY_USE_CUDNN)
+#define CONVOY_BUILD CONVOY_JOIN(with_cudnn_, CONVOY_GPU)
+#else
+#define CONVOY_BUILD CONVOY_JOIN(with_, CONVOY_GPU)
+#endif
+
+namespace convoy {
+namespace detail {
+
+template <class Family, class = void>
+struct NhwcPart {
+  using Type = Family;
+};
+
+template <class Family>
+struct NhwcPart<Family, std::void_t<typename Family::Nhwc>> {
+  using Type = typename Family::Nhwc;
+};
+
+/// What a typed call needs of the chosen families.
+template <class Chosen, Layout X, Layout Y>
+using PartFor = std::conditional_t<X == NHWC && Y == NHWC, typename NhwcPart<Chosen>::Type, Chosen>;
+
+}  // namespace detail
+
+// Files compiled for different GPUs, or with and without cuDNN, get different symbols for all of this.
+inline namespace CONVOY_BUILD {
+
+/// The kernel families that a call compiles, as in conv2d<Families<family::FewChannel>>(...). The general kernel is
+/// always added, so every problem still runs. A family's add_to() appends its candidates for one pass and type.
+/// Its `Nhwc`, if it has one, leaves out the kernels for other layouts.
+template <class... Family>
+struct Families {
+  using Nhwc = Families<typename detail::NhwcPart<Family>::Type...>;
+
+  template <Pass P, class T, class Functor>
+  static void add_to([[maybe_unused]] Kernels::Algorithms& list) {
+    (Family::template add_to<P, T, Functor>(list), ...);
+  }
+};
+
+}  // namespace CONVOY_BUILD
+}  // namespace convoy

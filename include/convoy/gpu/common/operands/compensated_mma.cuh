@@ -1,0 +1,98 @@
+// FP32 products on TF32 tensor cores (Ootomo and Yokota, arXiv 2203.03341). Each operand is split into a high and a low
+// part, and three products stand in for the four. A tensor core truncates its sums, so each short sum starts from zero
+// there and joins the long one in an ordinary addition, which rounds.
+#pragma once
+
+#include <cstdint>
+
+#include "convoy/core/algorithm.hpp"
+#include "convoy/gpu/arch/mma.cuh"
+
+namespace convoy::detail::CONVOY_GPU {
+
+inline Status check_compensated_products(const Request& request) {
+  if (!allows(request.options.math, Math::standard)) return unsupported("the math mode allows direct sums only");
+  // A very short direct sum has next to no error, and the bound is a multiple of that.
+  constexpr std::int64_t kFewestProducts = 24;
+  const Geometry g = geometry_of(request.problem);
+  std::int64_t products = request.problem.w.shape.elements() / g.k;
+  if (request.problem.pass == Pass::backward_filter) products = request.problem.y.shape.elements() / g.k;
+  if (request.problem.pass == Pass::backward_data) {
+    products = g.k / g.groups * ceil_div(g.r, g.rows.stride) * ceil_div(g.s, g.columns.stride);
+  }
+  if (products >= kFewestProducts) return {};
+  return unsupported("a sum of under ", kFewestProducts, " products would miss the error bound");
+}
+
+template <int Count>
+struct SplitWords {
+  Words<Count> high, low;
+};
+
+/// The tensor core ignores an operand's last 13 bits. The high part is cut there, not rounded, so it cannot overflow.
+template <int Count>
+CONVOY_DEVICE SplitWords<Count> split_for_tf32(const Words<Count>& words) {
+  constexpr std::uint32_t kIgnoredBits = 0x1fff;
+  SplitWords<Count> parts{words, {}};
+#pragma unroll
+  for (int i = 0; i < Count; ++i) {
+    const float rest = __uint_as_float(words[i]) - __uint_as_float(words[i] & ~kIgnoredBits);
+    parts.low[i] = __float_as_uint(rest) + (kIgnoredBits + 1) / 2;
+  }
+  return parts;
+}
+
+/// As mma<float>().
+CONVOY_DEVICE void compensated_mma(const Words<4>& a, const Words<2>& b, float& top_left, float& top_right,
+                                   float& bottom_left, float& bottom_right) {
+  const SplitWords<4> a_parts = split_for_tf32(a);
+  const SplitWords<2> b_parts = split_for_tf32(b);
+  float sum[4] = {};
+  mma<float>(a_parts.low, b_parts.high, sum[0], sum[1], sum[2], sum[3]);
+  mma<float>(a_parts.high, b_parts.low, sum[0], sum[1], sum[2], sum[3]);
+  mma<float>(a_parts.high, b_parts.high, sum[0], sum[1], sum[2], sum[3]);
+  top_left += sum[0];
+  top_right += sum[1];
+  bottom_left += sum[2];
+  bottom_right += sum[3];
+}
+
+/// One `a` with several `b`, and `Depth` of each after another. The same term of all the sums is issued together, so
+/// that none waits for the one before it. The small terms go first, where truncation costs nothing.
+template <int Depth, int Count>
+CONVOY_DEVICE void compensated_mma(const SplitWords<4> (&a)[Depth], const SplitWords<2> (&b)[Count][Depth],
+                                   float (&sums)[Count][4]) {
+#pragma unroll
+  for (int term = 0; term < 3; ++term) {
+#pragma unroll
+    for (int i = 0; i < Depth * Count; ++i) {
+      const SplitWords<4>& left = a[i / Count];
+      const SplitWords<2>& right = b[i % Count][i / Count];
+      float (&sum)[4] = sums[i % Count];
+      mma<float>(term == 0 ? left.low : left.high, term == 1 ? right.low : right.high, sum[0], sum[1], sum[2], sum[3]);
+    }
+  }
+}
+
+template <class T, bool Compensated, class... Sum>
+CONVOY_DEVICE void multiply_fragments(const Words<4>& a, const Words<2>& b, Sum&... sums) {
+  if constexpr (Compensated) {
+    compensated_mma(a, b, sums...);
+  } else {
+    mma<T>(a, b, sums...);
+  }
+}
+
+/// Whether the device and the math mode allow multiply_fragments().
+template <class T, bool Compensated>
+Status check_tensor_cores(const Request& request) {
+  if (Compensated) {
+    CONVOY_TRY(check_compensated_products(request));
+  } else if (sizeof(T) == 4 && !allows(request.options.math, Math::tf32)) {
+    return unsupported("the math mode forbids TF32");
+  }
+  if (request.device.tensor_rate(data_type_of<T>) > 0) return {};
+  return unsupported("this GPU, as compiled for, has no tensor cores for ", data_type_of<T>);
+}
+
+}  // namespace convoy::detail::CONVOY_GPU

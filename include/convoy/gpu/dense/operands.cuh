@@ -1,0 +1,189 @@
+// The dense kernels read whole 16-byte runs of channels: NHWC activations and KRSC filters, with any aligned strides.
+// Anything else is repacked first, the filter once and the input in each run. For a data gradient the filter's two
+// channel axes change places.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <utility>
+
+#include "convoy/core/algorithm.hpp"
+#include "convoy/gpu/common/operands/head_start.cuh"
+#include "convoy/gpu/dense/border_sums.cuh"
+#include "convoy/gpu/dense/packed_operand.cuh"
+
+namespace convoy::detail::CONVOY_GPU::dense {
+
+/// For a kernel that takes its tiles from Slices. Its Operands have the last word.
+inline Status check_fits_slices(const Problem& problem) {
+  const Geometry g = geometry_of(problem);
+  if (problem.x.empty() || problem.w.empty()) return unsupported("x or the filter is empty");
+  if (problem.w.type == DataType::uint8 || problem.w.has_zero_point()) {
+    return unsupported("the filter is uint8 or has a zero point");
+  }
+  // Offsets are 64-bit, but coordinates and counts of pixels are not.
+  if (std::max({g.k, g.c, g.rows.padded(g.h), g.columns.padded(g.w), g.rows.stride, g.columns.stride, g.rows.dilation,
+                g.columns.dilation, problem.y.shape.elements() / problem.y.shape.c() / 4,
+                problem.x.shape.c() / g.groups * g.r * g.s}) > (1 << 28)) {
+    return unsupported("it has over 2^30 output pixels, or an extent or the filter's size is over 2^28");
+  }
+  if (g.groups > 1 && problem.y.lanes > 1 && problem.y.shape.c() / g.groups % 4 != 0) {
+    return unsupported("y has lanes, and its groups are not multiples of 4 channels");
+  }
+  const bool needs_correction = problem.x.quantization.zero_point != 0 || problem.x.type == DataType::uint8;
+  if (problem.pass == Pass::backward_data) {
+    if (needs_correction || problem.w.lanes > 1) return unsupported("x is uint8 or has a zero point, or w has lanes");
+    if (std::max(g.rows.stride, g.columns.stride) > kLongestTransposedStride) {
+      return unsupported("a stride is over ", kLongestTransposedStride);
+    }
+  } else if (needs_correction && saturating_mul(BorderClasses(g).count(), g.k) > (1 << 24)) {
+    return unsupported("x is uint8 or has a zero point, and too many outputs see its padding");
+  }
+  return {};
+}
+
+/// For a kernel that knows nothing of groups.
+inline Status check_fits_family(const Problem& problem) {
+  const std::int64_t groups = problem.conv.group_count();
+  return groups == 1 ? check_fits_slices(problem) : unsupported("it has ", groups, " groups");
+}
+
+enum class InputReading : std::uint8_t {
+  pixels,
+  planes,  ///< The kernel reads NCHW or VECT_C in place.
+};
+
+/// What else a kernel needs of its operands, or can do without.
+struct OperandNeeds {
+  int group_bytes = kFullAlignment;  ///< With several groups, each one's channels are padded to a multiple of this.
+  bool transposes_filter = false;    ///< It can read a data gradient's KRSC filter in place.
+  bool signs_bytes = false;          ///< It multiplies UINT8 as INT8 with 128 less.
+};
+
+/// Those of the kernels that multiply with mma or dp4a.
+inline constexpr OperandNeeds kSignedBytes{kFullAlignment, false, true};
+
+struct OperandAddresses {
+  PixelRows x, w;
+  ZeroPointCorrection correction;
+};
+
+template <class T>
+class CONVOY_LOCAL Operands {
+ public:
+  static constexpr int kGroupChannels = kFullAlignment / sizeof(T);
+
+  Operands(const Problem& problem, const Device& device, InputReading reading, const OperandNeeds& needs = {})
+      : reading_(reading),
+        multiprocessors_(device.multiprocessors),
+        lowered_by_(needs.signs_bytes && problem.x.type == DataType::uint8 ? 128 : 0),
+        groups_(problem.conv.group_count()),
+        real_channels_(problem.x.shape.c() / groups_),
+        channels_(round_up(real_channels_, groups_ > 1 ? needs.group_bytes / int{sizeof(T)} : kGroupChannels)),
+        has_border_sums_(lowered_by_ != 0 || problem.x.quantization.zero_point != 0),
+        transposes_filter_(needs.transposes_filter && problem.pass == Pass::backward_data &&
+                           (groups_ == 1 || channels_ == real_channels_) && has_aligned_pixels(problem.w)),
+        x_(reading == InputReading::planes ? PackedOperand(problem.x) : PackedOperand(problem.x, groups_, channels_)),
+        w_(filter_of(problem)),
+        classes_(has_border_sums_ ? static_cast<int>(BorderClasses(geometry_of(problem)).count()) : 0),
+        border_sums_(has_border_sums_ ? (classes_ + 1) * problem.w.shape.k() : 0),
+        border_kernel_(border_sums_kernel<0>) {
+    const auto step = [&](int axis) {
+      const ConvAxis along = problem.conv.axis(axis, problem.x.shape, problem.w.shape);
+      return problem.w.shape[2 + axis] == 1 && along.pad_before == 0 ? along.stride : 1;
+    };
+    if (problem.pass == Pass::forward) x_.skip_pixels(step(0), step(1));
+  }
+
+  [[nodiscard]] Status check() const {
+    if (groups_ > 1 && channels_ > 2 * real_channels_) return unsupported("its groups are too narrow");
+    return x_.is_possible() && w_.is_possible() ? Status{} : unsupported("its groups cannot be padded in one pass");
+  }
+
+  [[nodiscard]] InputReading reading() const { return reading_; }
+  [[nodiscard]] bool transposes_filter() const { return transposes_filter_; }
+
+  /// Those that a group reads at one tap: a whole number of 16-byte runs.
+  [[nodiscard]] int channels() const { return static_cast<int>(channels_); }
+
+  // As the kernel reads them. The filter's outer axis counts its rows, unless the kernel transposes it.
+  [[nodiscard]] const Shape2d& x_shape() const { return x_.desc().shape; }
+  [[nodiscard]] const Shape2d& w_shape() const { return w_.desc().shape; }
+
+  [[nodiscard]] MemoryNeeds memory() const {
+    return {w_.packed_bytes() + static_cast<std::size_t>(border_sums_) * sizeof(std::int32_t), x_.packed_bytes()};
+  }
+
+  /// A forward filter is usually prepared ahead, but in training it changes with every step.
+  [[nodiscard]] double repack_seconds(const Device& device, Pass pass = Pass::forward) const {
+    return x_.repack_seconds(device) + (pass == Pass::backward_data ? w_.repack_seconds(device) : 0);
+  }
+
+  /// 0 unless the pixels of all images are evenly spaced.
+  [[nodiscard]] std::int64_t x_pitch_bytes() const { return pixel_pitch(x_.desc()) * sizeof(T); }
+
+  Status load(const Device& device) const {
+    if (has_border_sums_) CONVOY_TRY(load_kernel(border_kernel_, device));
+    return x_.packed_bytes() + w_.packed_bytes() > 0 ? repack_.load(device) : Status{};
+  }
+
+  Status pack_filter(const Call& call, void* packed) const {
+    CONVOY_TRY(repack_.launch(w_.conversion(call.args.w, packed, {}), multiprocessors_, call.stream));
+    if (!has_border_sums_) return {};
+    Geometry g = geometry_of(call.problem);
+    g.c = real_channels_;
+    return launch_kernel(border_kernel_, grid_stride_shape(border_sums_ * kWarpSize), call.stream, g, BorderClasses(g),
+                         {call.problem, call.args},
+                         reinterpret_cast<std::int32_t*>(static_cast<char*>(packed) + w_.packed_bytes()));
+  }
+
+  /// Not for a dependent launch, which may touch no memory that early. A copy of x is in L2 already.
+  [[nodiscard]] HeadStart head_start(const Call& call) const {
+    HeadStart start;
+    const Geometry g = geometry_of(call.problem);
+    const bool skips_inputs = call.problem.pass == Pass::forward && (g.r < g.rows.stride || g.s < g.columns.stride);
+    if (!skips_inputs && x_.packed_bytes() == 0) start.add(call.problem.x, call.args.x);
+    start.add(w_.desc(), call.args.w);
+    return start;
+  }
+
+  /// Queues the input's repacking, if it needs one.
+  Result<OperandAddresses> prepare(const Call& call) const {
+    const void* x = call.args.x;
+    if (x_.packed_bytes() > 0) {
+      CONVOY_TRY(repack_.launch(x_.conversion(x, call.args.workspace, call.problem.x.quantization), multiprocessors_,
+                                call.stream));
+      x = call.args.workspace;
+    }
+    const PixelRows w = w_.rows(call.args.w);
+    return OperandAddresses{
+        x_.rows(x),
+        w,
+        {has_border_sums_ ? reinterpret_cast<const std::int32_t*>(w.data + w_.packed_bytes()) : nullptr,
+         static_cast<int>(call.problem.y.shape.c()), classes_, call.problem.x.quantization.zero_point, lowered_by_}};
+  }
+
+ private:
+  [[nodiscard]] PackedOperand filter_of(const Problem& problem) const {
+    TensorDesc w = as_tensor(problem.w);
+    if (transposes_filter_) return PackedOperand(w);
+    if (problem.pass != Pass::backward_data) return {w, 1, channels_, has_border_sums_};
+    std::swap(w.shape[0], w.shape[1]);
+    std::swap(w.strides[0], w.strides[1]);
+    return {w, groups_, channels_};
+  }
+
+  InputReading reading_;
+  int multiprocessors_, lowered_by_;
+  std::int64_t groups_, real_channels_, channels_;
+  bool has_border_sums_, transposes_filter_;
+  PackedOperand x_, w_;
+  int classes_;
+  std::int64_t border_sums_;
+  Repack<T> repack_;
+  void (*border_kernel_)(Geometry, BorderClasses, FilterAccessor, std::int32_t*);
+};
+
+}  // namespace convoy::detail::CONVOY_GPU::dense
