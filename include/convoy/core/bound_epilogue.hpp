@@ -1,7 +1,6 @@
 // The epilogue's arithmetic for one element: the definition that every faster form must agree with.
 #pragma once
 
-#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <type_traits>
@@ -9,20 +8,6 @@
 #include "convoy/core/accessors.hpp"
 
 namespace convoy::detail {
-
-/// Comparisons, not fmin and fmax, so that NaN survives.
-CONVOY_HOST_DEVICE inline float clamp_keeping_nan(float value, float lower, float upper) {
-  const float raised = value < lower ? lower : value;
-  return raised > upper ? upper : raised;
-}
-
-CONVOY_HOST_DEVICE inline float logistic(float value) {
-#if defined(__CUDA_ARCH__)
-  return __fdividef(1, 1 + __expf(-value));  // Far fewer instructions, for a few units in the last place.
-#else
-  return 1 / (1 + expf(-value));
-#endif
-}
 
 /// The user's activation, which a kernel takes beside the epilogue.
 template <class Functor>
@@ -44,9 +29,9 @@ struct BoundEpilogue {
   std::int64_t channels;         ///< Real ones.
   std::int64_t stored_channels;  ///< With the spare lanes of VECT_C, which are written as real zero.
   float alpha;                   ///< With the input's scale folded in.
-  float beta, negative_slope, lower, upper;
+  float beta;
   DataType scale_type, bias_type;
-  Activation activation;
+  BoundActivation activation;
   bool stores_exact_sum;  ///< INT32 output with no epilogue, which a float would round.
 
   BoundEpilogue(const Problem& problem, const Arguments& args)
@@ -59,12 +44,9 @@ struct BoundEpilogue {
         stored_channels(round_up(channels, problem.y.lanes)),
         alpha(problem.epilogue.alpha * problem.x.quantization.scale),
         beta(problem.epilogue.beta),
-        negative_slope(problem.epilogue.negative_slope),
-        lower(problem.epilogue.lower),
-        upper(problem.epilogue.upper),
         scale_type(problem.epilogue.scale.value_or(ChannelValuesDesc{}).type),
         bias_type(problem.epilogue.bias.value_or(ChannelValuesDesc{}).type),
-        activation(problem.epilogue.activation),
+        activation(problem.epilogue.bound_activation()),
         stores_exact_sum(problem.y.type == DataType::int32 && has_no_epilogue(problem)) {}
 
   [[nodiscard]] CONVOY_HOST_DEVICE float multiplier_of(std::int64_t k) const {
@@ -75,39 +57,19 @@ struct BoundEpilogue {
     return bias != nullptr ? load_real(bias, k, bias_type) : 0;
   }
 
-  /// Every activation but the user's, which leaves the values as they are. It branches once for all of them.
-  template <int Count>
-  CONVOY_HOST_DEVICE void activate(float (&values)[Count]) const {
-    const auto each = [&](auto function) {
-#if defined(__CUDA_ARCH__)
-#pragma unroll
-#endif
-      for (float& value : values) value = function(value);
-    };
-    switch (activation) {
-      case Activation::clamp: return each([&](float v) { return clamp_keeping_nan(v, lower, upper); });
-      case Activation::leaky_relu: return each([&](float v) { return v < 0 ? v * negative_slope : v; });
-      case Activation::silu:
-      case Activation::sigmoid:
-        return each([&](float v) { return (activation == Activation::silu ? v : 1) * logistic(v); });
-      case Activation::gelu: return each([](float v) { return 0.5F * v * (1 + erff(v * 0.70710678F)); });
-      case Activation::hard_swish:
-        return each([](float v) { return v * (clamp_keeping_nan(v + 3, 0, 6) * (1 / 6.0F)); });
-      default: return;
-    }
-  }
-
-  /// Runs the whole epilogue on one sum and stores it. `at.c` may be a spare lane.
+  /// Runs the whole epilogue on one sum, of 32 or 64 bits, and stores it. `at.c` may be a spare lane.
 #if defined(__NVCC__)
 #pragma nv_exec_check_disable  // The functor may be host code only, or device code only.
 #endif
   template <class Sum, class Functor>
   CONVOY_HOST_DEVICE void finish(Sum sum, const Coordinates& at, const Functor& functor) const {
     if (at.c >= channels) return y.store(at, 0);
-    if (stores_exact_sum) return store_element(y.data, y.addressing.offset(at), sum);
+    if constexpr (std::is_integral_v<Sum>) {
+      if (stores_exact_sum) return store_element(y.data, y.addressing.offset(at), saturate_to_int32(sum));
+    }
     float value[1] = {static_cast<float>(sum) * multiplier_of(at.c) + bias_of(at.c)};
     if (residual_before.data != nullptr) value[0] += residual_before.load(at);
-    activate(value);
+    activation.apply(value);
     float result = functor(value[0], at);
     if (residual_after.data != nullptr) result += residual_after.load(at);
     if (beta != 0) result += beta * y.load(at);

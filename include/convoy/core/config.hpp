@@ -7,8 +7,10 @@
 
 #if defined(__CUDACC__)
 #define CONVOY_HOST_DEVICE __host__ __device__
+#define CONVOY_INLINE __host__ __device__ __forceinline__  // A call would send an array of registers to memory.
 #else
 #define CONVOY_HOST_DEVICE
+#define CONVOY_INLINE inline
 #endif
 
 // Keeps a symbol inside its shared library, so that libraries built for different GPUs never share kernels or state.

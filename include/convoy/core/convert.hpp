@@ -90,6 +90,11 @@ struct Quantization {
 
 namespace detail {
 
+CONVOY_HOST_DEVICE constexpr std::int32_t saturate_to_int32(std::int64_t value) {
+  if (value < INT32_MIN) return INT32_MIN;
+  return value > INT32_MAX ? INT32_MAX : static_cast<std::int32_t>(value);
+}
+
 /// Divides by the scale, rounds ties to even, adds the zero point and saturates. NaN becomes the zero point.
 CONVOY_HOST_DEVICE inline std::int32_t quantize(float value, Quantization quantization, DataType type) {
   const float steps = rintf(value / quantization.scale);

@@ -1,7 +1,6 @@
 // A convolution by its definition, one output at a time. The general kernels of the CPU and the GPU both run this.
 #pragma once
 
-#include <cmath>
 #include <cstdint>
 #include <type_traits>
 
@@ -10,12 +9,30 @@
 
 namespace convoy::detail {
 
-/// Integer sums wrap, as tensor cores do. Signed overflow would be undefined.
-CONVOY_HOST_DEVICE inline std::int32_t multiply_add(std::int32_t a, std::int32_t b, std::int32_t sum) {
-  return static_cast<std::int32_t>(static_cast<std::uint32_t>(a * b) + static_cast<std::uint32_t>(sum));
-}
+/// A sum of any length that neither drifts nor wraps. Short runs of products are added in 32 bits, because most GPUs
+/// are slow in FP64, and the runs are added in 64.
+template <class T>
+class LongSum {
+ public:
+  using Wide = typename Traits<T>::WideAccumulator;
 
-CONVOY_HOST_DEVICE inline float multiply_add(float a, float b, float sum) { return a * b + sum; }
+  CONVOY_HOST_DEVICE void add(Accumulator<T> a, Accumulator<T> b) {
+    run_ += a * b;
+    if (++count_ < kRunProducts) return;
+    total_ += run_;
+    run_ = 0;
+    count_ = 0;
+  }
+
+  [[nodiscard]] CONVOY_HOST_DEVICE Wide total() const { return total_ + run_; }
+
+ private:
+  static constexpr int kRunProducts = 64;
+
+  Wide total_ = 0;
+  Accumulator<T> run_ = 0;
+  int count_ = 0;
+};
 
 template <class T>
 struct DirectSum {
@@ -33,9 +50,9 @@ struct DirectSum {
         outputs_per_group(g.k / g.groups) {}
 
   /// The sum for the output at `at`, or 0 for a spare lane.
-  CONVOY_HOST_DEVICE Accumulator<T> operator()(const Coordinates& at) const {
-    Accumulator<T> sum = 0;
-    if (at.c >= g.k) return sum;
+  CONVOY_HOST_DEVICE typename LongSum<T>::Wide operator()(const Coordinates& at) const {
+    LongSum<T> sum;
+    if (at.c >= g.k) return 0;
     const std::int64_t first_channel = g.groups == 1 ? 0 : at.c / outputs_per_group * inputs_per_group;
     const std::int32_t filter_zero = w.zero_point_of(at.c);
     for (std::int64_t r = 0; r < g.r; ++r) {
@@ -50,11 +67,11 @@ struct DirectSum {
           const auto input = load_factor<T>(x.data, pixel + x.addressing.channel_offset(first_channel + c), x.type,
                                             x.quantization.zero_point);
           const auto weight = load_factor<T>(w.data, tap + w.addressing.channel_offset(c), w.type, filter_zero);
-          sum = multiply_add(input, weight, sum);
+          sum.add(input, weight);
         }
       }
     }
-    return sum;
+    return sum.total();
   }
 };
 
@@ -63,12 +80,12 @@ template <class T>
 struct TransposedSum : DirectSum<T> {
   using DirectSum<T>::DirectSum;
 
-  CONVOY_HOST_DEVICE Accumulator<T> operator()(const Coordinates& at) const {
+  CONVOY_HOST_DEVICE typename LongSum<T>::Wide operator()(const Coordinates& at) const {
     const Geometry& g = this->g;
     const InputAccessor& x = this->x;
     const FilterAccessor& w = this->w;
-    Accumulator<T> sum = 0;
-    if (at.c >= g.c) return sum;
+    LongSum<T> sum;
+    if (at.c >= g.c) return 0;
     const std::int64_t first_channel = at.c / this->inputs_per_group * this->outputs_per_group;
     const std::int64_t channel_in_group = at.c % this->inputs_per_group;
     for (std::int64_t r = 0; r < g.r; ++r) {
@@ -82,11 +99,11 @@ struct TransposedSum : DirectSum<T> {
         for (std::int64_t k = first_channel; k < first_channel + this->outputs_per_group; ++k) {
           const auto input =
               load_factor<T>(x.data, pixel + x.addressing.channel_offset(k), x.type, x.quantization.zero_point);
-          sum = multiply_add(input, load_factor<T>(w.data, tap + k * w.addressing.outer, w.type, w.zero_point), sum);
+          sum.add(input, load_factor<T>(w.data, tap + k * w.addressing.outer, w.type, w.zero_point));
         }
       }
     }
-    return sum;
+    return sum.total();
   }
 
  private:
@@ -127,11 +144,11 @@ struct GradientSums {
     std::int64_t first = 0, step = 1;
   };
 
-  [[nodiscard]] CONVOY_HOST_DEVICE float sum(std::int64_t index, Share rows, Share columns) const {
+  [[nodiscard]] CONVOY_HOST_DEVICE double sum(std::int64_t index, Share rows, Share columns) const {
     const bool is_bias = index >= weights;
     const Coordinates at = is_bias ? Coordinates{index - weights, 0, 0, 0} : weight_at(index);
     const std::int64_t channel = at.n / (g.k / g.groups) * inputs_per_group + at.c;
-    float total = 0;
+    LongSum<T> total;
     for (std::int64_t line = rows.first; line < g.n * g.p; line += rows.step) {
       const std::int64_t n = line / g.p;
       const std::int64_t p = line - n * g.p;
@@ -139,21 +156,19 @@ struct GradientSums {
       if (!is_bias && (row < 0 || row >= g.h)) continue;
       const std::int64_t dy_row = dy.addressing.offset({n, at.n, p, 0});
       const std::int64_t x_row = is_bias ? 0 : x.addressing.offset({n, channel, row, 0});
-      float row_total = 0;  // Short sums of short sums lose less than one long one.
       for (std::int64_t q = columns.first; q < g.q; q += columns.step) {
         const std::int64_t column = q * g.columns.stride - g.columns.pad_before + at.w * g.columns.dilation;
         if (!is_bias && (column < 0 || column >= g.w)) continue;
         const float input = is_bias ? 1 : to_float(load_element<T>(x.data, x_row + column * x.addressing.column));
-        row_total += input * to_float(load_element<T>(dy.data, dy_row + q * dy.addressing.column));
+        total.add(input, to_float(load_element<T>(dy.data, dy_row + q * dy.addressing.column)));
       }
-      total += row_total;
     }
-    return total;
+    return total.total();
   }
 
-  CONVOY_HOST_DEVICE void store(std::int64_t index, float total) const {
-    if (index >= weights) return output.store_bias(index - weights, total);
-    output.store(weight_at(index), total);
+  CONVOY_HOST_DEVICE void store(std::int64_t index, double total) const {
+    if (index >= weights) return output.store_bias(index - weights, static_cast<float>(total));
+    output.store(weight_at(index), static_cast<float>(total));
   }
 
  private:

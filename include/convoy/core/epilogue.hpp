@@ -9,6 +9,7 @@
 #include <optional>
 #include <utility>
 
+#include "convoy/core/activation.hpp"
 #include "convoy/core/descriptor.hpp"
 #include "convoy/core/views.hpp"
 
@@ -34,8 +35,6 @@ struct ChannelValues {
   ChannelValues(const T* values, Int count) : data(values), desc{data_type_of<T>, static_cast<std::int64_t>(count)} {}
   ChannelValues(const void* values, DataType type, std::int64_t count) : data(values), desc{type, count} {}
 };
-
-enum class Activation : std::uint8_t { identity, clamp, leaky_relu, silu, gelu, hard_swish, sigmoid, functor };
 
 namespace detail {
 
@@ -64,6 +63,8 @@ struct EpilogueDesc {
   float upper = std::numeric_limits<float>::infinity();
   std::shared_ptr<const void> functor;
   const void* functor_id = nullptr;
+
+  [[nodiscard]] detail::BoundActivation bound_activation() const { return {activation, negative_slope, lower, upper}; }
 };
 
 struct EpiloguePointers {
@@ -76,9 +77,7 @@ struct EpiloguePointers {
 /// Built by chaining, as in Epilogue{}.bias({b, 32}).relu(). The order of the calls does not matter, and a later
 /// activation replaces an earlier one.
 template <class Functor>
-class BasicEpilogue {
-  using Plain = BasicEpilogue<detail::NoFunctor>;
-
+class BasicEpilogue : public detail::ActivationSetters<BasicEpilogue<Functor>> {
  public:
   BasicEpilogue() = default;
 
@@ -108,28 +107,11 @@ class BasicEpilogue {
     return with(&EpilogueDesc::residual_after, z.desc(), &EpiloguePointers::residual_after, z.data());
   }
 
-  [[nodiscard]] Plain relu() const { return clamp(0, std::numeric_limits<float>::infinity()); }
-
-  [[nodiscard]] Plain clamp(float lower, float upper) const {
-    return activated<>(Activation::clamp).with(&EpilogueDesc::lower, lower).with(&EpilogueDesc::upper, upper);
-  }
-
-  [[nodiscard]] Plain leaky_relu(float negative_slope) const {
-    if (negative_slope == 0) return relu();  // A product would turn -infinity into NaN.
-    return activated<>(Activation::leaky_relu).with(&EpilogueDesc::negative_slope, negative_slope);
-  }
-
-  [[nodiscard]] Plain silu() const { return activated<>(Activation::silu); }
-  /// The exact form, with erf.
-  [[nodiscard]] Plain gelu() const { return activated<>(Activation::gelu); }
-  [[nodiscard]] Plain hard_swish() const { return activated<>(Activation::hard_swish); }
-  [[nodiscard]] Plain sigmoid() const { return activated<>(Activation::sigmoid); }
-
   /// Your own activation: a copyable object with `float operator()(float, Coordinates) const`, which is __device__
   /// code for the GPU. Kernels are compiled again for each type of functor.
   template <class Own>
   [[nodiscard]] BasicEpilogue<Own> activation(Own functor) const {
-    BasicEpilogue<Own> result = activated<Own>(Activation::functor);
+    BasicEpilogue<Own> result = activated<Own>({Activation::functor});
     result.desc_.functor = std::make_shared<const Own>(std::move(functor));
     result.desc_.functor_id = &detail::functor_id<Own>;
     return result;
@@ -141,6 +123,7 @@ class BasicEpilogue {
  private:
   template <class>
   friend class BasicEpilogue;
+  friend class detail::ActivationSetters<BasicEpilogue>;
 
   template <class Field, class Value>
   [[nodiscard]] BasicEpilogue with(Field EpilogueDesc::* field, const Value& value,
@@ -153,9 +136,12 @@ class BasicEpilogue {
   }
 
   template <class Next = detail::NoFunctor>
-  [[nodiscard]] BasicEpilogue<Next> activated(Activation activation) const {
+  [[nodiscard]] BasicEpilogue<Next> activated(const detail::BoundActivation& activation) const {
     BasicEpilogue<Next> result;  // Starts afresh, so that no parameter of an earlier activation stays.
-    result.desc_.activation = activation;
+    result.desc_.activation = activation.kind;
+    result.desc_.negative_slope = activation.negative_slope;
+    result.desc_.lower = activation.lower;
+    result.desc_.upper = activation.upper;
     result.desc_.alpha = desc_.alpha;
     result.desc_.beta = desc_.beta;
     result.desc_.scale = desc_.scale;

@@ -36,12 +36,12 @@ class OutputWriter {
       return !is_integer(tensor.type) && tensor.addressing.lane_bits == 0;
     };
     in_vectors_ = is_plain(e_.y) && is_plain(e_.residual_before) && is_plain(e_.residual_after);
-    const bool clamps_early = e_.activation == Activation::clamp && e_.residual_before.data == nullptr;
+    const bool clamps_early = e_.activation.kind == Activation::clamp && e_.residual_before.data == nullptr;
     constexpr float kInfinity = std::numeric_limits<float>::infinity();
-    affine_ = {multipliers_.data(), biases_.data(), clamps_early ? e_.lower : -kInfinity,
-               clamps_early ? e_.upper : kInfinity};
+    affine_ = {multipliers_.data(), biases_.data(), clamps_early ? e_.activation.lower : -kInfinity,
+               clamps_early ? e_.activation.upper : kInfinity};
     has_affine_ = clamps_early || e_.alpha != 1 || e_.scale != nullptr || e_.bias != nullptr;
-    activates_ = !clamps_early && e_.activation != Activation::identity;
+    activates_ = !clamps_early && e_.activation.kind != Activation::identity;
     const bool is_fp16 = e_.y.type == DataType::fp16;
     direct_ = {nullptr, is_fp16, has_affine_ ? &affine_ : nullptr};
     is_direct_ = in_vectors_ && (is_fp16 || e_.y.type == DataType::fp32) && e_.y.addressing.channel == 1 &&
@@ -81,7 +81,7 @@ class OutputWriter {
     };
     if (has_affine_) routines_.affine(sums, affine_);
     if (e_.residual_before.data != nullptr) add(e_.residual_before, 1);
-    if (e_.activation == Activation::functor) {
+    if (e_.activation.kind == Activation::functor) {
       for_each_row(sums, place, [&](const Row& row) {
         row.for_each([&](float& value, const Coordinates& at) { value = functor_(problem_, value, at); });
       });

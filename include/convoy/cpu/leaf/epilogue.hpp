@@ -43,9 +43,9 @@ CONVOY_CPU_INLINE Floats normal_distribution(Floats x) {
 }
 
 CONVOY_CPU_INLINE Floats activate(Floats v, const BoundEpilogue& epilogue) {
-  switch (epilogue.activation) {
-    case Activation::clamp: return clamp(v, splat(epilogue.lower), splat(epilogue.upper));
-    case Activation::leaky_relu: return choose(is_negative(v), v * epilogue.negative_slope, v);
+  switch (epilogue.activation.kind) {
+    case Activation::clamp: return clamp(v, splat(epilogue.activation.lower), splat(epilogue.activation.upper));
+    case Activation::leaky_relu: return choose(is_negative(v), v * epilogue.activation.negative_slope, v);
     case Activation::hard_swish: return v * (clamp(v + 3.0F, splat(0), splat(6)) * (1 / 6.0F));
     case Activation::gelu: return v * normal_distribution(v);
     case Activation::silu: return v * sigmoid(v);
@@ -62,7 +62,7 @@ CONVOY_CPU_TARGET inline void activate_sums(const Sums& sums, const BoundEpilogu
         store(values + i, activate(load(values + i), epilogue));
       } else {  // Without an opaque multiply_add, -ffast-math would undo the rounding in exp_of_negative.
         float value[] = {values[i]};
-        epilogue.activate(value);
+        epilogue.activation.apply(value);
         values[i] = value[0];
       }
     }

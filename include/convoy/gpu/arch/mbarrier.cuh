@@ -1,4 +1,4 @@
-// Hopper's barriers in shared memory, and those of a cluster. Only code for sm_90a calls these.
+// An mbarrier: the barrier in shared memory that also counts the bytes of TMA loads. It needs sm_90.
 #pragma once
 
 #include <cstdint>
@@ -25,16 +25,20 @@ class Mbarrier {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
   }
 
+#define CONVOY_WAIT(scope)                                                                  \
+  asm volatile("{\n\t.reg .pred done;\nagain:\n\tmbarrier.try_wait.parity" scope            \
+               ".shared::cta.b64 done, [%0], %1;\n\t@!done bra again;\n}" ::"r"(address()), \
+               "r"(parity)                                                                  \
+               : "memory")
+
   /// Waits for the end of the phase with this parity. On a fresh barrier, parity 1 passes at once.
-  CONVOY_DEVICE void wait(int parity) const {
-    asm volatile(
-        "{\n\t.reg .pred done;\n"
-        "again:\n\t"
-        "mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n\t"
-        "@!done bra again;\n}" ::"r"(address()),
-        "r"(parity)
-        : "memory");
-  }
+  CONVOY_DEVICE void wait(int parity) const { CONVOY_WAIT(""); }
+
+  /// For bytes that other blocks send. Their st.async releases at the cluster's scope, and a plain wait acquires only
+  /// at the block's.
+  CONVOY_DEVICE void wait_for_other_blocks(int parity) const { CONVOY_WAIT(".acquire.cluster"); }
+
+#undef CONVOY_WAIT
 
   [[nodiscard]] CONVOY_DEVICE std::uint32_t address() const { return shared_address(&state_); }
 
@@ -42,60 +46,6 @@ class Mbarrier {
   std::uint64_t state_;
 };
 // NOLINTEND(readability-make-member-function-const)
-
-/// A position in a ring of buffers, with the parity of its lap.
-struct RingPosition {
-  int slot = 0;
-  int parity = 0;
-
-  CONVOY_DEVICE void advance(int slots) {
-    if (++slot < slots) return;
-    slot = 0;
-    parity ^= 1;
-  }
-};
-
-// Every thread of the cluster arrives and then waits. What it wrote to its shared memory before is visible to all
-// after.
-CONVOY_DEVICE void arrive_in_cluster() {
-#if CUDART_VERSION >= 12080  // A full release also waits for global memory.
-  asm volatile("fence.release.sync_restrict::shared::cta.cluster;\n\tbarrier.cluster.arrive.relaxed;" ::: "memory");
-#else
-  asm volatile("barrier.cluster.arrive.release;" ::: "memory");
-#endif
-}
-
-CONVOY_DEVICE void wait_for_cluster() { asm volatile("barrier.cluster.wait.acquire;" ::: "memory"); }
-
-/// For a thread with nothing to show, which need not wait for its stores.
-CONVOY_DEVICE void arrive_in_cluster_relaxed() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
-
-/// Reads what block `rank` of the cluster has at the same place in its shared memory.
-CONVOY_DEVICE Words<4> load_from_cluster(const void* own, int rank) {
-  Words<4> words;
-  asm volatile(
-      "{\n\t.reg .u32 remote;\n\t"
-      "mapa.shared::cluster.u32 remote, %4, %5;\n\t"
-      "ld.shared::cluster.v4.u32 {%0, %1, %2, %3}, [remote];\n}"
-      : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
-      : "r"(shared_address(own)), "r"(rank));
-  return words;
-}
-
-/// The address that block `rank` of the cluster has for the same place in its shared memory.
-CONVOY_DEVICE std::uint32_t address_in_cluster(std::uint32_t own, int rank) {
-  std::uint32_t remote = 0;
-  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(own), "r"(rank));
-  return remote;
-}
-
-/// Writes to another block's shared memory, and counts the bytes on its barrier `landed`.
-CONVOY_DEVICE void send_in_cluster(std::uint32_t to, const Words<4>& words, std::uint32_t landed) {
-  asm volatile(
-      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(to),
-      "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]), "r"(landed)
-      : "memory");
-}
 
 /// True in one lane. The whole warp calls it.
 CONVOY_DEVICE bool elect_one() {

@@ -11,7 +11,7 @@
 
 #include "convoy/core/bound_epilogue.hpp"
 #include "convoy/gpu/arch/async_copy.cuh"
-#include "convoy/gpu/arch/pack.cuh"
+#include "convoy/gpu/common/epilogue/pack.cuh"
 #include "convoy/gpu/dense/border_sums.cuh"
 #include "convoy/gpu/dense/pixel_index.cuh"
 
@@ -124,7 +124,7 @@ class StagedEpilogue {
     fill_pixel(tables, 0, pixel, {});
     load_channel_values(e_, k, tables.multiplier, tables.bias);
     scale<Sum>(batch, 0, sums, tables, 0);
-    if (has_addends_ || e_.activation != Activation::identity) finish(batch, tables, functor);
+    if (has_addends_ || e_.activation.kind != Activation::identity) finish(batch, tables, functor);
     store(batch, tables);
   }
 
@@ -159,7 +159,7 @@ class StagedEpilogue {
         const Words<kItem> sums = batch.exists[b] ? read(pixel * kStagePitch + group * kItem) : Words<kItem>{};
         scale<Sum>(batch, b, sums, tables, group % kGroups * kItem);
       }
-      if (has_addends_ || e_.activation != Activation::identity) finish(batch, tables, functor);
+      if (has_addends_ || e_.activation.kind != Activation::identity) finish(batch, tables, functor);
       store(batch, tables);
     }
   }
@@ -234,7 +234,7 @@ class StagedEpilogue {
     for (int i = 0; i < 3; ++i) {
       if (addends_[i].weight != 0) add(batch, tables, addends_[i]);
       if (i > 0) continue;
-      e_.activate(batch.value);
+      e_.activation.apply(batch.value);
 #pragma unroll
       for (int j = 0; j < Items * kItem; ++j) {
         const PixelPlace at = tables.pixel[batch.pixel[j / kItem]].place;

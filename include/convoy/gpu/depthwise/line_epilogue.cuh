@@ -8,7 +8,7 @@
 #include <type_traits>
 
 #include "convoy/core/bound_epilogue.hpp"
-#include "convoy/gpu/arch/pack.cuh"
+#include "convoy/gpu/common/epilogue/pack.cuh"
 #include "convoy/gpu/depthwise/correlation.cuh"
 
 namespace convoy::detail::CONVOY_GPU::depthwise {
@@ -102,7 +102,7 @@ class LineEpilogue {
     if (is_affine_) scale_and_shift();
     if (!is_plain_) {
       if (only_clamps_) {
-        each(values, [&](float v, int) { return clamp_in_registers(v, e_.lower, e_.upper); });
+        each(values, [&](float v, int) { return clamp_keeping_nan(v, e_.activation.lower, e_.activation.upper); });
       } else if (has_extras_) {
         apply_extras(values, line, functor);
       }
@@ -181,7 +181,7 @@ class LineEpilogue {
 #pragma unroll
     for (int i = 0; i < kValues; i += 4) {
       float four[4] = {values[i], values[i + 1], values[i + 2], values[i + 3]};
-      e_.activate(four);
+      e_.activation.apply(four);
 #pragma unroll
       for (int j = 0; j < 4; ++j) values[i + j] = four[j];
     }

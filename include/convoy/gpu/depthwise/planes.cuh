@@ -11,7 +11,7 @@
 
 #include "convoy/gpu/arch/async_copy.cuh"
 #include "convoy/gpu/arch/matrix_io.cuh"
-#include "convoy/gpu/arch/pack.cuh"
+#include "convoy/gpu/common/epilogue/pack.cuh"
 #include "convoy/gpu/depthwise/correlation.cuh"
 #include "convoy/gpu/runtime/launch.cuh"
 

@@ -34,7 +34,7 @@ struct GradientShares {
 template <class T>
 __global__ void direct_filter_gradient_kernel(const GradientSums<T> sums, const GradientShares shares) {
   constexpr int kThreads = GradientShares::kThreads;
-  __shared__ float parts[kThreads];
+  __shared__ double parts[kThreads];
   const int thread = static_cast<int>(threadIdx.x);
   const int part = thread / shares.sums;
   for (std::int64_t first = std::int64_t{blockIdx.x} * shares.sums; first < sums.count;

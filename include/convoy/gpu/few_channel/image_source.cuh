@@ -7,7 +7,7 @@
 
 #include "convoy/core/crop.hpp"
 #include "convoy/core/image_input.hpp"
-#include "convoy/gpu/arch/pack.cuh"
+#include "convoy/gpu/common/epilogue/pack.cuh"
 #include "convoy/gpu/common/operands/image_table.cuh"
 #include "convoy/gpu/common/operands/image_window.cuh"
 #include "convoy/gpu/few_channel/patch.cuh"

@@ -125,7 +125,7 @@ class ScalarProducts : public Tuning {
           const int b = pixel / kRun;
           const int at = pixel % kRun + tap;
           Sum& sum = sums[b].channel[c].pixel[pixel % kRun];
-          sum = multiply_add(bit_cast<Sum>(line[b][at / kRun][at % kRun]), bit_cast<Sum>(w[c]), sum);
+          sum += bit_cast<Sum>(line[b][at / kRun][at % kRun]) * bit_cast<Sum>(w[c]);
         }
       }
     }

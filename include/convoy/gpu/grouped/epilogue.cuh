@@ -35,8 +35,8 @@ class PixelEpilogue {
                                                        : has_normal_reciprocal(problem.y.quantization.scale))),
         is_affine_(e_.alpha != 1 || e_.scale != nullptr || e_.bias != nullptr),
         is_piecewise_linear_(e_.residual_before.data == nullptr && e_.residual_after.data == nullptr && e_.beta == 0 &&
-                             (e_.activation == Activation::identity || e_.activation == Activation::clamp ||
-                              e_.activation == Activation::leaky_relu)),
+                             (e_.activation.kind == Activation::identity || e_.activation.kind == Activation::clamp ||
+                              e_.activation.kind == Activation::leaky_relu)),
         is_plain_(has_no_epilogue(problem) && e_.stored_channels == e_.channels) {}
 
   [[nodiscard]] CONVOY_DEVICE Target target(const Place& place) const {
@@ -110,10 +110,10 @@ class PixelEpilogue {
     if (!is_piecewise_linear_) {
       for_each_quad(pixels, targets, k, e_.channels,
                     [&](Quad& quad, const Coordinates& at, int count) { finish_quad(quad, at, count, functor); });
-    } else if (e_.activation == Activation::clamp) {
-      each([&](float value, int) { return clamp_in_registers(value, e_.lower, e_.upper); });
-    } else if (e_.activation == Activation::leaky_relu) {
-      each([&](float value, int) { return value < 0 ? value * e_.negative_slope : value; });
+    } else if (e_.activation.kind == Activation::clamp) {
+      each([&](float value, int) { return clamp_keeping_nan(value, e_.activation.lower, e_.activation.upper); });
+    } else if (e_.activation.kind == Activation::leaky_relu) {
+      each([&](float value, int) { return value < 0 ? value * e_.activation.negative_slope : value; });
     }
     if (e_.stored_channels != e_.channels) each([&](float value, int c) { return k + c < e_.channels ? value : 0; });
     if (has_packer_ && e_.y.quantization.scale != 1) {
@@ -159,7 +159,7 @@ class PixelEpilogue {
   template <class Functor>
   CONVOY_DEVICE void finish_quad(Quad& quad, const Coordinates& at, int count, const Functor& functor) const {
     if (e_.residual_before.data != nullptr) add(quad, 1, e_.residual_before, at, count);
-    e_.activate(quad.channel);
+    e_.activation.apply(quad.channel);
 #pragma unroll
     for (int c = 0; c < 4; ++c) {
       if (c < count) quad.channel[c] = functor(quad.channel[c], Coordinates{at.n, at.c + c, at.h, at.w});

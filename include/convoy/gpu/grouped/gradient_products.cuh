@@ -6,7 +6,7 @@
 #include <type_traits>
 
 #include "convoy/gpu/arch/matrix_io.cuh"
-#include "convoy/gpu/arch/pack.cuh"
+#include "convoy/gpu/common/epilogue/pack.cuh"
 #include "convoy/gpu/common/operands/compensated_mma.cuh"
 #include "convoy/gpu/grouped/box.cuh"
 

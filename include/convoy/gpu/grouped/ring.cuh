@@ -2,6 +2,7 @@
 #pragma once
 
 #include "convoy/gpu/arch/mbarrier.cuh"
+#include "convoy/gpu/common/pipeline/tma_pipeline.cuh"
 #include "convoy/gpu/runtime/launch.cuh"
 
 namespace convoy::detail::CONVOY_GPU::grouped {
@@ -48,11 +49,11 @@ struct Ring {
   CONVOY_DEVICE void run(int worker, int tiles, Load load, Use use) const {
     const bool is_mapped = kHasCopyEngine && mapped_boxes > 0;
     const int lead = (stages - 1) * workers;
-    RingPosition next{0, 1};  // Once it has moved on from a load, it is at the oldest tile.
+    PipelineState next{0, 1};  // Once it has moved on from a load, it is at the oldest tile.
 #pragma unroll 1
     for (int tile = worker - lead; tile < tiles; tile += workers) {
       if (tile > worker) __syncthreads();
-      if (tile + lead > worker && tile + lead < tiles) load(tile + lead, stage(next.slot), barrier(next.slot));
+      if (tile + lead > worker && tile + lead < tiles) load(tile + lead, stage(next.stage), barrier(next.stage));
       commit_copies();
       next.advance(stages);
       if (tile < worker) continue;
@@ -61,9 +62,9 @@ struct Ring {
         __syncthreads();
       }
       if constexpr (kHasCopyEngine) {
-        if (is_mapped) barrier(next.slot).wait(next.parity);
+        if (is_mapped) barrier(next.stage).wait(next.parity);
       }
-      use(tile, stage(next.slot));
+      use(tile, stage(next.stage));
     }
   }
 

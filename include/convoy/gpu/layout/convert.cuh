@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "convoy/gpu/arch/pack.cuh"
+#include "convoy/gpu/common/epilogue/pack.cuh"
 #include "convoy/gpu/common/operands/repack.cuh"
 #include "convoy/gpu/layout/interleave.cuh"
 

@@ -8,7 +8,7 @@
 
 #include <cstdint>
 
-#include "convoy/gpu/arch/pack.cuh"
+#include "convoy/gpu/common/epilogue/pack.cuh"
 #include "convoy/gpu/common/operands/image_table.cuh"
 #include "convoy/gpu/common/operands/image_window.cuh"
 #include "convoy/gpu/common/operands/long_rows.cuh"

@@ -7,7 +7,7 @@
 
 #include <cstdint>
 
-#include "convoy/gpu/arch/pack.cuh"
+#include "convoy/gpu/common/epilogue/pack.cuh"
 #include "convoy/gpu/common/operands/long_rows.cuh"
 #include "convoy/gpu/preprocess/schedule.cuh"
 #include "convoy/gpu/runtime/launch.cuh"

@@ -133,7 +133,7 @@ class Output {
       });
     };
     if (e_.residual_before.data != nullptr) add(e_.residual_before, 1);
-    e_.activate(values);
+    e_.activation.apply(values);
     if (e_.residual_after.data != nullptr) add(e_.residual_after, 1);
     if (e_.beta != 0) add(e_.y, e_.beta);
     auto* const y = static_cast<float*>(e_.y.data);

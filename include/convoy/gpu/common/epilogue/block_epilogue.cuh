@@ -44,9 +44,9 @@ class BlockEpilogue {
         y_(e_.y, block_order_for(problem.y, e_.stores_exact_sum, Run)),
         reciprocal_scale_(1 / problem.y.quantization.scale),
         is_affine_(e_.alpha != 1 || e_.scale != nullptr || e_.bias != nullptr),
-        has_upper_bound_(e_.upper != HUGE_VALF),
-        is_unrolled_(e_.activation == Activation::identity || e_.activation == Activation::clamp ||
-                     e_.activation == Activation::leaky_relu),
+        has_upper_bound_(e_.activation.upper != HUGE_VALF),
+        is_unrolled_(e_.activation.kind == Activation::identity || e_.activation.kind == Activation::clamp ||
+                     e_.activation.kind == Activation::leaky_relu),
         is_usual_(is_unrolled_ && y_.has_vectors() && operand_type(problem.y.type) == data_type_of<T>),
         packs_bytes_(sizeof(T) == 1 && size_of(problem.y.type) == 1 &&
                      has_normal_reciprocal(problem.y.quantization.scale)) {
@@ -161,13 +161,16 @@ class BlockEpilogue {
 
   template <int Count>
   CONVOY_DEVICE void activate_piecewise(Values (&blocks)[Count]) const {
-    if (e_.activation == Activation::identity) return;
-    if (e_.activation == Activation::leaky_relu) {
-      change_each(blocks, [&](float value, int, int, int) { return value < 0 ? value * e_.negative_slope : value; });
+    if (e_.activation.kind == Activation::identity) return;
+    if (e_.activation.kind == Activation::leaky_relu) {
+      change_each(blocks,
+                  [&](float value, int, int, int) { return value < 0 ? value * e_.activation.negative_slope : value; });
     } else if (has_upper_bound_) {
-      change_each(blocks, [&](float value, int, int, int) { return clamp_in_registers(value, e_.lower, e_.upper); });
+      change_each(blocks, [&](float value, int, int, int) {
+        return clamp_keeping_nan(value, e_.activation.lower, e_.activation.upper);
+      });
     } else {
-      change_each(blocks, [&](float value, int, int, int) { return raise_in_registers(value, e_.lower); });
+      change_each(blocks, [&](float value, int, int, int) { return max_keeping_nan(value, e_.activation.lower); });
     }
   }
 
@@ -204,7 +207,7 @@ class BlockEpilogue {
   CONVOY_DEVICE void finish_run(float (&values)[Run], const Coordinates& at, int pixels, const Functor& functor) const {
     if (pixels <= 0) return;
     if (e_.residual_before.data != nullptr) add_run(values, 1, e_.residual_before, at, pixels);
-    e_.activate(values);
+    e_.activation.apply(values);
 #pragma unroll
     for (int i = 0; i < Run; ++i) {
       if (i < pixels) values[i] = functor(values[i], Coordinates{at.n, at.c, at.h, at.w + i});

@@ -7,8 +7,8 @@
 #include <type_traits>
 
 #include "convoy/core/accessors.hpp"
-#include "convoy/gpu/arch/pack.cuh"
 #include "convoy/gpu/arch/vector.cuh"
+#include "convoy/gpu/common/epilogue/pack.cuh"
 
 namespace convoy::detail::CONVOY_GPU {
 

@@ -7,7 +7,7 @@
 #include <type_traits>
 
 #include "convoy/core/bound_epilogue.hpp"
-#include "convoy/gpu/arch/pack.cuh"
+#include "convoy/gpu/common/epilogue/pack.cuh"
 #include "convoy/gpu/dense/sm80/portable_order.cuh"
 #include "convoy/gpu/dense/sm80/portable_products.cuh"
 
@@ -179,12 +179,13 @@ class RegisterEpilogue {
   }
 
   CONVOY_DEVICE void activate(Values& values) const {
-    if (e_.activation == Activation::clamp) {
-      change_each(values, [&](float value) { return clamp_in_registers(value, e_.lower, e_.upper); });
-    } else if (e_.activation == Activation::leaky_relu) {
-      change_each(values, [&](float value) { return value < 0 ? value * e_.negative_slope : value; });
-    } else if (e_.activation != Activation::identity) {
-      rolled_for_each(values, [&](Row& row, int) { e_.activate(row.of); });
+    if (e_.activation.kind == Activation::clamp) {
+      change_each(values,
+                  [&](float value) { return clamp_keeping_nan(value, e_.activation.lower, e_.activation.upper); });
+    } else if (e_.activation.kind == Activation::leaky_relu) {
+      change_each(values, [&](float value) { return value < 0 ? value * e_.activation.negative_slope : value; });
+    } else if (e_.activation.kind != Activation::identity) {
+      rolled_for_each(values, [&](Row& row, int) { e_.activation.apply(row.of); });
     }
   }
 

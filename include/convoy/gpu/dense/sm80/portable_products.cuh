@@ -10,7 +10,7 @@
 
 #include "convoy/core/algorithm.hpp"
 #include "convoy/gpu/arch/matrix_io.cuh"
-#include "convoy/gpu/arch/pack.cuh"
+#include "convoy/gpu/common/epilogue/pack.cuh"
 #include "convoy/gpu/common/operands/compensated_mma.cuh"
 #include "convoy/gpu/runtime/launch.cuh"
 

@@ -8,6 +8,7 @@
 #include "convoy/gpu/arch/async_copy.cuh"
 #include "convoy/gpu/arch/matrix_io.cuh"
 #include "convoy/gpu/arch/named_barriers.cuh"
+#include "convoy/gpu/common/pipeline/tma_pipeline.cuh"
 #include "convoy/gpu/dense/sm90/hopper_schedule.cuh"
 #include "convoy/gpu/dense/sm90/thread_stores.cuh"
 
@@ -37,13 +38,13 @@ class BufferedEpilogue {
 
   template <class Sum>
   CONVOY_DEVICE void store(const Sum (&sums)[N / 2], const StageWindow& window) {
-    char* const buffer = shared_memory() + work_.s.room_of(consumer_) + buffer_.slot * work_.s.buffer_bytes;
+    char* const buffer = shared_memory() + work_.s.room_of(consumer_) + buffer_.stage * work_.s.buffer_bytes;
     const ChannelFactors factors = channels_.factors(e_);
     const bool by_threads = route_.route == Route::threads;
     if (by_threads) {
       sync_threads(kConsumerBarrier + consumer_, kStageThreads);
     } else {
-      shared_.ready[consumer_][buffer_.slot].wait(buffer_.parity);
+      shared_.ready[consumer_][buffer_.stage].wait(buffer_.parity);
     }
     TileValues<T, N> values(warp_, lane_);
     std::is_integral_v<Sum>&& e_.stores_exact_sum ? values.keep_bits(sums) : values.scale(sums, factors);
@@ -61,7 +62,7 @@ class BufferedEpilogue {
     }
     async_proxy_fence();
     __syncwarp();
-    if (lane_ == 0) shared_.filled[consumer_][buffer_.slot].arrive();
+    if (lane_ == 0) shared_.filled[consumer_][buffer_.stage].arrive();
     buffer_.advance(work_.s.buffers);
   }
 
@@ -106,7 +107,7 @@ class BufferedEpilogue {
   const PixelIndex& pixels_;
   HopperShared& shared_;
   int consumer_, warp_;
-  RingPosition buffer_;
+  PipelineState buffer_;
   int lane_ = 0;
   ThreadChannels channels_;
 };

@@ -8,6 +8,7 @@
 #include "convoy/gpu/arch/matrix_io.cuh"
 #include "convoy/gpu/arch/vector.cuh"
 #include "convoy/gpu/common/operands/compensated_mma.cuh"
+#include "convoy/gpu/common/pipeline/tma_pipeline.cuh"
 #include "convoy/gpu/dense/sm90/hopper_maps.cuh"
 
 namespace convoy::detail::CONVOY_GPU::dense {
@@ -21,15 +22,15 @@ class Converter {
   CONVOY_DEVICE explicit Converter(const HopperWork& work) : work_(work), s_(work.s) {}
 
   CONVOY_DEVICE void run(HopperShared& shared, int warp) const {
-    RingPosition ring;
-    RingPosition two_behind{s_.slots - 2, 1};  // The last reader of the low parts' slot.
+    PipelineState ring;
+    PipelineState two_behind{s_.slots - 2, 1};  // The last reader of the low parts' slot.
     int low_slot = 0;
     for (int index = work_.first_tile; index < s_.tiles; index += s_.blocks) {
 #pragma unroll 1
       for (int steps = work_.steps_of(index).steps; steps > 0; --steps) {
-        shared.landed[ring.slot].wait(ring.parity);
-        if constexpr (F == Feed::compensated) shared.consumed[two_behind.slot].wait(two_behind.parity);
-        char* const pixels = shared_memory() + ring.slot * s_.slot_bytes;
+        shared.landed[ring.stage].wait(ring.parity);
+        if constexpr (F == Feed::compensated) shared.consumed[two_behind.stage].wait(two_behind.parity);
+        char* const pixels = shared_memory() + ring.stage * s_.slot_bytes;
         char* const lows = shared_memory() + s_.lows_start + low_slot * s_.slot_bytes;
 #pragma unroll 1
         for (int pixel = warp * kBlockPixels; pixel < s_.tile_pixels; pixel += kWarpgroupThreads) {
@@ -37,7 +38,7 @@ class Converter {
         }
         async_proxy_fence();
         __syncwarp();
-        if (lane_index() == 0) shared.converted[ring.slot].arrive();
+        if (lane_index() == 0) shared.converted[ring.stage].arrive();
         ring.advance(s_.slots);
         two_behind.advance(s_.slots);
         low_slot ^= 1;

@@ -12,6 +12,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "convoy/gpu/arch/cluster.cuh"
 #include "convoy/gpu/arch/named_barriers.cuh"
 #include "convoy/gpu/common/operands/head_start.cuh"
 #include "convoy/gpu/dense/sm90/buffered_epilogue.cuh"

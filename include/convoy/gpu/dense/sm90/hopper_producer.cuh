@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "convoy/gpu/arch/named_barriers.cuh"
+#include "convoy/gpu/common/pipeline/tma_pipeline.cuh"
 #include "convoy/gpu/dense/sm90/hopper_maps.cuh"
 
 namespace convoy::detail::CONVOY_GPU::dense {
@@ -29,7 +30,7 @@ class Producer {
     for_each_tile(s_.keeps_filter ? work_.first_tile + 1 : s_.tiles, [&](const Slice& slice, bool is_first) {
       const Walk walk{slice.filter_channel, slice.rows.first_tap, slices.rows.tap_step, slice.columns.first_tap,
                       slices.columns.tap_step};
-      const auto slot = [&](int step) { return s_.filter_start + s_.filter_offset(step, ring_.slot); };
+      const auto slot = [&](int step) { return s_.filter_start + s_.filter_offset(step, ring_.stage); };
       for_each_piece(slice, is_first, walk, slot, bytes, 0, [&](std::uint32_t to, int c, int r, int s) {
         if (sizeof(T) == 2 && s_.transposes_filter) {
           load_box(to, maps_.w, landed(), slice.filter_row, s, r, c);
@@ -50,7 +51,7 @@ class Producer {
         const auto place = locate(slice.window.first_pixel + consumer * s_.consumer_pixels);
         const Walk walk{slice.input_channel, slice.rows.first_offset, s_.slices.rows.offset_step,
                         slice.columns.first_offset, s_.slices.columns.offset_step};
-        const auto slot = [&](int /*step*/) { return ring_.slot * s_.slot_bytes + consumer * s_.consumer_bytes; };
+        const auto slot = [&](int /*step*/) { return ring_.stage * s_.slot_bytes + consumer * s_.consumer_bytes; };
         const int rows = s_.tile_pixels + (is_first || !s_.keeps_filter ? s_.tile_channels : 0);
         for_each_piece(slice, is_first, walk, slot, s_.tile_pixels * s_.piece_bytes,
                        consumer == 0 ? rows * s_.piece_bytes : 0,
@@ -79,7 +80,7 @@ class Producer {
     int channel, row, row_step, column, column_step;
   };
 
-  [[nodiscard]] CONVOY_DEVICE Mbarrier& landed() const { return shared_.landed[ring_.slot]; }
+  [[nodiscard]] CONVOY_DEVICE Mbarrier& landed() const { return shared_.landed[ring_.stage]; }
 
   template <class Load>
   CONVOY_DEVICE void for_each_tile(int end, Load load) const {
@@ -113,7 +114,7 @@ class Producer {
       int pieces = min(left, s_.slot_pieces);
       left -= pieces;
       std::uint32_t to = shared_address(shared_memory()) + slot(step++);
-      shared_.consumed[ring_.slot].wait(ring_.parity);
+      shared_.consumed[ring_.stage].wait(ring_.parity);
       if (announced > 0 && elect_one()) landed().arrive_expecting(pieces * announced);
 #pragma unroll 1
       do {
@@ -137,10 +138,10 @@ class Producer {
           pixels.corner_for(pixels.in_phase(slice.window.first_pixel + consumer * s_.consumer_pixels));
       const int rows = patches * s_.patch_pixels() + (is_first ? s_.most_pieces * s_.tile_channels : 0);
       if (is_first) join_block();
-      shared_.consumed[ring_.slot].wait(ring_.parity);
+      shared_.consumed[ring_.stage].wait(ring_.parity);
       if (elect_one()) {
         if (consumer == 0) landed().arrive_expecting(rows * s_.piece_bytes);
-        load_box(shared_address(shared_memory()) + ring_.slot * s_.slot_bytes + consumer * s_.consumer_bytes, maps_.x,
+        load_box(shared_address(shared_memory()) + ring_.stage * s_.slot_bytes + consumer * s_.consumer_bytes, maps_.x,
                  landed(), 0, at.column, at.row, at.n);
       }
       ring_.advance(s_.slots);
@@ -165,7 +166,7 @@ class Producer {
   const HopperSchedule& s_;
   const HopperMaps& maps_;
   HopperShared& shared_;
-  RingPosition ring_{0, 1};
+  PipelineState ring_{0, 1};
 };
 
 }  // namespace convoy::detail::CONVOY_GPU::dense

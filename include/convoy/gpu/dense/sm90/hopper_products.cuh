@@ -6,6 +6,7 @@
 
 #include "convoy/gpu/arch/matrix_io.cuh"
 #include "convoy/gpu/arch/named_barriers.cuh"
+#include "convoy/gpu/common/pipeline/tma_pipeline.cuh"
 #include "convoy/gpu/dense/sm90/hopper_converter.cuh"
 
 namespace convoy::detail::CONVOY_GPU::dense {
@@ -57,7 +58,7 @@ class HopperProducts {
   static constexpr int kConsumersThreads = kMostConsumers * kWarpgroupThreads;
 
   CONVOY_DEVICE void wait_for_slot() const {
-    (F == Feed::direct ? shared_.landed : shared_.converted)[ring_.slot].wait(ring_.parity);
+    (F == Feed::direct ? shared_.landed : shared_.converted)[ring_.stage].wait(ring_.parity);
   }
 
   CONVOY_DEVICE void release(int slot) const {
@@ -81,8 +82,8 @@ class HopperProducts {
     pin_registers(sums);
 #pragma unroll 1
     for (int step = 0; step < tile.steps; ++step) {
-      const std::uint32_t slot = ring_.slot * (static_cast<std::uint32_t>(s_.slot_bytes) / 16);
-      const std::uint32_t filter_slot = s_.filter_offset(step, ring_.slot) / 16;
+      const std::uint32_t slot = ring_.stage * (static_cast<std::uint32_t>(s_.slot_bytes) / 16);
+      const std::uint32_t filter_slot = s_.filter_offset(step, ring_.stage) / 16;
       if (F == Feed::direct && step == short_step) {
         // Pieces past the end are not loaded, and zeros take their place: a branch round a product would serialise all.
 #pragma unroll
@@ -109,7 +110,7 @@ class HopperProducts {
       }
       wait_for_wgmma<1>();  // This step stays in flight, and the one before it is done with its slot.
       if (step > 0 && !has_patches) release(previous_);
-      previous_ = ring_.slot;
+      previous_ = ring_.stage;
       if (!has_patches || step + 1 == tile.steps) ring_.advance(s_.slots);
     }
   }
@@ -124,8 +125,8 @@ class HopperProducts {
 #pragma unroll 1
     for (int step = 0; step < tile.steps; ++step) {
       const char* const own_filter =
-          shared_memory() + s_.filter_start + s_.filter_offset(step, ring_.slot) + consumer_ * s_.next_filter * 16;
-      const MatrixDescriptor highs = rows.moved(ring_.slot * s_.slot_bytes / 16U);
+          shared_memory() + s_.filter_start + s_.filter_offset(step, ring_.stage) + consumer_ * s_.next_filter * 16;
+      const MatrixDescriptor highs = rows.moved(ring_.stage * s_.slot_bytes / 16U);
       const MatrixDescriptor lows = rows.moved((s_.lows_start + low_slot_ * s_.slot_bytes) / 16U);
       wait_for_slot();
       SplitWords<4> filter[kStepProducts];
@@ -146,7 +147,7 @@ class HopperProducts {
       commit_wgmma();
       wait_for_wgmma<0>();
       pin_registers(step_sums);
-      release(ring_.slot);
+      release(ring_.stage);
       ring_.advance(s_.slots);
       low_slot_ ^= 1;
 #pragma unroll
@@ -158,7 +159,7 @@ class HopperProducts {
   const HopperSchedule& s_;
   HopperShared& shared_;
   int consumer_;
-  RingPosition ring_;
+  PipelineState ring_;
   int steps_to_lead_ = consumer_ == 0 ? s_.lead : 0;
   int previous_ = 0;
   int low_slot_ = 0;

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "convoy/gpu/common/pipeline/tma_pipeline.cuh"
 #include "convoy/gpu/dense/sm90/hopper_maps.cuh"
 
 namespace convoy::detail::CONVOY_GPU::dense {
@@ -15,7 +16,7 @@ class Storer {
 
   CONVOY_DEVICE void run() const {
     // The first lap has nothing to store yet.
-    RingPosition buffer{0, 1};
+    PipelineState buffer{0, 1};
     const int lap = s_.buffers * s_.blocks;
     for (int index = work_.first_tile - lap; index < s_.tiles; index += s_.blocks, buffer.advance(s_.buffers)) {
       if (index >= work_.first_tile) {
@@ -27,7 +28,7 @@ class Storer {
       }
       if (index + lap >= s_.tiles) continue;
 #pragma unroll 1
-      for (int consumer = 0; consumer < s_.consumers; ++consumer) hand_back(index + lap, consumer, buffer.slot);
+      for (int consumer = 0; consumer < s_.consumers; ++consumer) hand_back(index + lap, consumer, buffer.stage);
     }
   }
 
@@ -49,12 +50,12 @@ class Storer {
     }
   }
 
-  CONVOY_DEVICE void store(const StageWindow& tile, int consumer, RingPosition buffer) const {
+  CONVOY_DEVICE void store(const StageWindow& tile, int consumer, PipelineState buffer) const {
     const StageWindow window = work_.share_of(tile, consumer);
     const PixelPlace at = pixels_.in_phase(window.first_pixel);
     const OutputRoute& route = s_.output;
-    std::uint32_t box = address(consumer, buffer.slot);
-    shared_.filled[consumer][buffer.slot].wait(buffer.parity);
+    std::uint32_t box = address(consumer, buffer.stage);
+    shared_.filled[consumer][buffer.stage].wait(buffer.parity);
     if (window.first_channel >= window.end_channel) return;
     if (route.boxes == Boxes::planes) {
 #pragma unroll 1

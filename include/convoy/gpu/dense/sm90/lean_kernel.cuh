@@ -10,8 +10,10 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "convoy/gpu/arch/cluster.cuh"
 #include "convoy/gpu/arch/named_barriers.cuh"
 #include "convoy/gpu/common/operands/head_start.cuh"
+#include "convoy/gpu/common/pipeline/tma_pipeline.cuh"
 #include "convoy/gpu/dense/sm90/lean_lanes.cuh"
 #include "convoy/gpu/dense/sm90/lean_producer.cuh"
 #include "convoy/gpu/dense/sm90/lean_transposer.cuh"
@@ -131,9 +133,9 @@ class LeanConsumer {
     const MatrixDescriptor pixels = input.first.moved(start + (sizeof(LeanBarriers) + own_pixels_ * kStepBytes) / 16U);
 #pragma unroll 1
     for (int step = 0; step < steps; ++step) {
-      const std::uint32_t filter = (s_.keeps_filter ? step : ring_.slot) * s_.tile_channels * (kStepBytes / 16);
-      const std::uint32_t slot = ring_.slot * s_.tile_pixels * (kStepBytes / 16);
-      lean_barriers().landed[ring_.slot].wait(ring_.parity);
+      const std::uint32_t filter = (s_.keeps_filter ? step : ring_.stage) * s_.tile_channels * (kStepBytes / 16);
+      const std::uint32_t slot = ring_.stage * s_.tile_pixels * (kStepBytes / 16);
+      lean_barriers().landed[ring_.stage].wait(ring_.parity);
       if (transposes_bytes(Kind, s_.form, sizeof(T))) transpose_slot();
       begin_wgmma();
 #pragma unroll
@@ -145,13 +147,13 @@ class LeanConsumer {
       steps_to_lead_ = max(steps_to_lead_, 0);
       wait_for_wgmma<1>();  // This step stays in flight, and the one before it is done with its slot.
       if (step > 0) release(previous_);
-      previous_ = ring_.slot;
+      previous_ = ring_.stage;
       ring_.advance(s_.slots);
     }
   }
 
   CONVOY_DEVICE void transpose_slot() const {
-    ByteTransposer<N> bytes(own_slot(ring_.slot), warp_);
+    ByteTransposer<N> bytes(own_slot(ring_.stage), warp_);
     bytes.load();
     meet();
     bytes.store();
@@ -164,12 +166,12 @@ class LeanConsumer {
   [[nodiscard]] CONVOY_DEVICE const char* await_addend(int steps, int pixel) const {
     const int box = sizeof(T) == 4 ? warp_ / 2 : 0;
     const char* own = buffer_;
-    RingPosition at = ring_;
+    PipelineState at = ring_;
 #pragma unroll 1
     for (int i = 0; i < steps; ++i, at.advance(s_.slots)) {
-      lean_barriers().landed[at.slot].wait(at.parity);
+      lean_barriers().landed[at.stage].wait(at.parity);
       if ((i - box) * kBoxChannels != own_channels_) continue;
-      own = own_slot(at.slot) + (pixel - box * kPartPixels) * kRowBytes;
+      own = own_slot(at.stage) + (pixel - box * kPartPixels) * kRowBytes;
     }
     return own;
   }
@@ -222,7 +224,7 @@ class LeanConsumer {
       meet();
       if (first + kPartPixels == N) {
 #pragma unroll 1
-        for (int i = 0; i < addend_steps; ++i, ring_.advance(s_.slots)) release(ring_.slot);
+        for (int i = 0; i < addend_steps; ++i, ring_.advance(s_.slots)) release(ring_.stage);
       }
       if constexpr (Kind == Lean::lanes) {
         store_lanes(values, corner, is_real);
@@ -275,7 +277,7 @@ class LeanConsumer {
   char* buffer_;
   ThreadChannels channels_;
   ChannelFactors factors_{};
-  RingPosition ring_;
+  PipelineState ring_;
   int previous_ = 0;
   int steps_to_lead_ = 0;
   Sum sums_[N / 2];

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "convoy/gpu/common/pipeline/tma_pipeline.cuh"
 #include "convoy/gpu/dense/sm90/lean_schedule.cuh"
 
 namespace convoy::detail::CONVOY_GPU::dense {
@@ -34,13 +35,13 @@ class LeanProducer {
     return may_read_planes(Kind) && s_.form == InputForm::planes;
   }
 
-  [[nodiscard]] CONVOY_DEVICE Mbarrier& landed() const { return lean_barriers().landed[ring_.slot]; }
+  [[nodiscard]] CONVOY_DEVICE Mbarrier& landed() const { return lean_barriers().landed[ring_.stage]; }
 
   /// Waits for the next slot, and returns the address of its pixels.
   CONVOY_DEVICE std::uint32_t claim(int bytes) const {
-    lean_barriers().consumed[ring_.slot].wait(ring_.parity);
+    lean_barriers().consumed[ring_.stage].wait(ring_.parity);
     landed().arrive_expecting(bytes);
-    return shared_address(shared_memory()) + sizeof(LeanBarriers) + ring_.slot * s_.slot_bytes;
+    return shared_address(shared_memory()) + sizeof(LeanBarriers) + ring_.stage * s_.slot_bytes;
   }
 
   template <class Each>
@@ -86,7 +87,7 @@ class LeanProducer {
       } else {
         for_each_box([&](int box) { load_window(start(box), c, places[box], tap); });
       }
-      if (loads_filter) load_filter(s_.keeps_filter ? step : ring_.slot, corner.channel, c, tap);
+      if (loads_filter) load_filter(s_.keeps_filter ? step : ring_.stage, corner.channel, c, tap);
       ring_.advance(s_.slots);
       if (++in_tap.remainder < s_.tap_steps.value()) continue;
       in_tap.remainder = 0;
@@ -134,7 +135,7 @@ class LeanProducer {
   LeanWork<splits_of(Kind, N)> work_;
   const LeanMaps& maps_;
   const PixelIndex& pixels_;
-  RingPosition ring_{0, 1};
+  PipelineState ring_{0, 1};
 };
 
 }  // namespace convoy::detail::CONVOY_GPU::dense

@@ -115,12 +115,12 @@ class TileValues {
     if (!how.is_only_affine) {
       if (MayAdd && how.addend == Addend::residual_before)
         add(addend, 1, e.residual_before.type, e.residual_before.quantization);
-      if (e.activation == Activation::clamp && !how.rectifies) {
-        each([&](float value, int) { return clamp_in_registers(value, e.lower, e.upper); });
+      if (e.activation.kind == Activation::clamp && !how.rectifies) {
+        each([&](float value, int) { return clamp_keeping_nan(value, e.activation.lower, e.activation.upper); });
       } else if (how.leaks_by_maximum) {
-        each([&](float value, int) { return fmaxf(value, value * e.negative_slope); });
-      } else if (e.activation == Activation::leaky_relu) {
-        each([&](float value, int) { return value < 0 ? value * e.negative_slope : value; });
+        each([&](float value, int) { return fmaxf(value, value * e.activation.negative_slope); });
+      } else if (e.activation.kind == Activation::leaky_relu) {
+        each([&](float value, int) { return value < 0 ? value * e.activation.negative_slope : value; });
       }
       if (MayAdd && how.addend >= Addend::residual_after) {
         const bool is_old_output = how.addend == Addend::old_output;

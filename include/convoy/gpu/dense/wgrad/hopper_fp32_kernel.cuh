@@ -11,6 +11,7 @@
 #include "convoy/gpu/arch/matrix_io.cuh"
 #include "convoy/gpu/arch/named_barriers.cuh"
 #include "convoy/gpu/common/operands/compensated_mma.cuh"
+#include "convoy/gpu/common/pipeline/tma_pipeline.cuh"
 #include "convoy/gpu/dense/wgrad/panels.cuh"
 
 namespace convoy::detail::CONVOY_GPU::dense::wgrad {
@@ -39,12 +40,12 @@ CONVOY_DEVICE void prepare_dy(const PanelSchedule& s, const SplitSums<float>& ou
   const bool transposes = s.dy.form != PanelForm::planes;
   const bool adds_bias = output.has_bias() && tile.first_column == 0;
   float bias = 0;
-  RingPosition at;
+  PipelineState at;
 #pragma unroll 1
   for (int step = 0; step < tile.steps; ++step, at.advance(s.slots)) {
-    char* const panel = shared_memory() + at.slot * s.slot_bytes + index * HopperFp32Tuning::kPanelBytes;
+    char* const panel = shared_memory() + at.stage * s.slot_bytes + index * HopperFp32Tuning::kPanelBytes;
     Words<4> quads[kQuads];
-    ring.landed[at.slot].wait(at.parity);
+    ring.landed[at.stage].wait(at.parity);
     if (transposes) {
 #pragma unroll
       for (int pixel = 0; pixel < 4 * kQuads; ++pixel) {
@@ -68,7 +69,7 @@ CONVOY_DEVICE void prepare_dy(const PanelSchedule& s, const SplitSums<float>& ou
     }
     async_proxy_fence();
     __syncwarp();
-    if (lane == 0) ring.prepared[at.slot].arrive();
+    if (lane == 0) ring.prepared[at.stage].arrive();
   }
   if (adds_bias) s.tiling.put_bias(output, tile, index * HopperFp32Tuning::kSide + lane, bias);
 }
@@ -85,16 +86,16 @@ class Fp32Consumer {
   CONVOY_DEVICE void multiply(Ring& ring, int steps) {
 #pragma unroll
     for (int i = 0; i < N / 2; ++i) sums_[i] = 0;
-    RingPosition at;
+    PipelineState at;
 #pragma unroll 1
     for (int step = 0; step < steps; ++step, at.advance(s_.slots)) {
-      const char* const slot = shared_memory() + at.slot * s_.slot_bytes;
+      const char* const slot = shared_memory() + at.stage * s_.slot_bytes;
       Words<4> x[kProducts];
-      ring.landed[at.slot].wait(at.parity);
+      ring.landed[at.stage].wait(at.parity);
       read(x, slot + s_.x.first_byte + warp_ / 2 * Tuning::kPanelBytes);
-      ring.prepared[at.slot].wait(at.parity);
+      ring.prepared[at.stage].wait(at.parity);
       multiply_step(x, s_.dy.matrix.moved(matrix_address(slot)));
-      if (lane_index() == 0) ring.consumed[at.slot].arrive();
+      if (lane_index() == 0) ring.consumed[at.stage].arrive();
     }
   }
 
@@ -202,7 +203,7 @@ __global__ void __launch_bounds__(CONVOY_HAS_WARPGROUPS ? HopperFp32Tuning::kThr
     if (!elect_one()) return;
     const PanelLoader<float> dy(s, maps, tile, false, warp % 4);
     const PanelLoader<float> x(s, maps, tile, true, warp % 4);
-    RingPosition at;
+    PipelineState at;
 #pragma unroll 1
     for (int step = 0; step < tile.steps; ++step, at.advance(s.slots)) {
       if (dy.exists()) dy.load(tile.first_step + step, ring, at);

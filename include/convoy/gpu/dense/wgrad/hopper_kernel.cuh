@@ -10,6 +10,7 @@
 
 #include "convoy/gpu/arch/matrix_io.cuh"
 #include "convoy/gpu/arch/named_barriers.cuh"
+#include "convoy/gpu/common/pipeline/tma_pipeline.cuh"
 #include "convoy/gpu/dense/wgrad/panels.cuh"
 
 namespace convoy::detail::CONVOY_GPU::dense::wgrad {
@@ -90,13 +91,13 @@ class Consumer {
 #pragma unroll
     for (int i = 0; i < N / 2; ++i) sums_[i] = 0;
     pin_registers(sums_);
-    RingPosition at;
+    PipelineState at;
     int previous = 0;
     __builtin_assume(tile_.steps > 0);
 #pragma unroll 1
     for (int step = 0; step < tile_.steps; ++step, at.advance(s_.slots)) {
-      const auto slot = static_cast<std::uint32_t>(at.slot * s_.slot_bytes);
-      ring.landed[at.slot].wait(at.parity);
+      const auto slot = static_cast<std::uint32_t>(at.stage * s_.slot_bytes);
+      ring.landed[at.stage].wait(at.parity);
       begin_wgmma();
 #pragma unroll
       for (int pixel = 0; pixel < kSide; pixel += kDepth) {
@@ -107,7 +108,7 @@ class Consumer {
       wait_for_wgmma<1>();  // This step stays in flight, and the one before it is done with its slot.
       if (step > 0 && lane_index() == 0) ring.consumed[previous].arrive();
       if (adds_bias_) bias_.template add<kHasDyPlanes>(dy_panel + slot, warp_ % 4);
-      previous = at.slot;
+      previous = at.stage;
     }
     wait_for_wgmma<0>();
     pin_registers(sums_);

@@ -6,6 +6,7 @@
 
 #include "convoy/gpu/arch/tma.cuh"
 #include "convoy/gpu/arch/wgmma.cuh"
+#include "convoy/gpu/common/pipeline/tma_pipeline.cuh"
 #include "convoy/gpu/dense/wgrad/tiling.cuh"
 
 namespace convoy::detail::CONVOY_GPU::dense::wgrad {
@@ -109,12 +110,12 @@ class PanelLoader {
 
   [[nodiscard]] CONVOY_DEVICE bool exists() const { return exists_; }
 
-  CONVOY_DEVICE void load(int step, Ring& ring, RingPosition at) const { load_as(form_, step, ring, at); }
+  CONVOY_DEVICE void load(int step, Ring& ring, PipelineState at) const { load_as(form_, step, ring, at); }
 
   /// A narrow step's products take no longer than these instructions, so the form is tested outside the loop.
   CONVOY_DEVICE void load_all(const Tile& tile, Ring& ring) const {
     const auto all_as = [&](PanelForm form) {
-      RingPosition at;
+      PipelineState at;
 #pragma unroll 1
       for (int step = tile.first_step; step < tile.first_step + tile.steps; ++step, at.advance(s_.slots)) {
         load_as(form, step, ring, at);
@@ -126,13 +127,13 @@ class PanelLoader {
   }
 
  private:
-  CONVOY_DEVICE void load_as(PanelForm form, int step, Ring& ring, RingPosition at) const {
+  CONVOY_DEVICE void load_as(PanelForm form, int step, Ring& ring, PipelineState at) const {
     const auto [image, image_step] = s_.image_steps.divide(step);
     const int pixel = image * s_.image_pixels + image_step * kPanelSide<T>;
     const PixelPlace corner = pixels_.window(pixel);
-    const std::uint32_t to = to_ + at.slot * s_.slot_bytes;
-    Mbarrier& landed = ring.landed[at.slot];
-    ring.consumed[at.slot].wait(at.parity ^ 1);
+    const std::uint32_t to = to_ + at.stage * s_.slot_bytes;
+    Mbarrier& landed = ring.landed[at.stage];
+    ring.consumed[at.stage].wait(at.parity ^ 1);
     landed.arrive_expecting(bytes_);
     if (form == PanelForm::matrix) {
       load_box(to, map_, landed, column_.c, pixel);

@@ -8,7 +8,7 @@
 
 #include "convoy/core/algorithm.hpp"
 #include "convoy/gpu/arch/matrix_io.cuh"
-#include "convoy/gpu/arch/pack.cuh"
+#include "convoy/gpu/common/epilogue/pack.cuh"
 #include "convoy/gpu/common/operands/compensated_mma.cuh"
 #include "convoy/gpu/dense/wgrad/split_sums.cuh"
 

@@ -9,7 +9,7 @@
 #include <type_traits>
 
 #include "convoy/core/algorithm.hpp"
-#include "convoy/gpu/arch/pack.cuh"
+#include "convoy/gpu/common/epilogue/pack.cuh"
 #include "convoy/gpu/common/indexing/divisor.cuh"
 #include "convoy/gpu/runtime/launch.cuh"
 

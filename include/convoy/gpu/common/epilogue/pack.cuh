@@ -9,25 +9,6 @@
 
 namespace convoy::detail::CONVOY_GPU {
 
-CONVOY_DEVICE float clamp_in_registers(float value, float lower, float upper) {
-#if CONVOY_ARCH >= 800
-  asm("max.NaN.f32 %0, %0, %1;\n\tmin.NaN.f32 %0, %0, %2;" : "+f"(value) : "f"(lower), "f"(upper));
-  return value;
-#else
-  return clamp_keeping_nan(value, lower, upper);
-#endif
-}
-
-/// A clamp with no upper bound.
-CONVOY_DEVICE float raise_in_registers(float value, float lower) {
-#if CONVOY_ARCH >= 800
-  asm("max.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(lower));
-  return value;
-#else
-  return value < lower ? lower : value;
-#endif
-}
-
 /// Tensor cores would truncate.
 CONVOY_DEVICE std::uint32_t round_to_tf32(std::uint32_t bits) {
 #if CONVOY_ARCH >= 800
@@ -210,11 +191,49 @@ CONVOY_DEVICE float divide_by_scale(float value, float scale, float reciprocal) 
 
 /// As divide_by_scale(), for a result that saturates to a byte anyway. Clamping first takes fewer registers.
 CONVOY_DEVICE float divide_for_byte(float value, float scale, float reciprocal) {
-  const float bounded = clamp_in_registers(value, -1024 * scale, 1024 * scale);
+  const float bounded = clamp_keeping_nan(value, -1024 * scale, 1024 * scale);
   const float estimate = bounded * reciprocal;
   return fmaf(fmaf(-estimate, scale, bounded), reciprocal, estimate);
 }
 
 CONVOY_HOST_DEVICE inline bool has_normal_reciprocal(float scale) { return scale > 1e-30F && scale < 1e30F; }
+
+/// Divides values by the output's scale, so that a packer only has to round them.
+class Quantizer {
+ public:
+  Quantizer(const TensorDesc& y, bool stores_exact_sum)
+      : given_(y.quantization), is_int32_(y.type == DataType::int32 && !stores_exact_sum) {
+    if (!has_normal_reciprocal(given_.scale)) lift_ = given_.scale < 1 ? 0x1p64F : 0x1p-64F;
+    scale_ = given_.scale * lift_;
+    reciprocal_ = 1 / scale_;
+  }
+
+  /// The product with the reciprocal alone would put some ties on the wrong side, so its error is corrected. The clamp
+  /// keeps that correction finite, and changes nothing that a byte could show.
+  template <int Count>
+  CONVOY_DEVICE void for_bytes(float (&values)[Count]) const {
+    if (scale_ == 1) return;
+    if (lift_ != 1) change_each(values, [&](float value, int) { return value * lift_; });
+    change_each(values, [&](float value, int) {
+      const float bounded = clamp_keeping_nan(value, -1024 * scale_, 1024 * scale_);
+      const float estimate = bounded * reciprocal_;
+      return fmaf(fmaf(-estimate, scale_, bounded), reciprocal_, estimate);
+    });
+  }
+
+  /// A floating-point output has a scale of 1. No packer rounds to INT32, so those values become their bits here.
+  template <int Count>
+  CONVOY_DEVICE void for_any_type(float (&values)[Count]) const {
+    if (!is_int32_) return for_bytes(values);
+    rolled_for_each(values,
+                    [&](float& value, int) { value = __int_as_float(quantize(value, given_, DataType::int32)); });
+  }
+
+ private:
+  float scale_, reciprocal_;
+  float lift_ = 1;  ///< A power of two, by which an extreme scale gets a normal reciprocal.
+  Quantization given_;
+  bool is_int32_;
+};
 
 }  // namespace convoy::detail::CONVOY_GPU
