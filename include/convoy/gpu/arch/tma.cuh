@@ -1,97 +1,13 @@
-// TMA for tensors (TMA): the maps that describe them, made on the host, and the copies themselves.
+// TMA's copies between global and shared memory. common/operands/tensor_maps.cuh makes their tensor maps.
 #pragma once
 
-#include <array>
-#include <cstddef>
 #include <cstdint>
 
-#include "convoy/core/problem.hpp"
+#include <cuda.h>
+
 #include "convoy/gpu/arch/mbarrier.cuh"
-#include "convoy/gpu/runtime/driver.cuh"
 
 namespace convoy::detail::CONVOY_GPU {
-
-/// An array for a tensor map. Axes run from the innermost, which is contiguous, outwards.
-template <std::size_t Rank>
-struct MappedArray {
-  const void* data;
-  int element_bytes;
-  bool rounds_to_tf32;
-  std::array<cuuint64_t, Rank> extents;
-  std::array<cuuint64_t, Rank - 1> stride_bytes;
-  bool is_swizzled = true;
-  CUtensorMapL2promotion fetch = CU_TENSOR_MAP_L2_PROMOTION_L2_256B;  ///< What a miss in L2 brings in.
-
-  [[nodiscard]] CUtensorMapDataType type() const {
-    if (element_bytes == 4) return rounds_to_tf32 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : CU_TENSOR_MAP_DATA_TYPE_UINT32;
-    return element_bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16 : CU_TENSOR_MAP_DATA_TYPE_UINT8;
-  }
-
-  /// In shared memory, a row of 32, 64 or 128 bytes is swizzled across its own width.
-  [[nodiscard]] CUtensorMapSwizzle swizzle(cuuint32_t row_elements) const {
-    const auto row_bytes = static_cast<int>(row_elements) * element_bytes;
-    if (!is_swizzled) return CU_TENSOR_MAP_SWIZZLE_NONE;
-    if (row_bytes == 128) return CU_TENSOR_MAP_SWIZZLE_128B;
-    return row_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B : CU_TENSOR_MAP_SWIZZLE_32B;
-  }
-};
-
-struct TensorMapEncoders {
-  DriverFunction<decltype(cuTensorMapEncodeTiled)> tiled{"cuTensorMapEncodeTiled"};
-  DriverFunction<decltype(cuTensorMapEncodeIm2col)> im2col{"cuTensorMapEncodeIm2col"};
-};
-
-CONVOY_LOCAL inline const TensorMapEncoders& tensor_map_encoders() {
-  static const TensorMapEncoders encoders{};
-  return encoders;
-}
-
-/// For copies of one box. What lies outside the array is read as zero and is not written.
-template <std::size_t Rank>
-Status map_boxes(CUtensorMap& map, const MappedArray<Rank>& array, const std::array<cuuint32_t, Rank>& box) {
-  std::array<cuuint32_t, Rank> steps{};
-  steps.fill(1);
-  return tensor_map_encoders().tiled(&map, array.type(), Rank, const_cast<void*>(array.data), array.extents.data(),
-                                     array.stride_bytes.data(), box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-                                     array.swizzle(box[0]), array.fetch, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-}
-
-/// The same for a box whose rows, of any whole number of 16 bytes, lie in shared memory one after another.
-template <std::size_t Rank>
-Status map_plain_boxes(CUtensorMap& map, const MappedArray<Rank>& array, const std::array<cuuint32_t, Rank>& box) {
-  std::array<cuuint32_t, Rank> steps{};
-  steps.fill(1);
-  return tensor_map_encoders().tiled(&map, array.type(), Rank, const_cast<void*>(array.data), array.extents.data(),
-                                     array.stride_bytes.data(), box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-                                     CU_TENSOR_MAP_SWIZZLE_NONE, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-                                     CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-}
-
-/// The limits of map_windows().
-inline bool has_mappable_windows(const Geometry& g) {
-  const auto fits = [](const ConvAxis& axis, std::int64_t taps) {
-    const std::int64_t reach = axis.window(taps) - 1;
-    const std::int64_t upper_corner = axis.pad_after - reach;
-    return axis.stride <= 8 && reach < 255 && axis.pad_before >= -127 && axis.pad_before <= 128 &&
-           upper_corner >= -128 && upper_corner <= 127;
-  };
-  return fits(g.rows, g.r) && fits(g.columns, g.s);
-}
-
-/// For copies of what one tap sees of `pixels` consecutive outputs, across rows and images. The axes are c, w, h, n.
-inline Status map_windows(CUtensorMap& map, const MappedArray<4>& x, const Geometry& g, cuuint32_t channels,
-                          cuuint32_t pixels) {
-  const auto i = [](std::int64_t value) { return static_cast<int>(value); };
-  const std::array<int, 2> lower{i(-g.columns.pad_before), i(-g.rows.pad_before)};
-  const std::array<int, 2> upper{i(g.columns.pad_after + 1 - g.columns.window(g.s)),
-                                 i(g.rows.pad_after + 1 - g.rows.window(g.r))};
-  const std::array<cuuint32_t, 4> steps{1, static_cast<cuuint32_t>(g.columns.stride),
-                                        static_cast<cuuint32_t>(g.rows.stride), 1};
-  return tensor_map_encoders().im2col(&map, x.type(), 4, const_cast<void*>(x.data), x.extents.data(),
-                                      x.stride_bytes.data(), lower.data(), upper.data(), channels, pixels, steps.data(),
-                                      CU_TENSOR_MAP_INTERLEAVE_NONE, x.swizzle(channels), x.fetch,
-                                      CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-}
 
 CONVOY_DEVICE void prefetch_map(const CUtensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");

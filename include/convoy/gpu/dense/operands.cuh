@@ -11,8 +11,8 @@
 
 #include "convoy/core/algorithm.hpp"
 #include "convoy/gpu/common/operands/head_start.cuh"
+#include "convoy/gpu/common/operands/packed_operand.cuh"
 #include "convoy/gpu/dense/border_sums.cuh"
-#include "convoy/gpu/dense/packed_operand.cuh"
 
 namespace convoy::detail::CONVOY_GPU::dense {
 
@@ -99,7 +99,8 @@ class CONVOY_LOCAL Operands {
 
   [[nodiscard]] Status check() const {
     if (groups_ > 1 && channels_ > 2 * real_channels_) return unsupported("its groups are too narrow");
-    return x_.is_possible() && w_.is_possible() ? Status{} : unsupported("its groups cannot be padded in one pass");
+    CONVOY_TRY(x_.check());
+    return w_.check();
   }
 
   [[nodiscard]] InputReading reading() const { return reading_; }
@@ -130,7 +131,7 @@ class CONVOY_LOCAL Operands {
   }
 
   Status pack_filter(const Call& call, void* packed) const {
-    CONVOY_TRY(repack_.launch(w_.conversion(call.args.w, packed, {}), multiprocessors_, call.stream));
+    CONVOY_TRY(w_.copy(repack_, call.args.w, packed, {}, multiprocessors_, call.stream));
     if (!has_border_sums_) return {};
     Geometry g = geometry_of(call.problem);
     g.c = real_channels_;
@@ -151,15 +152,11 @@ class CONVOY_LOCAL Operands {
 
   /// Queues the input's repacking, if it needs one.
   Result<OperandAddresses> prepare(const Call& call) const {
-    const void* x = call.args.x;
-    if (x_.packed_bytes() > 0) {
-      CONVOY_TRY(repack_.launch(x_.conversion(x, call.args.workspace, call.problem.x.quantization), multiprocessors_,
-                                call.stream));
-      x = call.args.workspace;
-    }
-    const PixelRows w = w_.rows(call.args.w);
+    CONVOY_TRY(
+        x_.copy(repack_, call.args.x, call.args.workspace, call.problem.x.quantization, multiprocessors_, call.stream));
+    const PixelRows w = w_.rows(call.args.w, call.args.w);
     return OperandAddresses{
-        x_.rows(x),
+        x_.rows(call.args.x, call.args.workspace),
         w,
         {has_border_sums_ ? reinterpret_cast<const std::int32_t*>(w.data + w_.packed_bytes()) : nullptr,
          static_cast<int>(call.problem.y.shape.c()), classes_, call.problem.x.quantization.zero_point, lowered_by_}};

@@ -7,9 +7,6 @@
 
 namespace convoy::detail::CONVOY_GPU::dense {
 
-/// In elements. A tensor map's strides end at 2^40 bytes.
-inline constexpr std::int64_t kLongestMappedStride = std::int64_t{1} << 37;
-
 inline constexpr int kStripColumns = 8;
 
 struct PixelPlace {
@@ -98,19 +95,6 @@ struct PixelIndex {
 inline bool is_pointwise(const Geometry& g) {
   return g.r * g.s * g.rows.stride * g.columns.stride == 1 && g.p == g.h && g.q == g.w && g.rows.pad_before == 0 &&
          g.columns.pad_before == 0;
-}
-
-/// The elements from one pixel to the next, if that is the same across rows and images. Otherwise 0.
-inline std::int64_t pixel_pitch(const ArrayDesc& a) {
-  std::int64_t pitch = 0;
-  std::int64_t pixels = 1;
-  for (const int axis : {3, 2, 0}) {
-    if (a.shape[axis] == 1) continue;
-    if (pixels == 1) pitch = a.strides[axis];
-    if (a.strides[axis] != saturating_mul(pitch, pixels)) return 0;
-    pixels *= a.shape[axis];
-  }
-  return pixels == 1 ? round_up(a.shape.c(), kFullAlignment) : pitch;
 }
 
 }  // namespace convoy::detail::CONVOY_GPU::dense

@@ -9,7 +9,7 @@
 #include <type_traits>
 
 #include "convoy/gpu/arch/async_copy.cuh"
-#include "convoy/gpu/arch/tma.cuh"
+#include "convoy/gpu/common/operands/tensor_maps.cuh"
 #include "convoy/gpu/grouped/ring.cuh"
 #include "convoy/gpu/grouped/tiling.cuh"
 

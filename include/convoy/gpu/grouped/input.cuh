@@ -93,9 +93,11 @@ class CONVOY_LOCAL Input {
                                false,
                                {extent(window / 4), extent(chunks() / window_chunks_), extent(shape.w()),
                                 extent(shape.h()), extent(shape.n())},
-                               {stride(window), stride(source.column), stride(source.row), stride(source.image)}};
-    return map_plain_boxes<5>(source.map, words,
-                              {side(box.pitches.pixel / 4), 1, side(box.columns), side(box.rows), side(box.planes)});
+                               {stride(window), stride(source.column), stride(source.row), stride(source.image)},
+                               false,
+                               CU_TENSOR_MAP_L2_PROMOTION_L2_128B};
+    return map_boxes<5>(source.map, words,
+                        {side(box.pitches.pixel / 4), 1, side(box.columns), side(box.rows), side(box.planes)});
   }
 
   int multiprocessors_;

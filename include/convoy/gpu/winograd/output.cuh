@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "convoy/core/bound_epilogue.hpp"
-#include "convoy/gpu/common/reduce/split_sums.cuh"
+#include "convoy/gpu/common/reduce/output_partials.cuh"
 #include "convoy/gpu/winograd/input.cuh"
 #include "convoy/gpu/winograd/products.cuh"
 
@@ -17,7 +17,7 @@ inline constexpr int kStageFloats = kPositions * kStageChannels * kTiles;
 
 class Output {
  public:
-  Output(const Problem& problem, const Arguments& args, const SplitSums& split)
+  Output(const Problem& problem, const Arguments& args, const OutputPartials& split)
       : e_(problem, args),
         split_(split),
         tiles_(problem.y.shape),
@@ -55,7 +55,7 @@ class Output {
       __syncthreads();
       Values values;
       gather(values, stage + offset_of(channel, slot));
-      if (split_.shares() > 1) {
+      if (split_.is_split()) {
         store_share(values, places, k);
       } else if (!is_plain_) {
         finish_each(values, first_tile, slot, k, functor);
@@ -168,7 +168,7 @@ class Output {
   }
 
   BoundEpilogue e_;
-  SplitSums split_;
+  OutputPartials split_;
   TileIndex tiles_;
   bool by_channels_;
   bool is_plain_;  ///< All FP32 without lanes, and no functor. Anything else is finished one element at a time.

@@ -43,7 +43,7 @@ class CONVOY_LOCAL Run final : public Kernel {
         blocks_(filter_.channel_blocks * ceil_div(TileIndex(problem.y.shape).count(), kTiles)),
         steps_per_share_(ceil_div(filter_.steps, most_shares)),
         shares_(ceil_div(filter_.steps, steps_per_share_)),
-        scratch_(shares_ > 1 ? static_cast<std::size_t>(shares_) * SplitSums::bytes(problem.y) : 0) {}
+        scratch_(shares_ > 1 ? static_cast<std::size_t>(shares_) * OutputPartials::bytes(problem.y) : 0) {}
 
   [[nodiscard]] std::int64_t blocks() const { return blocks_; }
 
@@ -56,7 +56,7 @@ class CONVOY_LOCAL Run final : public Kernel {
     const double products = waves * (steps_per_share_ * step + kClocksAtEnds / device.clock_hz);
     const double filter = static_cast<double>(filter_.bytes()) / device.bytes_per_second;
     double seconds = kLaunchSeconds + std::max(products, nominal_bytes(problem) / device.bytes_per_second + filter);
-    if (shares_ > 1) seconds += SplitSums::seconds(problem.y, shares_, device);
+    if (shares_ > 1) seconds += OutputPartials::seconds(problem.y, shares_, device);
     // A forward filter is usually prepared ahead, but in training it changes with every step.
     if (problem.pass == Pass::backward_data) seconds += kLaunchSeconds + 3 * filter;
     return {seconds, static_cast<double>(blocks_) * filter_.steps * kStepOperations * Products::kProductsEach, nullptr,
@@ -65,7 +65,7 @@ class CONVOY_LOCAL Run final : public Kernel {
 
   Status load(const Device& device) const override {
     CONVOY_TRY(load_kernel(transform_, device));
-    CONVOY_TRY(adder_.load(shares_, device));
+    if (shares_ > 1) CONVOY_TRY(adder_.load(device));
     return load_kernel(convolve_, device);
   }
 
@@ -79,13 +79,13 @@ class CONVOY_LOCAL Run final : public Kernel {
 
   Status launch(const Call& call) const override {
     const Problem& problem = call.problem;
-    const SplitSums split(problem.y, shares_, call.args.workspace);
+    const OutputPartials split(problem.y, shares_, call.args.workspace);
     const dim3 grid(static_cast<unsigned>(blocks_), static_cast<unsigned>(shares_));
     CONVOY_TRY(launch_kernel(convolve_, {grid, kThreads, kSharedBytes}, call.stream,
                              {filter_, Divisor(filter_.channel_blocks), steps_per_share_},
                              static_cast<const float*>(call.args.w), {problem, call.args}, {problem, call.args, split},
                              functor_of<Functor>(problem)));
-    return adder_.launch(split, call);
+    return adder_.launch(split.partials(), {split, call}, call.stream);
   }
 
  private:
@@ -95,7 +95,7 @@ class CONVOY_LOCAL Run final : public Kernel {
   std::size_t scratch_;
   decltype(&filter_kernel<Products>) transform_ = filter_kernel<Products>;
   decltype(&winograd_kernel<Products, Functor>) convolve_ = winograd_kernel<Products, Functor>;
-  SplitSumsAdder<float, Functor> adder_;
+  SplitKReduction<EpilogueSink<float, Functor>> adder_;
 };
 
 template <class Products, class Functor, Pass P = Pass::forward>
@@ -122,7 +122,7 @@ class CONVOY_LOCAL Winograd final : public Algorithm {
     const auto& [problem, device, options] = request;
     const std::size_t limit = std::min(options.workspace_limit, workspace_allowance(problem));
     Loaded best(problem, 1);
-    for (int shares = 2; shares <= SplitSums::most_shares(problem.y); ++shares) {
+    for (int shares = 2; shares <= OutputPartials::most_splits(problem.y); ++shares) {
       const Loaded run(problem, shares);
       if (run.memory().workspace(options.filter_is_prepared) > limit) break;
       if (run.estimate(problem, device).seconds < best.estimate(problem, device).seconds) best = run;

@@ -30,7 +30,7 @@ class CONVOY_LOCAL PortableRun final : public Kernel {
         steps_(steps_for(std::int64_t{reduction_.slices.rows.most_taps().value()} *
                          reduction_.slices.columns.most_taps().value())),
         steps_per_share_(steps_),
-        share_bytes_(SplitSums::bytes(problem.y)) {}
+        share_bytes_(OutputPartials::bytes(problem.y)) {}
 
   static bool can_read_in_place(const Problem& problem) {
     const std::int64_t groups = problem.conv.group_count();
@@ -52,7 +52,7 @@ class CONVOY_LOCAL PortableRun final : public Kernel {
   [[nodiscard]] int most_shares(const Problem& problem) const {
     const bool is_plain =
         problem.conv.group_count() == 1 && !reduction_.slices.has_phases() && !needs_correction(problem);
-    return is_plain ? std::min(steps_, SplitSums::most_shares(problem.y)) : 1;
+    return is_plain ? std::min(steps_, OutputPartials::most_splits(problem.y)) : 1;
   }
 
   void split(int most) { steps_per_share_ = ceil_div(steps_, most); }
@@ -77,14 +77,14 @@ class CONVOY_LOCAL PortableRun final : public Kernel {
     work.sums = Tile::kChannels * Tile::kPixels;
     work.is_staged = shares() == 1 && Registers::axis_for(problem) == VectorAxis::none;
     const double seconds = operands_.repack_seconds(device, problem.pass) + portable_seconds(problem, work, device) +
-                           (shares() > 1 ? SplitSums::seconds(problem.y, shares(), device) : 0);
+                           (shares() > 1 ? OutputPartials::seconds(problem.y, shares(), device) : 0);
     return {seconds, static_cast<double>(tiles_) * steps * step_operations * Products::kProductsEach, nullptr,
             Products::kUnit};
   }
 
   Status load(const Device& device) const override {
     CONVOY_TRY(operands_.load(device));
-    CONVOY_TRY(adder_.load(shares(), device));
+    if (shares() > 1) CONVOY_TRY(adder_.load(device));
     return load_kernel(kernel_, device, Tile::kThreads);
   }
 
@@ -104,11 +104,12 @@ class CONVOY_LOCAL PortableRun final : public Kernel {
                               shares() > 1 ? VectorAxis::channels : Registers::axis_for(problem)};
     schedule.reduction.x = strides_of(at->x, reduction_.reads_planes ? sizeof(T) : kFullAlignment);
     schedule.reduction.w = strides_of(at->w, kFullAlignment);
-    const SplitSums split(problem.y, shares(), static_cast<char*>(call.args.workspace) + operands_.memory().scratch);
+    const OutputPartials split(problem.y, shares(),
+                               static_cast<char*>(call.args.workspace) + operands_.memory().scratch);
     const dim3 grid(static_cast<unsigned>(tiles_), static_cast<unsigned>(shares()));
     CONVOY_TRY(launch_kernel(kernel_, {grid, Tile::kThreads, shared_bytes()}, call.stream, schedule, *at, split,
                              {problem, call.args, at->correction}, functor_of<Functor>(problem)));
-    return adder_.launch(split, call);
+    return adder_.launch(split.partials(), {split, call}, call.stream);
   }
 
  private:
@@ -154,7 +155,7 @@ class CONVOY_LOCAL PortableRun final : public Kernel {
   int steps_, steps_per_share_;
   std::size_t share_bytes_;
   decltype(&portable_kernel<Tile, Functor>) kernel_ = portable_kernel<Tile, Functor>;
-  SplitSumsAdder<Accumulator<T>, Functor> adder_;
+  SplitKReduction<EpilogueSink<T, Functor>> adder_;
 };
 
 template <class Tile, class Functor, Pass P = Pass::forward>

@@ -6,7 +6,7 @@
 
 #include <cstdint>
 
-#include "convoy/gpu/common/reduce/split_sums.cuh"
+#include "convoy/gpu/common/reduce/output_partials.cuh"
 #include "convoy/gpu/dense/sm80/portable_epilogue.cuh"
 #include "convoy/gpu/dense/sm80/portable_ring.cuh"
 #include "convoy/gpu/dense/staged_epilogue.cuh"
@@ -23,14 +23,14 @@ struct PortableSchedule {
 using PortableStagedEpilogue = StagedEpilogue<2>;
 
 template <class Sum, int Rows, int Columns, class Order>
-CONVOY_DEVICE void store_share(Sum (&sums)[Rows][Columns][4], const Order& order, const SplitSums& split) {
+CONVOY_DEVICE void store_share(Sum (&sums)[Rows][Columns][4], const Order& order, const OutputPartials& split) {
 #pragma unroll
-  for (int i = 0; i < 2 * Rows; i += SplitSums::kQuad) {
+  for (int i = 0; i < 2 * Rows; i += kQuad) {
 #pragma unroll
     for (int j = 0; j < 2 * Columns; ++j) {
-      Words<SplitSums::kQuad> quad;
+      Words<kQuad> quad;
 #pragma unroll
-      for (int e = 0; e < SplitSums::kQuad; ++e) quad[e] = bit_cast<std::uint32_t>(sum_at(sums, i + e, j));
+      for (int e = 0; e < kQuad; ++e) quad[e] = bit_cast<std::uint32_t>(sum_at(sums, i + e, j));
       std::uint32_t* const to = split.address(static_cast<int>(blockIdx.y), order.pixel_of(Order::own_column(j)),
                                               order.channel_of(Order::own_row(i)));
       store_if(to != nullptr, to, quad);
@@ -69,7 +69,8 @@ CONVOY_DEVICE void finish_in_stages(const Sum (&sums)[Rows][Columns][4], const S
 
 template <class Tile, class Functor>
 CONVOY_DEVICE void convolve_tile(const PortableSchedule& schedule, const OperandAddresses& operands,
-                                 const SplitSums& split, const PortableStagedEpilogue& staged, const Functor& functor) {
+                                 const OutputPartials& split, const PortableStagedEpilogue& staged,
+                                 const Functor& functor) {
   const PixelIndex& pixels = staged.pixels();
   const Slice slice = schedule.reduction.slices[static_cast<int>(blockIdx.x)];
   const TileOrder<Tile> order{schedule.axis, slice.window};
@@ -81,7 +82,7 @@ CONVOY_DEVICE void convolve_tile(const PortableSchedule& schedule, const Operand
   const int first = static_cast<int>(blockIdx.y) * schedule.steps_per_share;
   Ring<Tile>(loader, first, min(first + schedule.steps_per_share, steps), schedule.flip).sum(sums);
 
-  if (split.shares() > 1) {
+  if (split.is_split()) {
     store_share(sums, order, split);
   } else if (schedule.axis != VectorAxis::none) {
     auto& tables = *reinterpret_cast<typename RegisterEpilogue<Tile>::Tables*>(shared_memory());
@@ -95,7 +96,7 @@ CONVOY_DEVICE void convolve_tile(const PortableSchedule& schedule, const Operand
 template <class Tile, class Functor>
 __global__ void __launch_bounds__(Tile::kIsEmpty ? kWarpSize : Tile::kThreads, Tile::kBlocksPerMultiprocessor)
     portable_kernel(const __grid_constant__ PortableSchedule schedule,
-                    const __grid_constant__ OperandAddresses operands, const __grid_constant__ SplitSums split,
+                    const __grid_constant__ OperandAddresses operands, const __grid_constant__ OutputPartials split,
                     const __grid_constant__ PortableStagedEpilogue staged, const Functor functor) {
   if constexpr (!Tile::kIsEmpty) convolve_tile<Tile>(schedule, operands, split, staged, functor);
 }

@@ -17,62 +17,6 @@ struct HopperMaps {
   CUtensorMap y[kMostMappedPhases];  ///< One for each phase, or else the output's and the addend's.
 };
 
-inline Status check_mappable_windows(const Geometry& window) {
-  if (has_mappable_windows(window)) return {};
-  return unsupported("TMA takes strides up to 8, and padding and filters up to 128 pixels");
-}
-
-inline MappedArray<4> mapped_pixels(const Shape2d& shape, const PixelRows& rows, int element_bytes,
-                                    bool rounds_to_tf32 = false) {
-  const auto u = [](std::int64_t value) { return static_cast<cuuint64_t>(value); };
-  return {rows.data,
-          element_bytes,
-          rounds_to_tf32,
-          {u(shape.c()), u(shape.w()), u(shape.h()), u(shape.n())},
-          {u(rows.column), u(rows.row), u(rows.outer)}};
-}
-
-/// NHWC whose pixels are evenly spaced.
-inline MappedArray<2> mapped_matrix(const Shape2d& shape, const void* data, int element_bytes, std::int64_t pitch_bytes,
-                                    bool rounds_to_tf32 = false) {
-  const auto u = [](std::int64_t value) { return static_cast<cuuint64_t>(value); };
-  return {data, element_bytes, rounds_to_tf32, {u(shape.c()), u(shape.n() * shape.h() * shape.w())}, {u(pitch_bytes)}};
-}
-
-inline bool has_mappable_planes(const TensorDesc& x) {
-  const auto is_mappable = [&](int axis) {
-    const std::int64_t stride = x.strides[axis];
-    return (axis == 0 && x.shape.n() == 1) ||
-           (stride > 0 && stride * size_of(x.type) % kFullAlignment == 0 && stride < kLongestMappedStride);
-  };
-  return x.alignment >= kFullAlignment && x.strides.w() == x.lanes && x.strides.h() == x.shape.w() * x.lanes &&
-         x.shape.h() * x.shape.w() < (1 << 27) && is_mappable(0) && is_mappable(1);
-}
-
-/// An axis of one element has stride 0, but a map wants a valid one.
-inline cuuint64_t mapped_stride(std::int64_t elements, int size) {
-  return static_cast<cuuint64_t>(std::max<std::int64_t>(elements * size, kFullAlignment));
-}
-
-/// With lanes, each row is the words of one group of them.
-inline Status map_planes(CUtensorMap& map, const TensorDesc& t, const void* data, int box_pixels, int box_channels,
-                         bool is_swizzled) {
-  const auto u = [](std::int64_t value) { return static_cast<cuuint64_t>(value); };
-  const int size = size_of(t.type);
-  const int elements = t.lanes > 1 ? t.lanes * size / 4 : 1;
-  const Addressing at = addressing_of(t);
-  const MappedArray<3> planes{
-      data,
-      t.lanes > 1 ? 4 : size,
-      false,
-      {u(t.shape.h() * t.shape.w() * elements), u(ceil_div(t.shape.c(), t.lanes)), u(t.shape.n())},
-      {mapped_stride(at.channel, size), mapped_stride(at.outer, size)},
-      is_swizzled};
-  return map_boxes<3>(
-      map, planes,
-      {static_cast<cuuint32_t>(box_pixels * elements), static_cast<cuuint32_t>(box_channels / t.lanes), 1});
-}
-
 class HopperMapper {
  public:
   HopperMapper(const Problem& problem, const HopperSchedule& schedule)

@@ -7,7 +7,7 @@
 #include <cstdint>
 
 #include "convoy/core/check_problem.hpp"
-#include "convoy/gpu/arch/tma.cuh"
+#include "convoy/gpu/common/operands/tensor_maps.cuh"
 #include "convoy/gpu/dense/staged_epilogue.cuh"
 
 namespace convoy::detail::CONVOY_GPU::dense {

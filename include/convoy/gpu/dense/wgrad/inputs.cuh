@@ -7,7 +7,7 @@
 #include <cstdint>
 
 #include "convoy/core/algorithm.hpp"
-#include "convoy/gpu/dense/packed_operand.cuh"
+#include "convoy/gpu/common/operands/packed_operand.cuh"
 
 namespace convoy::detail::CONVOY_GPU::dense::wgrad {
 
@@ -62,7 +62,7 @@ class CONVOY_LOCAL Input {
   [[nodiscard]] std::size_t bytes() const { return is_repacked_ ? round_up(read_.span_bytes(), std::size_t{256}) : 0; }
 
   [[nodiscard]] double seconds(const TensorDesc& given, const Device& device) const {
-    return is_repacked_ ? copy_seconds(given, read_, device) : 0;
+    return is_repacked_ ? PackedOperand(given, groups_, group_channels(), true).repack_seconds(device) : 0;
   }
 
   /// Lanes cannot be cut at the edge of a group.

@@ -1,0 +1,140 @@
+// The tensor maps that describe operands to TMA. They hold the data's address, so the host makes them in each run.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "convoy/gpu/arch/tma.cuh"
+#include "convoy/gpu/common/operands/packed_operand.cuh"
+#include "convoy/gpu/runtime/driver.cuh"
+
+namespace convoy::detail::CONVOY_GPU {
+
+/// An array for a tensor map. Axes run from the innermost, which is contiguous, outwards.
+template <std::size_t Rank>
+struct MappedArray {
+  const void* data;
+  int element_bytes;
+  bool rounds_to_tf32;
+  std::array<cuuint64_t, Rank> extents;
+  std::array<cuuint64_t, Rank - 1> stride_bytes;
+  bool is_swizzled = true;
+  CUtensorMapL2promotion fetch = CU_TENSOR_MAP_L2_PROMOTION_L2_256B;  ///< What a miss in L2 brings in.
+
+  [[nodiscard]] CUtensorMapDataType type() const {
+    if (element_bytes == 4) return rounds_to_tf32 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : CU_TENSOR_MAP_DATA_TYPE_UINT32;
+    return element_bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16 : CU_TENSOR_MAP_DATA_TYPE_UINT8;
+  }
+
+  /// In shared memory, a row of 32, 64 or 128 bytes is swizzled across its own width.
+  [[nodiscard]] CUtensorMapSwizzle swizzle(cuuint32_t row_elements) const {
+    const auto row_bytes = static_cast<int>(row_elements) * element_bytes;
+    if (!is_swizzled) return CU_TENSOR_MAP_SWIZZLE_NONE;
+    if (row_bytes == 128) return CU_TENSOR_MAP_SWIZZLE_128B;
+    return row_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B : CU_TENSOR_MAP_SWIZZLE_32B;
+  }
+};
+
+struct TensorMapEncoders {
+  DriverFunction<decltype(cuTensorMapEncodeTiled)> tiled{"cuTensorMapEncodeTiled"};
+  DriverFunction<decltype(cuTensorMapEncodeIm2col)> im2col{"cuTensorMapEncodeIm2col"};
+};
+
+CONVOY_LOCAL inline const TensorMapEncoders& tensor_map_encoders() {
+  static const TensorMapEncoders encoders{};
+  return encoders;
+}
+
+/// For copies of one box. What lies outside the array is read as zero and is not written.
+template <std::size_t Rank>
+Status map_boxes(CUtensorMap& map, const MappedArray<Rank>& array, const std::array<cuuint32_t, Rank>& box) {
+  std::array<cuuint32_t, Rank> steps{};
+  steps.fill(1);
+  return tensor_map_encoders().tiled(&map, array.type(), Rank, const_cast<void*>(array.data), array.extents.data(),
+                                     array.stride_bytes.data(), box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+                                     array.swizzle(box[0]), array.fetch, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+}
+
+/// The limits of map_windows().
+inline bool has_mappable_windows(const Geometry& g) {
+  const auto fits = [](const ConvAxis& axis, std::int64_t taps) {
+    const std::int64_t reach = axis.window(taps) - 1;
+    const std::int64_t upper_corner = axis.pad_after - reach;
+    return axis.stride <= 8 && reach < 255 && axis.pad_before >= -127 && axis.pad_before <= 128 &&
+           upper_corner >= -128 && upper_corner <= 127;
+  };
+  return fits(g.rows, g.r) && fits(g.columns, g.s);
+}
+
+/// For copies of what one tap sees of `pixels` consecutive outputs, across rows and images. The axes are c, w, h, n.
+inline Status map_windows(CUtensorMap& map, const MappedArray<4>& x, const Geometry& g, cuuint32_t channels,
+                          cuuint32_t pixels) {
+  const auto i = [](std::int64_t value) { return static_cast<int>(value); };
+  const std::array<int, 2> lower{i(-g.columns.pad_before), i(-g.rows.pad_before)};
+  const std::array<int, 2> upper{i(g.columns.pad_after + 1 - g.columns.window(g.s)),
+                                 i(g.rows.pad_after + 1 - g.rows.window(g.r))};
+  const std::array<cuuint32_t, 4> steps{1, static_cast<cuuint32_t>(g.columns.stride),
+                                        static_cast<cuuint32_t>(g.rows.stride), 1};
+  return tensor_map_encoders().im2col(&map, x.type(), 4, const_cast<void*>(x.data), x.extents.data(),
+                                      x.stride_bytes.data(), lower.data(), upper.data(), channels, pixels, steps.data(),
+                                      CU_TENSOR_MAP_INTERLEAVE_NONE, x.swizzle(channels), x.fetch,
+                                      CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+}
+
+inline Status check_mappable_windows(const Geometry& window) {
+  if (has_mappable_windows(window)) return {};
+  return unsupported("TMA takes strides up to 8, and padding and filters up to 128 pixels");
+}
+
+/// NHWC, with the axes c, w, h, n.
+inline MappedArray<4> mapped_pixels(const Shape2d& shape, const PixelRows& rows, int element_bytes,
+                                    bool rounds_to_tf32 = false) {
+  const auto u = [](std::int64_t value) { return static_cast<cuuint64_t>(value); };
+  return {rows.data,
+          element_bytes,
+          rounds_to_tf32,
+          {u(shape.c()), u(shape.w()), u(shape.h()), u(shape.n())},
+          {u(rows.column), u(rows.row), u(rows.outer)}};
+}
+
+/// NHWC whose pixels are evenly spaced.
+inline MappedArray<2> mapped_matrix(const Shape2d& shape, const void* data, int element_bytes, std::int64_t pitch_bytes,
+                                    bool rounds_to_tf32 = false) {
+  const auto u = [](std::int64_t value) { return static_cast<cuuint64_t>(value); };
+  return {data, element_bytes, rounds_to_tf32, {u(shape.c()), u(shape.n() * shape.h() * shape.w())}, {u(pitch_bytes)}};
+}
+
+/// The limits of map_planes().
+inline bool has_mappable_planes(const TensorDesc& x) {
+  return x.alignment >= kFullAlignment && x.strides.w() == x.lanes &&
+         (x.shape.h() == 1 || x.strides.h() == x.shape.w() * x.lanes) && x.shape.h() * x.shape.w() < (1 << 27) &&
+         has_aligned_stride(x, 0) && has_aligned_stride(x, 1);
+}
+
+/// An axis of one element has stride 0, but a map wants a valid one.
+inline cuuint64_t mapped_stride(std::int64_t elements, int size) {
+  return static_cast<cuuint64_t>(std::max<std::int64_t>(elements * size, kFullAlignment));
+}
+
+/// NCHW or VECT_C, with the axes pixel, c, n. With lanes, each row is the words of one group of them.
+inline Status map_planes(CUtensorMap& map, const TensorDesc& t, const void* data, int box_pixels, int box_channels,
+                         bool is_swizzled, bool rounds_to_tf32 = false) {
+  const auto u = [](std::int64_t value) { return static_cast<cuuint64_t>(value); };
+  const int size = size_of(t.type);
+  const int elements = t.lanes > 1 ? t.lanes * size / 4 : 1;
+  const Addressing at = addressing_of(t);
+  const MappedArray<3> planes{
+      data,
+      t.lanes > 1 ? 4 : size,
+      rounds_to_tf32,
+      {u(t.shape.h() * t.shape.w() * elements), u(ceil_div(t.shape.c(), t.lanes)), u(t.shape.n())},
+      {mapped_stride(at.channel, size), mapped_stride(at.outer, size)},
+      is_swizzled};
+  return map_boxes<3>(
+      map, planes,
+      {static_cast<cuuint32_t>(box_pixels * elements), static_cast<cuuint32_t>(box_channels / t.lanes), 1});
+}
+
+}  // namespace convoy::detail::CONVOY_GPU
