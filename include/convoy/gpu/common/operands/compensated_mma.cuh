@@ -5,6 +5,7 @@
 
 #include <cstdint>
 
+#include "convoy/core/accumulation.hpp"
 #include "convoy/core/algorithm.hpp"
 #include "convoy/gpu/arch/mma.cuh"
 
@@ -14,13 +15,7 @@ inline Status check_compensated_products(const Request& request) {
   if (!allows(request.options.math, Math::standard)) return unsupported("the math mode allows direct sums only");
   // A very short direct sum has next to no error, and the bound is a multiple of that.
   constexpr std::int64_t kFewestProducts = 24;
-  const Geometry g = geometry_of(request.problem);
-  std::int64_t products = request.problem.w.shape.elements() / g.k;
-  if (request.problem.pass == Pass::backward_filter) products = request.problem.y.shape.elements() / g.k;
-  if (request.problem.pass == Pass::backward_data) {
-    products = g.k / g.groups * ceil_div(g.r, g.rows.stride) * ceil_div(g.s, g.columns.stride);
-  }
-  if (products >= kFewestProducts) return {};
+  if (reduction_length(request.problem) >= kFewestProducts) return {};
   return unsupported("a sum of under ", kFewestProducts, " products would miss the error bound");
 }
 
@@ -29,15 +24,21 @@ struct SplitWords {
   Words<Count> high, low;
 };
 
-/// The tensor core ignores an operand's last 13 bits. The high part is cut there, not rounded, so it cannot overflow.
+/// The tensor core ignores an operand's last 13 bits. The high part is cut there, so it cannot overflow, and the low
+/// part is rounded by adding half of what is cut.
+///
+/// Two kinds of value skip that addition. The largest floats would be rounded up to 2^128. And the high part of a NaN
+/// may read as an infinity, so its low part has to stay a NaN, which the carry would turn into a zero. An infinity's
+/// low part is a NaN too.
 template <int Count>
 CONVOY_DEVICE SplitWords<Count> split_for_tf32(const Words<Count>& words) {
   constexpr std::uint32_t kIgnoredBits = 0x1fff;
   SplitWords<Count> parts{words, {}};
 #pragma unroll
   for (int i = 0; i < Count; ++i) {
-    const float rest = __uint_as_float(words[i]) - __uint_as_float(words[i] & ~kIgnoredBits);
-    parts.low[i] = __float_as_uint(rest) + (kIgnoredBits + 1) / 2;
+    const float whole = __uint_as_float(words[i]);
+    parts.low[i] = __float_as_uint(whole - __uint_as_float(words[i] & ~kIgnoredBits));
+    if (fabsf(whole) < 0x1.fffp127F) parts.low[i] += (kIgnoredBits + 1) / 2;
   }
   return parts;
 }
@@ -88,7 +89,7 @@ template <class T, bool Compensated>
 Status check_tensor_cores(const Request& request) {
   if (Compensated) {
     CONVOY_TRY(check_compensated_products(request));
-  } else if (sizeof(T) == 4 && !allows(request.options.math, Math::tf32)) {
+  } else if (Traits<T>::kIsFp32 && !allows(request.options.math, Math::tf32)) {
     return unsupported("the math mode forbids TF32");
   }
   if (request.device.tensor_rate(data_type_of<T>) > 0) return {};

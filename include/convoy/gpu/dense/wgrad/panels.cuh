@@ -5,8 +5,8 @@
 #include <cstdint>
 
 #include "convoy/gpu/arch/wgmma.cuh"
-#include "convoy/gpu/common/pipeline/tma_pipeline.cuh"
 #include "convoy/gpu/common/operands/tensor_maps.cuh"
+#include "convoy/gpu/common/pipeline/tma_pipeline.cuh"
 #include "convoy/gpu/dense/wgrad/tiling.cuh"
 
 namespace convoy::detail::CONVOY_GPU::dense::wgrad {
