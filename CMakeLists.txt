@@ -4,7 +4,7 @@ file(STRINGS include/convoy/core/config.hpp convoy_version REGEX "^#define CONVO
 string(REGEX MATCHALL "[0-9]+" convoy_version "${convoy_version}")
 list(JOIN convoy_version . convoy_version)
 
-# No language is enabled here: as a dependency, convoy only adds its two targets.
+# No language is enabled here: as a dependency, convoy only adds its targets and functions.
 project(convoy VERSION ${convoy_version} DESCRIPTION "Header-only convolutions for CUDA and the CPU" LANGUAGES NONE)
 
 option(CONVOY_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
@@ -18,6 +18,7 @@ target_include_directories(convoy INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_D
 target_compile_features(convoy INTERFACE cxx_std_17 cuda_std_17)
 
 include(cmake/convoy-cudnn.cmake)
+include(cmake/convoy-kernels.cmake)
 
 if(CONVOY_INSTALL)
   include(cmake/install.cmake)
@@ -27,7 +28,7 @@ if(CONVOY_BUILD_TESTS OR CONVOY_BUILD_EXAMPLES OR CONVOY_BUILD_BENCHMARKS)
   include(cmake/development.cmake)
 endif()
 if(CONVOY_BUILD_TESTS OR CONVOY_BUILD_BENCHMARKS)
-  add_subdirectory(dev)
+  add_subdirectory(bench/common)
 endif()
 if(CONVOY_BUILD_EXAMPLES)
   add_subdirectory(examples)

@@ -1,5 +1,6 @@
 include(${CMAKE_CURRENT_LIST_DIR}/convoy-targets.cmake)
 include(${CMAKE_CURRENT_LIST_DIR}/convoy-cudnn.cmake)
+include(${CMAKE_CURRENT_LIST_DIR}/convoy-kernels.cmake)
 
 foreach(convoy_component IN LISTS convoy_FIND_COMPONENTS)
   if(convoy_FIND_REQUIRED_${convoy_component} AND NOT TARGET convoy::${convoy_component})

@@ -60,6 +60,11 @@ if(CONVOY_WARNINGS_AS_ERRORS)
                                                    $<$<COMPILE_LANGUAGE:CUDA>:-Werror=all-warnings>)
 endif()
 
+if(CONVOY_HAS_CUDA)
+  convoy_add_kernels(TYPES fp32 fp16 bf16 int8 PASSES forward backward_data backward_filter CONVERSIONS PREPROCESSING)
+  target_link_libraries(convoy_kernels PRIVATE convoy_warnings)
+endif()
+
 # Takes a package from the system, or fetches it. The remaining arguments are options to switch off in it.
 macro(convoy_find_or_fetch name repository tag)
   find_package(${name} QUIET)

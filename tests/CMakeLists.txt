@@ -1,16 +1,29 @@
 convoy_find_or_fetch(GTest https://github.com/google/googletest.git v1.14.0 INSTALL_GTEST BUILD_GMOCK)
 include(GoogleTest)
 
-# The kernels come optimised from dev/. Here, more optimisation would cost more time than it saves, but for the reference.
+# The kernels come optimised from convoy::kernels. Here, more optimisation would cost more time than it saves, but for the reference.
 set(CMAKE_CXX_FLAGS_RELEASE "-O1 -DNDEBUG")
 set(CMAKE_CUDA_FLAGS_RELEASE "-O1 -DNDEBUG")
 
 add_library(convoy_test_support STATIC)
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
+list(FILTER support_sources EXCLUDE REGEX "/gpu_[^/]*$")
 target_sources(convoy_test_support PRIVATE ${support_sources})
 target_compile_options(convoy_test_support PRIVATE $<$<CONFIG:Release>:-O2>)
 target_compile_definitions(convoy_test_support PUBLIC CONVOY_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_link_libraries(convoy_test_support PUBLIC convoy_dev GTest::gtest)
+
+if(CONVOY_HAS_CUDA)
+  add_library(convoy_tested_kernels STATIC support/gpu_tested_kernels.cpp)
+  target_link_libraries(convoy_tested_kernels PUBLIC convoy_dev)
+  foreach(type float Half BFloat16 int8_t)
+    add_library(convoy_tested_${type} OBJECT support/tested_kernels.cu)
+    target_compile_definitions(convoy_tested_${type} PRIVATE CONVOY_TESTED_TYPE=${type})
+    target_link_libraries(convoy_tested_${type} PRIVATE convoy_dev)
+    target_sources(convoy_tested_kernels PRIVATE $<TARGET_OBJECTS:convoy_tested_${type}>)
+  endforeach()
+  target_link_libraries(convoy_test_support PUBLIC convoy_tested_kernels)
+endif()
 
 # A file whose name starts with gpu_ needs the CUDA toolkit to compile.
 file(GLOB test_sources CONFIGURE_DEPENDS */*_test.cpp */*_test.cu)

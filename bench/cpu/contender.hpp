@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
+#include "bench/common/shape_table.hpp"
 #include "convoy/core/status.hpp"
-#include "dev/shape_table.hpp"
 
 namespace convoy::bench {
 

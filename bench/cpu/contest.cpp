@@ -6,11 +6,11 @@
 #include <random>
 #include <utility>
 
+#include "bench/common/kernels.hpp"
 #include "bench/cpu/contender.hpp"
 #include "bench/statistics.hpp"
 #include "convoy/api/plan.hpp"
 #include "convoy/core/accessors.hpp"
-#include "dev/kernels.hpp"
 
 namespace convoy::bench {
 namespace {

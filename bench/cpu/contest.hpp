@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <string>
 
+#include "bench/common/shape_table.hpp"
 #include "convoy/core/status.hpp"
-#include "dev/shape_table.hpp"
 
 namespace convoy::bench {
 

@@ -8,10 +8,10 @@
 #include <string>
 #include <vector>
 
+#include "bench/common/csv.hpp"
+#include "bench/common/kernels.hpp"
 #include "bench/cpu/contest.hpp"
 #include "convoy/api/cpu_context.hpp"
-#include "dev/csv.hpp"
-#include "dev/kernels.hpp"
 
 namespace convoy::bench {
 namespace {

@@ -8,9 +8,9 @@
 #include <fstream>
 #include <map>
 
+#include "bench/common/csv.hpp"
 #include "bench/gpu/svg.hpp"
 #include "convoy/core/counts.hpp"
-#include "dev/csv.hpp"
 
 namespace convoy::bench {
 namespace {

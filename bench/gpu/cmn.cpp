@@ -1,10 +1,10 @@
 // The contest for one batch of crop-mirror-normalize.
 
+#include "bench/common/csv.hpp"
 #include "bench/gpu/floor.hpp"
 #include "bench/gpu/images.hpp"
 #include "bench/gpu/preprocessing.hpp"
-#include "dev/csv.hpp"
-#include "dev/preprocess.hpp"
+#include "convoy/convoy.hpp"
 
 namespace convoy::bench {
 namespace {
@@ -47,7 +47,7 @@ Contest contest_of(const ImageLayer& layer, const Run& run) {
   const bool in_graph = run.pass == "cmn";
   const Launch launch = [=](int set) {
     const ImageBatch batch = in_graph ? images->on_device(set) : images->on_host(set);
-    check(dev::preprocess_on_gpu(batch, y, outputs[set], images->normalize(), stream()));
+    check(crop_mirror_normalize(batch, y, outputs[set], images->normalize(), stream()));
   };
   const Replay replay = in_graph ? Replay(sets, launch) : Replay::without_graph(sets, launch);
   outputs.check_against(images->expected(y), y);

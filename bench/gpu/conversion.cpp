@@ -2,7 +2,7 @@
 #include "bench/gpu/floor.hpp"
 #include "bench/gpu/images.hpp"
 #include "bench/gpu/preprocessing.hpp"
-#include "dev/conversions.hpp"
+#include "convoy/convoy.hpp"
 
 namespace convoy::bench {
 namespace {
@@ -19,9 +19,7 @@ Contest contest_of(const TensorDesc& from, const TensorDesc& to, const Run& run)
   const Buffers sources(from.span_bytes(), sets);
   const Buffers destinations(to.span_bytes(), sets);
   for (int set = 0; set < sets; ++set) fill_random(sources[set], from.type, from.span(), 1);
-  const Launch launch = [=](int set) {
-    check(dev::convert_on_gpu(from, sources[set], to, destinations[set], stream()));
-  };
+  const Launch launch = [=](int set) { check(convoy::convert(from, sources[set], to, destinations[set], stream())); };
   const Replay replay(sets, launch);
   destinations.check_against(values_of(from, sources[0], from.quantization.scale / to.quantization.scale), to);
   return {{"convert", 0, replay, {std::make_shared<Launch>(launch)}},

@@ -1,12 +1,12 @@
 // The contest for one convolution.
 #include <cmath>
 
+#include "bench/common/kernels.hpp"
+#include "bench/common/shape_table.hpp"
 #include "bench/gpu/contest.hpp"
 #include "bench/gpu/floor.hpp"
 #include "bench/gpu/operands.hpp"
 #include "convoy/api/plan.hpp"
-#include "dev/kernels.hpp"
-#include "dev/shape_table.hpp"
 
 #if defined(CONVOY_USE_CUDNN)
 #include "bench/gpu/cudnn_search.hpp"
@@ -49,7 +49,7 @@ Contestant convoy_side(const std::shared_ptr<const Operands>& operands, const Ru
   options.math = run.math_mode();
   options.algorithm = run.algorithm;
   options.filter_is_prepared = problem.pass == Pass::forward;  // In training the filter changes with every step.
-  const Result<Plan> plan = make_plan(problem, dev::all_gpu_kernels(run.type(), dev::Fallback::off), options);
+  const Result<Plan> plan = make_plan(problem, dev::all_gpu_kernels(run.type()), options);
   check(plan.status());
 
   const std::size_t pitch = detail::round_up(plan->prepared_filter_bytes(), std::size_t{256});

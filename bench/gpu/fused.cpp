@@ -2,11 +2,11 @@
 // half of them are mirrored.
 #include <cmath>
 
+#include "bench/common/kernels.hpp"
 #include "bench/gpu/floor.hpp"
 #include "bench/gpu/images.hpp"
 #include "bench/gpu/preprocessing.hpp"
-#include "dev/kernels.hpp"
-#include "dev/preprocess.hpp"
+#include "convoy/convoy.hpp"
 
 namespace convoy::bench {
 namespace {
@@ -30,11 +30,11 @@ class Stem {
   Contest contest(Form form, const Run& run) {
     Options options;
     options.filter_is_prepared = true;
-    const Result<Plan> plain = make_plan(problem_, dev::all_gpu_kernels(run.type(), dev::Fallback::off), options);
+    const Result<Plan> plain = make_plan(problem_, dev::all_gpu_kernels(run.type()), options);
     check(plain.status());
     Arguments args = arguments_for(*plain);
     const auto two_calls = [&](int set) {
-      check(dev::preprocess_on_gpu(images_.on_device(set), problem_.x, x_[set], images_.normalize(), stream()));
+      check(crop_mirror_normalize(images_.on_device(set), problem_.x, x_[set], images_.normalize(), stream()));
       args.x = x_[set];
       args.y = y_[set];
       if (form != Form::first_call) check(plain->run(args, stream()));

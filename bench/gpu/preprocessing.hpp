@@ -3,8 +3,8 @@
 
 #include <vector>
 
+#include "bench/common/shape_table.hpp"
 #include "bench/gpu/contest.hpp"
-#include "dev/shape_table.hpp"
 
 namespace convoy::bench {
 

@@ -6,7 +6,7 @@
 #include <map>
 #include <sstream>
 
-#include "dev/csv.hpp"
+#include "bench/common/csv.hpp"
 
 namespace convoy::bench {
 

@@ -6,11 +6,11 @@
 #include <string>
 #include <vector>
 
+#include "bench/common/shape_table.hpp"
 #include "convoy/core/data_type.hpp"
 #include "convoy/core/layout.hpp"
 #include "convoy/core/options.hpp"
 #include "convoy/core/status.hpp"
-#include "dev/shape_table.hpp"
 
 namespace convoy::bench {
 

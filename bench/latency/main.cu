@@ -5,11 +5,11 @@
 #include <exception>
 #include <map>
 
+#include "bench/common/kernels.hpp"
+#include "bench/common/shape_table.hpp"
 #include "bench/gpu/replay.hpp"
 #include "bench/statistics.hpp"
 #include "convoy/api/plan.hpp"
-#include "dev/kernels.hpp"
-#include "dev/shape_table.hpp"
 
 namespace convoy::bench {
 namespace {
@@ -76,7 +76,7 @@ void run(const std::vector<std::string>& tables) {
         const Problem problem = problem_of(layer, pass);
         Options options;
         options.filter_is_prepared = pass == Pass::forward;
-        const Kernels& kernels = dev::all_gpu_kernels(DataType::fp16, dev::Fallback::off);
+        const Kernels& kernels = dev::all_gpu_kernels(DataType::fp16);
         const Result<Plan> plan = make_plan(problem, kernels, options);  // Loads the kernel.
         check(plan.status());
         Figures& figures = by_kernel[detail::text(pass, " ", plan->algorithm())];

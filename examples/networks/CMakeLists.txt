@@ -11,6 +11,8 @@ if(NOT TARGET convoy::convoy)
   if(CMAKE_CUDA_COMPILER)
     enable_language(CUDA)
     set(CONVOY_HAS_CUDA ON)
+    set(NETWORKS_FAMILIES Own CACHE STRING "The families of GPU kernels to compile")
+    convoy_add_kernels(TYPES fp32 fp16 int8 FAMILIES ${NETWORKS_FAMILIES})
   endif()
 endif()
 
@@ -19,16 +21,10 @@ target_link_libraries(convoy_networks PUBLIC convoy::convoy $<TARGET_NAME_IF_EXI
 if(CONVOY_HAS_CUDA)
   target_sources(convoy_networks PRIVATE gpu.cu)
   target_compile_definitions(convoy_networks PRIVATE NETWORKS_HAS_CUDA)
+  target_link_libraries(convoy_networks PRIVATE convoy::kernels)
 endif()
 find_package(OpenMP QUIET COMPONENTS CXX)
 target_link_libraries(convoy_networks PRIVATE $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX>)
-
-# convoy's own build has compiled the kernels already.
-if(TARGET convoy_example_kernels)
-  target_link_libraries(convoy_networks PRIVATE convoy_example_kernels)
-else()
-  target_sources(convoy_networks PRIVATE cpu_kernels.cpp $<$<BOOL:${CONVOY_HAS_CUDA}>:gpu_kernels.cu>)
-endif()
 
 add_executable(convoy_yolov3 yolov3.cpp)
 target_link_libraries(convoy_yolov3 PRIVATE convoy_networks)

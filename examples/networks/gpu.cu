@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <exception>
 
-#include "kernels.hpp"
 #include "processor.hpp"
 
 namespace networks {
@@ -34,7 +33,9 @@ class Gpu final : public Processor {
   }
 
   [[nodiscard]] std::string name() const override { return properties_.name; }
-  [[nodiscard]] const convoy::Kernels& kernels(convoy::DataType input) const override { return gpu_kernels(input); }
+  [[nodiscard]] const convoy::Kernels& kernels(convoy::DataType /*input*/) const override {
+    return convoy::gpu_kernels<float, convoy::Half, std::int8_t>();
+  }
   [[nodiscard]] convoy::Stream stream() const override { return stream_; }
 
   Memory allocate(std::size_t bytes) override {

@@ -6,15 +6,15 @@
 #include <cstring>
 #include <vector>
 
-#include "kernels.hpp"
-
 namespace networks {
 namespace {
 
 class Cpu final : public Processor {
  public:
   [[nodiscard]] std::string name() const override { return "the CPU"; }
-  [[nodiscard]] const convoy::Kernels& kernels(convoy::DataType /*input*/) const override { return cpu_kernels(); }
+  [[nodiscard]] const convoy::Kernels& kernels(convoy::DataType /*input*/) const override {
+    return convoy::cpu_kernels<float, convoy::Half, std::int8_t>();
+  }
 
   Memory allocate(std::size_t bytes) override {
     const auto items = std::make_shared<std::vector<Resampling::Item>>(bytes / sizeof(Resampling::Item) + 1);

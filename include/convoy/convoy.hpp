@@ -1,5 +1,5 @@
-// convoy: convolutions for CUDA and the CPU. This is the only header that a program includes.
-// nvcc gets both back ends, and a plain C++ compiler gets the CPU's.
+// convoy: convolutions for CUDA and the CPU. This header has all of it.
+// The GPU's calls need nvcc, unless the program links their kernels from the CMake target convoy::kernels.
 #pragma once
 
 // A functor from an anonymous namespace makes CONVOY_LOCAL redundant, and nvcc would warn of that.
@@ -12,7 +12,8 @@
 #include "convoy/api/cpu_conversions.hpp"
 #include "convoy/api/cpu_gradient_calls.hpp"
 #include "convoy/api/cpu_preprocess.hpp"
-#include "convoy/api/image_plan.hpp"
+#include "convoy/api/gpu_conversions.hpp"
+#include "convoy/api/gpu_images.hpp"
 #include "convoy/core/config.hpp"
 #include "convoy/core/conv.hpp"
 #include "convoy/core/convert.hpp"
@@ -22,13 +23,10 @@
 #include "convoy/core/status.hpp"
 #include "convoy/core/views.hpp"
 #include "convoy/dispatch/tuning/cache.hpp"
+#include "convoy/gpu_calls.hpp"
 
-#if defined(__CUDACC__)
-#include "convoy/api/gpu_calls.cuh"
-#include "convoy/api/gpu_conversions.cuh"
-#include "convoy/api/gpu_gradient_calls.cuh"
-#include "convoy/api/gpu_image_plan.cuh"
-#include "convoy/api/gpu_preprocess.cuh"
+#if CONVOY_COMPILES_KERNELS
+#include "convoy/all_families.cuh"
 #endif
 
 #if defined(__NVCC__)

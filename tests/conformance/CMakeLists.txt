@@ -1,5 +1,5 @@
 add_library(convoy_conformance_checker STATIC checker.cpp cpu_place.cpp $<$<BOOL:${CONVOY_HAS_CUDA}>:gpu_place.cu>)
-target_link_libraries(convoy_conformance_checker PUBLIC convoy_dev)
+target_link_libraries(convoy_conformance_checker PUBLIC convoy_dev $<TARGET_NAME_IF_EXISTS:convoy_tested_kernels>)
 target_link_libraries(convoy_tests PRIVATE convoy_conformance_checker)
 
 find_package(Threads REQUIRED)

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "dev/shape_table.hpp"
+#include "bench/common/shape_table.hpp"
 #include "tests/conformance/place.hpp"
 
 namespace convoy::conformance {

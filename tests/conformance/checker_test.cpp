@@ -5,7 +5,7 @@
 
 #include <gtest/gtest.h>
 
-#include "dev/kernels.hpp"
+#include "bench/common/kernels.hpp"
 #include "tests/support/stand_in.hpp"
 
 namespace convoy::conformance {

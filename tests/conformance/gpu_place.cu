@@ -1,8 +1,9 @@
 #include <stdexcept>
 
+#include "bench/common/kernels.hpp"
 #include "convoy/gpu/runtime/launch.cuh"
-#include "dev/kernels.hpp"
 #include "tests/conformance/place.hpp"
+#include "tests/support/tested_kernels.hpp"
 
 namespace convoy::conformance {
 namespace {
@@ -22,9 +23,7 @@ class GpuPlace final : public Place {
  public:
   explicit GpuPlace(cudaStream_t stream) : stream_(stream, cudaStreamDestroy) {}
 
-  [[nodiscard]] const Kernels& kernels(DataType input) const override {
-    return dev::all_gpu_kernels(input, dev::Fallback::on);
-  }
+  [[nodiscard]] const Kernels& kernels(DataType input) const override { return test::tested_gpu_kernels(input); }
 
   std::shared_ptr<unsigned char> allocate(std::size_t bytes) override {
     void* memory = nullptr;

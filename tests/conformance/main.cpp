@@ -7,8 +7,8 @@
 #include <sstream>
 #include <stdexcept>
 
-#include "dev/csv.hpp"
-#include "dev/kernels.hpp"
+#include "bench/common/csv.hpp"
+#include "bench/common/kernels.hpp"
 #include "tests/conformance/checker.hpp"
 
 namespace convoy::conformance {

@@ -1,9 +1,9 @@
 #include <gtest/gtest.h>
 
+#include "bench/common/shape_table.hpp"
 #include "convoy/core/conv.hpp"
 #include "convoy/core/counts.hpp"
 #include "convoy/core/views.hpp"
-#include "dev/shape_table.hpp"
 
 namespace convoy {
 namespace {

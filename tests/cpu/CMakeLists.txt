@@ -17,6 +17,6 @@ if(CMAKE_BUILD_TYPE STREQUAL None)
   set_source_files_properties(../support/array.cpp ../support/buffer.cpp ../support/instance.cpp ../support/reference.cpp
                               TARGET_DIRECTORY convoy_test_support PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")
   if(CMAKE_CROSSCOMPILING)
-    set_source_files_properties(../../dev/cpu_kernels.cpp TARGET_DIRECTORY convoy_dev PROPERTIES COMPILE_OPTIONS -O2)
+    set_source_files_properties(../../bench/common/cpu_kernels.cpp TARGET_DIRECTORY convoy_dev PROPERTIES COMPILE_OPTIONS -O2)
   endif()
 endif()

@@ -1,7 +1,7 @@
 // Selection for GPUs that are only described, so this runs without one.
+#include "bench/common/kernels.hpp"
+#include "bench/common/shape_table.hpp"
 #include "convoy/dispatch/selection.hpp"
-#include "dev/kernels.hpp"
-#include "dev/shape_table.hpp"
 #include "tests/support/case.hpp"
 #include "tests/support/devices.hpp"
 
@@ -13,8 +13,7 @@ Problem problem_of(const dev::Layer& l, DataType type, Layout layout = NHWC) {
 }
 
 std::vector<detail::Candidate> ranking(const Problem& problem, const Device& device, const Options& options = {}) {
-  return detail::rank_candidates(dev::all_gpu_kernels(problem.x.type, dev::Fallback::off).candidates(problem),
-                                 {problem, device, options});
+  return detail::rank_candidates(dev::all_gpu_kernels(problem.x.type).candidates(problem), {problem, device, options});
 }
 
 std::string choice(const Problem& problem, const Device& device, const Options& options = {}) {

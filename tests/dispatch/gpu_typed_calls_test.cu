@@ -1,4 +1,5 @@
 // The typed calls as a CUDA program writes them.
+#include "convoy/all_families.cuh"
 #include "convoy/convoy.hpp"
 #include "tests/support/instance.hpp"
 
@@ -19,7 +20,8 @@ void check_functor(const Case& c, int& takers) {
   const Tensor<const __half, NHWC> x{static_cast<const __half*>(instance.arguments().x), p.x.shape};
   const Filter<const __half, KRSC> w{static_cast<const __half*>(instance.arguments().w), p.w.shape};
   const Tensor<__half, NHWC> y{static_cast<__half*>(instance.arguments().y), p.y.shape};
-  const Kernels& compiled = detail::gpu::candidates<family::All::Nhwc, AddCoordinates, detail::Operand<__half>>();
+  const Kernels& compiled =
+      detail::gpu::candidates<Pass::forward, family::All::Nhwc, AddCoordinates, detail::Operand<__half>>();
   for (const std::string& name :
        compiled.names(detail::forward_problem(x, w, y, p.conv, Epilogue{}.activation(AddCoordinates{})))) {
     for (const float gain : {1.0F, 2.0F}) {

@@ -1,8 +1,8 @@
 // An invalid call is refused before any launch, with a message that names the argument, its value and the remedy.
 #include <cmath>
 
+#include "bench/common/shape_table.hpp"
 #include "convoy/core/views.hpp"
-#include "dev/shape_table.hpp"
 #include "tests/support/instance.hpp"
 
 namespace convoy::test {

@@ -6,7 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "dev/csv.hpp"
+#include "bench/common/csv.hpp"
 #include "tests/support/instance.hpp"
 #include "tests/support/stand_in.hpp"
 

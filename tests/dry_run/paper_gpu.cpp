@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "dev/kernels.hpp"
+#include "bench/common/kernels.hpp"
 #include "tests/dry_run/runtime.hpp"
 
 namespace convoy::test {
@@ -83,9 +83,7 @@ Status run_on_made_up_addresses(const Plan& plan, const Options& options) {
   return detail::invalid("it launched ", record.launches, " kernels");
 }
 
-Kernels PaperGpu::kernels(DataType input) const {
-  return {this, dev::all_gpu_kernels(input, dev::Fallback::off).algorithms()};
-}
+Kernels PaperGpu::kernels(DataType input) const { return {this, dev::all_gpu_kernels(input).algorithms()}; }
 
 Result<Plan> PaperGpu::dry_run(const Problem& problem, const Options& options) const {
   runtime_record() = {device_, {}, 0, {}};

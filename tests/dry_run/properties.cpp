@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <set>
 
-#include "dev/kernels.hpp"
+#include "bench/common/kernels.hpp"
 #include "tests/dry_run/drawn_problem.hpp"
 #include "tests/dry_run/paper_gpu.hpp"
 #include "tests/dry_run/runtime.hpp"

@@ -11,7 +11,7 @@ run(${CMAKE_COMMAND} -S ${CONVOY} -B ${WORK}/convoy -DCONVOY_BUILD_TESTS=OFF -DC
 run(${CMAKE_COMMAND} --install ${WORK}/convoy --prefix ${WORK}/prefix)
 list(POP_FRONT ARCHITECTURES architecture)
 run(${CMAKE_COMMAND} -S ${WORK}/${FOLDER} -B ${WORK}/build -DCMAKE_PREFIX_PATH=${WORK}/prefix -DCMAKE_BUILD_TYPE=None
-    -DCMAKE_CUDA_COMPILER=${NVCC} -DCMAKE_CUDA_ARCHITECTURES=${architecture} -DCMAKE_CUDA_FLAGS=-DGENERAL_KERNEL_ONLY)
+    -DCMAKE_CUDA_COMPILER=${NVCC} -DCMAKE_CUDA_ARCHITECTURES=${architecture} -DNETWORKS_FAMILIES=Direct)
 run(${CMAKE_COMMAND} --build ${WORK}/build)
 if(FOLDER STREQUAL networks)
   run(${WORK}/build/convoy_yolov3 --size 32 --precision fp16)

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "dev/shape_table.hpp"
+#include "bench/common/shape_table.hpp"
 #include "examples/networks/engine.hpp"
 #include "examples/networks/yolov3_model.hpp"
 #include "tests/support/machine.hpp"

@@ -17,22 +17,23 @@ add_compile_options(${flags})
 add_link_options(-fsanitize=fuzzer ${checks})
 
 add_executable(tuning_cache tuning_cache.cpp)
-add_executable(shape_table shape_table.cpp ${root}/dev/shape_table.cpp ${root}/dev/csv.cpp)
+add_executable(shape_table shape_table.cpp ${root}/bench/common/shape_table.cpp ${root}/bench/common/csv.cpp)
 foreach(parser tuning_cache shape_table)
   target_compile_options(${parser} PRIVATE -O1 -fsanitize=address)
   target_link_options(${parser} PRIVATE -fsanitize=address)
 endforeach()
 
 add_executable(plans plans.cpp ../dry_run/drawn_problem.cpp ../dry_run/paper_gpu.cpp ../dry_run/runtime.cpp
-                     ${root}/dev/cpu_kernels.cpp)
-target_compile_definitions(plans PRIVATE CONVOY_DEV_HAS_CUDA)
+                     ${root}/bench/common/cpu_kernels.cpp ${root}/bench/common/gpu_kernels.cpp)
+target_compile_definitions(plans PRIVATE CONVOY_DEV_HAS_CUDA CONVOY_PREBUILT_CALLS=31 CONVOY_PREBUILT_TYPES=15)
 target_link_libraries(plans PRIVATE ${cudart} -Wl,@${root}/tests/dry_run/wrapped_functions.txt)
-foreach(type float __half __nv_bfloat16 int8_t)
+foreach(type float Half BFloat16 int8_t)
   # CMake would put -x c++ after any flag that makes the file CUDA.
   add_custom_command(
     OUTPUT ${type}.o DEPFILE ${type}.d
     COMMAND ${CMAKE_CXX_COMPILER} -std=c++17 -x cuda --cuda-host-only --cuda-path=${CUDA_ROOT} -nocudalib -w ${flags}
-            -I${root} -I${root}/include -isystem ${cuda_include}/cccl -DCONVOY_DEV_TYPE=${type} -MD -MF ${type}.d
-            -c ${root}/dev/gpu_kernels.cu -o ${type}.o)
+            -I${root} -I${root}/include -isystem ${cuda_include}/cccl -DCONVOY_TESTED_TYPE=${type} -DCONVOY_TESTED_${type}
+            -MD -MF ${type}.d
+            -c ${PROJECT_SOURCE_DIR}/gpu_kernels.cu -o ${type}.o)
   target_sources(plans PRIVATE ${type}.o)
 endforeach()

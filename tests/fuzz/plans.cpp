@@ -2,8 +2,8 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "bench/common/kernels.hpp"
 #include "convoy/api/plan.hpp"
-#include "dev/kernels.hpp"
 #include "tests/dry_run/drawn_problem.hpp"
 #include "tests/fuzz/fuzzer.hpp"
 

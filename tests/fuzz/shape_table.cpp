@@ -1,5 +1,5 @@
 // Any text is refused with a reason, or gives layers that are valid, though they may be over a limit.
-#include "dev/shape_table.hpp"
+#include "bench/common/shape_table.hpp"
 
 #include "convoy/core/check_problem.hpp"
 #include "tests/fuzz/fuzzer.hpp"

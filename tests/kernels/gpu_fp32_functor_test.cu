@@ -1,4 +1,5 @@
 // A user's activation in Winograd's epilogue, and in the kernel that finishes a split reduction.
+#include "convoy/all_families.cuh"
 #include "convoy/convoy.hpp"
 #include "tests/support/instance.hpp"
 

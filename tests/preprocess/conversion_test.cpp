@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "convoy/api/cpu_conversions.hpp"
-#include "dev/conversions.hpp"
+#include "convoy/convoy.hpp"
 #include "tests/support/buffer.hpp"
 #include "tests/support/case.hpp"
 
@@ -21,7 +21,7 @@ class Conversion : public OnEachMachine {
   static Status run(const Desc& from, const void* source, const Desc& to, void* destination) {
 #if defined(CONVOY_DEV_HAS_CUDA)
     if (on_gpu()) {
-      return gpu().captured([&] { return dev::convert_on_gpu(from, source, to, destination, gpu().stream()); });
+      return gpu().captured([&] { return convoy::convert(from, source, to, destination, gpu().stream()); });
     }
 #endif
     CpuContext cpu;

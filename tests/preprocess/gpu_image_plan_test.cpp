@@ -3,7 +3,8 @@
 
 #include <cuda_runtime_api.h>
 
-#include "dev/preprocess.hpp"
+#include "bench/common/kernels.hpp"
+#include "convoy/convoy.hpp"
 #include "tests/support/case.hpp"
 #include "tests/support/scene.hpp"
 

@@ -6,10 +6,10 @@
 #include <ostream>
 #include <string>
 
+#include "bench/common/shape_table.hpp"
 #include "convoy/core/conv.hpp"
 #include "convoy/core/epilogue.hpp"
 #include "convoy/core/options.hpp"
-#include "dev/shape_table.hpp"
 #include "tests/support/buffer.hpp"
 #include "tests/support/reference.hpp"
 

@@ -8,7 +8,8 @@
 #include <cuda_runtime_api.h>
 #endif
 
-#include "dev/kernels.hpp"
+#include "bench/common/kernels.hpp"
+#include "tests/support/tested_kernels.hpp"
 
 namespace convoy::test {
 namespace {
@@ -52,9 +53,7 @@ class Gpu final : public Machine {
     return error_ == cudaSuccess ? "" : std::string("no GPU: ") + cudaGetErrorString(error_);
   }
 
-  [[nodiscard]] const Kernels& kernels(DataType input) const override {
-    return dev::all_gpu_kernels(input, dev::Fallback::on);
-  }
+  [[nodiscard]] const Kernels& kernels(DataType input) const override { return test::tested_gpu_kernels(input); }
 
   std::shared_ptr<unsigned char> allocate(std::size_t bytes) override {
     void* memory = nullptr;

@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "convoy/api/cpu_preprocess.hpp"
-#include "dev/preprocess.hpp"
+#include "convoy/convoy.hpp"
 
 namespace convoy::test {
 namespace {
@@ -40,7 +40,7 @@ template <class Desc>
 Status run(Machine& machine, const ImageBatch& images, const Desc& y, void* data, const Normalize& how) {
 #if defined(CONVOY_DEV_HAS_CUDA)
   if (machine.stream() != nullptr) {
-    return machine.captured([&] { return dev::preprocess_on_gpu(images, y, data, how, machine.stream()); });
+    return machine.captured([&] { return crop_mirror_normalize(images, y, data, how, machine.stream()); });
   }
 #endif
   CpuContext context;

@@ -3,8 +3,8 @@
 #include <fstream>
 #include <unistd.h>
 
+#include "bench/common/csv.hpp"
 #include "bench/gpu/charts.hpp"
-#include "dev/csv.hpp"
 #include "tests/support/machine.hpp"
 
 namespace convoy::test {

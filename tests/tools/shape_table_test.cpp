@@ -1,4 +1,4 @@
-#include "dev/shape_table.hpp"
+#include "bench/common/shape_table.hpp"
 
 #include "tests/support/machine.hpp"
 

@@ -1,45 +1,20 @@
-// The conversions between layouts and types that run on the GPU. None allocates or waits, so a graph can capture them.
+// The part of convert() that needs nvcc.
 #pragma once
 
-#include <type_traits>
-
-#include "convoy/core/views.hpp"
-#include "convoy/dispatch/gpu_candidates.cuh"
 #include "convoy/gpu/layout/convert.cuh"
 #include "convoy/gpu/runtime/current_gpu.cuh"
 
-namespace convoy {
-inline namespace CONVOY_BUILD {
+namespace convoy::detail::CONVOY_GPU {
 
-/// Queues the copy of a tensor or a filter whose type and layout are values: `Desc` is TensorDesc or FilterDesc.
-/// Integers are dequantised and quantised by each side's scale and zero point. If `to` has more channels, those are
-/// written as real zero.
-template <class Desc>
-CONVOY_LOCAL Status convert(const Desc& from, const void* source, const Desc& to, void* destination,
-                            Stream stream = nullptr) {
-  if constexpr (std::is_same_v<Desc, FilterDesc>) {
-    const Result<detail::Conversion> job = detail::filter_conversion(from, source, to, destination);
-    CONVOY_TRY(job.status());
-    return convert(job->from, source, job->to, destination, stream);
-  } else {
-    const detail::Conversion job{from, source, to, destination};
-    CONVOY_TRY(detail::check_conversion(job));
-    const auto gpu = detail::gpu::CurrentGpu::get();
-    if (!gpu.ok() || to.empty()) return gpu.status();
-    if (!from.empty()) CONVOY_TRY(gpu->check_reachable("from", source));
-    CONVOY_TRY(gpu->check_reachable("to", destination));
-    const detail::gpu::RelaxedCapture relaxed;  // The first launch loads its kernel.
-    return detail::gpu::layout::convert(job, gpu->multiprocessors, stream);
-  }
+/// `job` is valid. This is a template so that only a file that converts compiles the kernels.
+template <class Dependent, class Mover = layout::ChangeType>
+CONVOY_LOCAL Status queue_conversion(const Conversion& job, Stream stream) {
+  const auto gpu = CurrentGpu::get();
+  if (!gpu.ok() || job.to.empty()) return gpu.status();
+  if (!job.from.empty()) CONVOY_TRY(gpu->check_reachable("from", job.source));
+  CONVOY_TRY(gpu->check_reachable("to", job.destination));
+  const RelaxedCapture relaxed;  // The first launch loads its kernel.
+  return layout::convert<Mover>(job, gpu->multiprocessors, stream);
 }
 
-/// Queues the copy of a Tensor into a Tensor, or of a Filter into a Filter.
-template <class From, class To, class Desc>
-CONVOY_LOCAL Status convert(const detail::View<From, Desc>& from, const detail::View<To, Desc>& to,
-                            Stream stream = nullptr) {
-  static_assert(!std::is_const_v<To>, "convoy: to is written, so its elements cannot be const");
-  return convert(from.desc(), from.data(), to.desc(), to.data(), stream);
-}
-
-}  // namespace CONVOY_BUILD
-}  // namespace convoy
+}  // namespace convoy::detail::CONVOY_GPU

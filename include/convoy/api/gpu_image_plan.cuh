@@ -1,13 +1,13 @@
-// The candidates for a first layer that reads images, and its typed call.
+// The candidates for a first layer that reads images.
 #pragma once
 
 #include <memory>
 #include <utility>
 
 #include "convoy/api/image_plan.hpp"
-#include "convoy/api/typed_call.hpp"
-#include "convoy/dispatch/gpu_candidates.cuh"
+#include "convoy/gpu/few_channel/few_channel.cuh"
 #include "convoy/gpu/few_channel/image_source.cuh"
+#include "convoy/gpu/runtime/backend.cuh"
 
 namespace convoy {
 namespace detail::CONVOY_GPU {
@@ -50,25 +50,4 @@ CONVOY_LOCAL const ImageKernels& image_candidates() {
 
 }  // namespace detail::CONVOY_GPU
 
-inline namespace CONVOY_BUILD {
-
-/// The kernels that normalise images into these element types, for make_image_plan().
-template <class... Inputs>
-CONVOY_LOCAL const ImageKernels& gpu_image_kernels() {
-  return detail::gpu::image_candidates<detail::NoFunctor, detail::Operand<Inputs>...>();
-}
-
-/// Plans y = epilogue(conv(x, w)), where x is what crop_mirror_normalize() would write. x is never stored, so its
-/// pointer is null: it gives the type, the windows' extents and, for integers, the scale and zero point.
-template <class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout YOrder,
-          class Functor = detail::NoFunctor>
-CONVOY_LOCAL Result<ImagePlan> plan_image_conv2d(const Normalize& normalize, const Tensor<X, XOrder>& x,
-                                                 const Filter<W, WOrder>& w, const Tensor<Y, YOrder>& y,
-                                                 const Conv2d& conv = {}, const BasicEpilogue<Functor>& epilogue = {},
-                                                 const Options& options = {}) {
-  return make_image_plan(detail::forward_problem(x, w, y, conv, epilogue), normalize,
-                         detail::gpu::image_candidates<Functor, detail::Operand<X>>(), options);
-}
-
-}  // namespace CONVOY_BUILD
 }  // namespace convoy

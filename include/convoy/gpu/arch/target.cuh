@@ -7,17 +7,7 @@
 
 #include <cuda_runtime.h>
 
-#include "convoy/core/config.hpp"
-
-#define CONVOY_JOIN_16(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, ...) \
-  a##b##c##d##e##f##g##h##i##j##k##l##m##n##o##p
-#define CONVOY_JOIN(...) CONVOY_JOIN_16(__VA_ARGS__, , , , , , , , , , , , , , , , )
-
-#if defined(__CUDA_ARCH_LIST__)
-#define CONVOY_GPU CONVOY_JOIN(gpu_, __CUDA_ARCH_LIST__)
-#else
-#define CONVOY_GPU gpu_any
-#endif
+#include "convoy/core/build.hpp"
 
 #define CONVOY_DEVICE __device__ __forceinline__
 
@@ -59,7 +49,5 @@ CONVOY_DEVICE int lane_index() { return static_cast<int>(threadIdx.x % kWarpSize
 inline constexpr unsigned kAllLanes = 0xffffffffU;
 
 }  // namespace CONVOY_GPU
-
-namespace gpu = CONVOY_GPU;
 
 }  // namespace convoy::detail

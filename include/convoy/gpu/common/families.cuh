@@ -6,12 +6,6 @@
 #include "convoy/core/kernels.hpp"
 #include "convoy/gpu/arch/target.cuh"
 
-#if defined(CONVOY_USE_CUDNN)
-#define CONVOY_BUILD CONVOY_JOIN(with_cudnn_, CONVOY_GPU)
-#else
-#define CONVOY_BUILD CONVOY_JOIN(with_, CONVOY_GPU)
-#endif
-
 namespace convoy {
 namespace detail {
 
@@ -29,6 +23,12 @@ struct NhwcPart<Family, std::void_t<typename Family::Nhwc>> {
 template <class Chosen, Layout X, Layout Y>
 using PartFor = std::conditional_t<X == NHWC && Y == NHWC, typename NhwcPart<Chosen>::Type, Chosen>;
 
+/// This is a function of its own so that convoy::kernels can compile each family in a separate file.
+template <class Family, Pass P, class T, class Functor = NoFunctor>
+void add_family(Kernels::Algorithms& list) {
+  Family::template add_to<P, T, Functor>(list);
+}
+
 }  // namespace detail
 
 // Files compiled for different GPUs, or with and without cuDNN, get different symbols for all of this.
@@ -43,9 +43,15 @@ struct Families {
 
   template <Pass P, class T, class Functor>
   static void add_to([[maybe_unused]] Kernels::Algorithms& list) {
-    (Family::template add_to<P, T, Functor>(list), ...);
+    (detail::add_family<Family, P, T, Functor>(list), ...);
   }
 };
 
+namespace family {
+
+/// The general kernel alone.
+using Direct = Families<>;
+
+}  // namespace family
 }  // namespace CONVOY_BUILD
 }  // namespace convoy

@@ -1,12 +1,7 @@
-// All of the GPU's kernel families. Each lists its own candidates.
+// The cuDNN fallback as a family, which is empty unless CONVOY_USE_CUDNN is defined.
 #pragma once
 
-#include "convoy/dispatch/gpu_families.cuh"
-#include "convoy/gpu/dense/family.cuh"
-#include "convoy/gpu/depthwise/family.cuh"
-#include "convoy/gpu/few_channel/family.cuh"
-#include "convoy/gpu/grouped/family.cuh"
-#include "convoy/gpu/winograd/family.cuh"
+#include "convoy/gpu/common/families.cuh"
 
 #if defined(CONVOY_USE_CUDNN)
 #include "convoy/cudnn/fallback.cuh"
@@ -16,7 +11,6 @@ namespace convoy {
 inline namespace CONVOY_BUILD {
 namespace family {
 
-/// Empty unless CONVOY_USE_CUDNN is defined.
 struct Cudnn {
   template <Pass P, class T, class Functor>
   static void add_to([[maybe_unused]] Kernels::Algorithms& list) {
@@ -26,11 +20,6 @@ struct Cudnn {
   }
 };
 
-/// All of convoy's own kernels.
-using Own = Families<FewChannel, Dense, Winograd, Grouped, Depthwise>;
-using All = Families<Own, Cudnn>;
-
 }  // namespace family
 }  // namespace CONVOY_BUILD
-
 }  // namespace convoy

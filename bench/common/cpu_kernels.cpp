@@ -1,8 +1,8 @@
 #include <map>
 #include <mutex>
 
+#include "bench/common/kernels.hpp"
 #include "convoy/convoy.hpp"
-#include "dev/kernels.hpp"
 
 const convoy::Kernels& convoy::dev::all_cpu_kernels() {
   static std::mutex mutex;

@@ -1,12 +1,12 @@
-#include "dev/shape_table.hpp"
+#include "bench/common/shape_table.hpp"
 
 #include <algorithm>
 #include <array>
 #include <map>
 #include <sstream>
 
+#include "bench/common/csv.hpp"
 #include "convoy/core/check_problem.hpp"
-#include "dev/csv.hpp"
 
 namespace convoy::dev {
 namespace {

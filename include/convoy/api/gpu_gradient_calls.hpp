@@ -1,15 +1,20 @@
 // The typed calls for gradients and transposed convolutions on the GPU. They queue their work as conv2d does.
 #pragma once
 
-#include "convoy/api/gpu_calls.cuh"
+#include "convoy/api/gpu_calls.hpp"
 
 namespace convoy {
 inline namespace CONVOY_BUILD {
 
 /// The GPU's kernels for one pass, as in gpu_kernels<Pass::backward_data, __half>().
-template <Pass P, class... Inputs, class Chosen = family::All>
-CONVOY_LOCAL const Kernels& gpu_kernels(Chosen /*families*/ = {}) {
-  return detail::gpu::candidates<P, Chosen, detail::NoFunctor, detail::Operand<Inputs>...>();
+template <Pass P, class... Inputs>
+CONVOY_LOCAL const Kernels& gpu_kernels() {
+  return detail::gpu_kernels<P, family::All, detail::NoFunctor, NCHW, NCHW, Inputs...>();
+}
+
+template <Pass P, class... Inputs, class Chosen>
+CONVOY_LOCAL const Kernels& gpu_kernels(Chosen /*families*/) {
+  return detail::gpu_kernels<P, Chosen, detail::NoFunctor, NCHW, NCHW, Inputs...>();
 }
 
 /// y = epilogue(transposed convolution of x). w is {x's channels, y's channels / groups, r, s}, as in PyTorch and ONNX.
@@ -19,9 +24,7 @@ CONVOY_LOCAL Status conv_transpose2d(const Tensor<X, XOrder>& x, const Filter<W,
                                      const Conv2d& conv, const BasicEpilogue<Functor>& epilogue,
                                      Stream stream = nullptr, const Options& options = {}) {
   return run_once(detail::transposed_problem(x, w, y, conv, epilogue), detail::forward_arguments(x, w, y, epilogue),
-                  detail::gpu::candidates<Pass::backward_data, detail::PartFor<Chosen, XOrder, YOrder>, Functor,
-                                          detail::Operand<X>>(),
-                  stream, options);
+                  detail::gpu_kernels<Pass::backward_data, Chosen, Functor, XOrder, YOrder, X>(), stream, options);
 }
 
 template <class Chosen = family::All, class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout YOrder>
@@ -37,9 +40,7 @@ CONVOY_LOCAL Result<Plan> plan_conv_transpose2d(const Tensor<X, XOrder>& x, cons
                                                 const BasicEpilogue<Functor>& epilogue = {},
                                                 const Options& options = {}) {
   return make_plan(detail::transposed_problem(x, w, y, conv, epilogue),
-                   detail::gpu::candidates<Pass::backward_data, detail::PartFor<Chosen, XOrder, YOrder>, Functor,
-                                           detail::Operand<X>>(),
-                   options);
+                   detail::gpu_kernels<Pass::backward_data, Chosen, Functor, XOrder, YOrder, X>(), options);
 }
 
 /// dx = epilogue(gradient of conv2d(x, w) with respect to x), with the forward call's w and conv.
@@ -77,9 +78,8 @@ CONVOY_LOCAL Status conv2d_backward_filter(const Tensor<X, XOrder>& x, const Ten
                                            const Options& options = {}) {
   return run_once(detail::backward_filter_problem(x, dy, dw, conv, gradient),
                   detail::backward_filter_arguments(x, dy, dw, gradient),
-                  detail::gpu::candidates<Pass::backward_filter, detail::PartFor<Chosen, XOrder, YOrder>,
-                                          detail::NoFunctor, detail::Operand<X>>(),
-                  stream, options);
+                  detail::gpu_kernels<Pass::backward_filter, Chosen, detail::NoFunctor, XOrder, YOrder, X>(), stream,
+                  options);
 }
 
 template <class Chosen = family::All, class X, Layout XOrder, class Y, Layout YOrder, class W, FilterLayout WOrder>
@@ -95,9 +95,7 @@ CONVOY_LOCAL Result<Plan> plan_conv2d_backward_filter(const Tensor<X, XOrder>& x
                                                       const FilterGradient& gradient = {},
                                                       const Options& options = {}) {
   return make_plan(detail::backward_filter_problem(x, dy, dw, conv, gradient),
-                   detail::gpu::candidates<Pass::backward_filter, detail::PartFor<Chosen, XOrder, YOrder>,
-                                           detail::NoFunctor, detail::Operand<X>>(),
-                   options);
+                   detail::gpu_kernels<Pass::backward_filter, Chosen, detail::NoFunctor, XOrder, YOrder, X>(), options);
 }
 
 }  // namespace CONVOY_BUILD

@@ -1,4 +1,4 @@
-#include "dev/csv.hpp"
+#include "bench/common/csv.hpp"
 
 #include <algorithm>
 #include <cctype>

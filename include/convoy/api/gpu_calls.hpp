@@ -4,15 +4,20 @@
 #include "convoy/api/one_call.hpp"
 #include "convoy/api/plan.hpp"
 #include "convoy/api/typed_call.hpp"
-#include "convoy/dispatch/gpu_candidates.cuh"
+#include "convoy/dispatch/gpu_kernels.hpp"
 
 namespace convoy {
 inline namespace CONVOY_BUILD {
 
 /// The GPU's kernels for inputs of these element types, for make_plan() and run_once().
-template <class... Inputs, class Chosen = family::All>
-CONVOY_LOCAL const Kernels& gpu_kernels(Chosen /*families*/ = {}) {
-  return detail::gpu::candidates<Pass::forward, Chosen, detail::NoFunctor, detail::Operand<Inputs>...>();
+template <class... Inputs>
+CONVOY_LOCAL const Kernels& gpu_kernels() {
+  return detail::gpu_kernels<Pass::forward, family::All, detail::NoFunctor, NCHW, NCHW, Inputs...>();
+}
+
+template <class... Inputs, class Chosen>
+CONVOY_LOCAL const Kernels& gpu_kernels(Chosen /*families*/) {
+  return detail::gpu_kernels<Pass::forward, Chosen, detail::NoFunctor, NCHW, NCHW, Inputs...>();
 }
 
 /// Queues y = epilogue(conv(x, w)) on `stream`, on the current device.
@@ -21,10 +26,8 @@ template <class Chosen = family::All, class X, Layout XOrder, class W, FilterLay
 CONVOY_LOCAL Status conv2d(const Tensor<X, XOrder>& x, const Filter<W, WOrder>& w, const Tensor<Y, YOrder>& y,
                            const Conv2d& conv, const BasicEpilogue<Functor>& epilogue, Stream stream = nullptr,
                            const Options& options = {}) {
-  return run_once(
-      detail::forward_problem(x, w, y, conv, epilogue), detail::forward_arguments(x, w, y, epilogue),
-      detail::gpu::candidates<Pass::forward, detail::PartFor<Chosen, XOrder, YOrder>, Functor, detail::Operand<X>>(),
-      stream, options);
+  return run_once(detail::forward_problem(x, w, y, conv, epilogue), detail::forward_arguments(x, w, y, epilogue),
+                  detail::gpu_kernels<Pass::forward, Chosen, Functor, XOrder, YOrder, X>(), stream, options);
 }
 
 template <class Chosen = family::All, class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout YOrder>
@@ -39,10 +42,8 @@ template <class Chosen = family::All, class X, Layout XOrder, class W, FilterLay
 CONVOY_LOCAL Result<Plan> plan_conv2d(const Tensor<X, XOrder>& x, const Filter<W, WOrder>& w,
                                       const Tensor<Y, YOrder>& y, const Conv2d& conv = {},
                                       const BasicEpilogue<Functor>& epilogue = {}, const Options& options = {}) {
-  return make_plan(
-      detail::forward_problem(x, w, y, conv, epilogue),
-      detail::gpu::candidates<Pass::forward, detail::PartFor<Chosen, XOrder, YOrder>, Functor, detail::Operand<X>>(),
-      options);
+  return make_plan(detail::forward_problem(x, w, y, conv, epilogue),
+                   detail::gpu_kernels<Pass::forward, Chosen, Functor, XOrder, YOrder, X>(), options);
 }
 
 }  // namespace CONVOY_BUILD

@@ -1,0 +1,23 @@
+// All of the GPU's kernel families. Each lists its own candidates.
+#pragma once
+
+#include "convoy/cudnn/family.cuh"
+#include "convoy/gpu/dense/family.cuh"
+#include "convoy/gpu/depthwise/family.cuh"
+#include "convoy/gpu/few_channel/family.cuh"
+#include "convoy/gpu/grouped/family.cuh"
+#include "convoy/gpu/winograd/family.cuh"
+
+namespace convoy {
+inline namespace CONVOY_BUILD {
+namespace family {
+
+/// All of convoy's own kernels.
+using Own = Families<FewChannel, Dense, Winograd, Grouped, Depthwise>;
+
+/// What a call compiles if it names no family.
+struct All : Families<Own, Cudnn> {};
+
+}  // namespace family
+}  // namespace CONVOY_BUILD
+}  // namespace convoy
