@@ -20,6 +20,7 @@ struct Contestant {
   Replay replay;
   std::vector<std::shared_ptr<const void>> kept;  ///< Whatever the graph needs to stay alive.
   double normwise_error = 0;                      ///< Measured only with --errors.
+  bool search_was_cut_short = false;              ///< cuDNN may have a faster engine.
 };
 
 struct Contest {

@@ -6,6 +6,7 @@
 #include "bench/gpu/contest.hpp"
 #include "bench/gpu/floor.hpp"
 #include "bench/gpu/operands.hpp"
+#include "bench/gpu/results.hpp"
 #include "convoy/api/plan.hpp"
 
 #if defined(CONVOY_USE_CUDNN)
@@ -21,8 +22,9 @@ Problem problem_of(const dev::Layer& layer, const Run& run) {
   Epilogue epilogue;
   if (run.epilogue != "none") {
     epilogue = epilogue.bias({nullptr, DataType::fp32, problem.y.shape.c()});
-    epilogue =
-        run.epilogue == "bias_silu" ? epilogue.silu() : epilogue.leaky_relu(run.epilogue == "bias_leaky" ? 0.1F : 0);
+    epilogue = epilogue.leaky_relu(run.epilogue == "bias_leaky" ? 0.1F : 0);
+    if (run.epilogue == "bias_silu") epilogue = epilogue.silu();
+    if (run.epilogue == "bias_gelu") epilogue = epilogue.gelu();
   }
   // Without a scale, all of an INT8 result would saturate, and the check would see only signs.
   if (is_integer(run.type())) {
@@ -43,12 +45,17 @@ double tolerance_of(const Run& run) {
   return dtype == "fp32" ? 2e-5 : 0;
 }
 
-Contestant convoy_side(const std::shared_ptr<const Operands>& operands, const Run& run) {
-  const Problem& problem = operands->problem();
+Options options_of(const Run& run) {
   Options options;
   options.math = run.math_mode();
   options.algorithm = run.algorithm;
-  options.filter_is_prepared = problem.pass == Pass::forward;  // In training the filter changes with every step.
+  options.filter_is_prepared = run.pass == "forward";  // In training the filter changes with every step.
+  return options;
+}
+
+Contestant convoy_side(const std::shared_ptr<const Operands>& operands, const Run& run) {
+  const Problem& problem = operands->problem();
+  const Options options = options_of(run);
   const Result<Plan> plan = make_plan(problem, dev::all_gpu_kernels(run.type()), options);
   check(plan.status());
 
@@ -74,11 +81,33 @@ Contestant convoy_side(const std::shared_ptr<const Operands>& operands, const Ru
   return {plan->algorithm(), plan->workspace_bytes(), replay, {operands, filters, workspace}};
 }
 
+/// Times each candidate that takes the layer, in the order of their estimates.
+void sweep(const dev::Layer& layer, const std::shared_ptr<const Operands>& operands, const Run& run, double floor) {
+  constexpr int kReplays = 5;
+  constexpr double kHopelessRatio = 20;  // The general kernel can take seconds, so it runs only where it has a chance.
+  const Kernels& kernels = dev::all_gpu_kernels(run.type());
+  const Result<Device> device = kernels.backend().describe(0);
+  check(device.status());
+  const Options options = options_of(run);
+  const Problem& problem = operands->problem();
+  const auto ranking = detail::rank_candidates(kernels.candidates(problem), {problem, *device, options});
+  for (std::size_t rank = 0; rank < ranking.size() && ranking[rank].refusal.ok(); ++rank) {
+    const double estimate = ranking[rank].estimate.seconds;
+    if (ranking[rank].role() == detail::Role::general && estimate > kHopelessRatio * ranking[0].estimate.seconds)
+      continue;
+    Run forced = run;
+    forced.algorithm = ranking[rank].name();
+    const Contestant candidate = convoy_side(operands, forced);
+    append_to_sweep(run, layer, {candidate, rank, estimate, candidate.replay.median_seconds(kReplays), floor});
+  }
+}
+
 Contest contest_of(const dev::Layer& layer, const Run& run) {
   const Problem problem = problem_of(layer, run);
   check(detail::check_problem(problem));
   const double floor = floor_seconds(nominal_bytes(problem), nominal_operations(problem), run.dtype);
   const auto operands = std::make_shared<const Operands>(problem);
+  if (!run.sweep.empty()) sweep(layer, operands, run, floor);
   Contest contest{convoy_side(operands, run), {}, floor};
   if (run.errors == "on") contest.convoy.normwise_error = operands->normwise_error_of(contest.convoy.replay);
 #if defined(CONVOY_USE_CUDNN)

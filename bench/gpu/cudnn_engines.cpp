@@ -20,17 +20,21 @@ const std::vector<cudnnHandle_t>& cudnn_handles() {
   return all;
 }
 
-std::vector<BuiltEngine> build_all(const std::vector<Engine>& engines) {
+std::vector<BuiltEngine> build_all(const std::vector<Engine>& engines, Deadline deadline) {
   std::vector<BuiltEngine> built(engines.size());
   std::atomic<std::size_t> next{0};
   std::vector<std::thread> threads;
   for (std::size_t t = 0; t < std::min(cudnn_handles().size(), engines.size()); ++t) {
     threads.emplace_back([&, t] {
       if (cudaSetDevice(0) != cudaSuccess) return;
-      for (std::size_t i = next++; i < engines.size(); i = next++) built[i] = engines[i].build(cudnn_handles()[t]);
+      for (std::size_t i = next++; i < engines.size(); i = next++) {
+        built[i] = engines[i].build(cudnn_handles()[t]);
+        if (Deadline::clock::now() > deadline) break;
+      }
     });
   }
   for (std::thread& thread : threads) thread.join();
+  built.resize(std::min(next.load(), built.size()));
   return built;
 }
 

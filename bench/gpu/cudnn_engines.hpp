@@ -1,6 +1,7 @@
 // Everything in cuDNN that might run a convolution.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <functional>
 #include <string>
@@ -33,8 +34,10 @@ std::vector<Engine> fused_engines(cudnnHandle_t handle, const Problem& problem);
 /// One for each thread that builds plans. The first also runs them.
 const std::vector<cudnnHandle_t>& cudnn_handles();
 
-/// Side by side, because some engines are compiled on the spot.
-std::vector<BuiltEngine> build_all(const std::vector<Engine>& engines);
+using Deadline = std::chrono::steady_clock::time_point;
+
+/// Side by side, because some engines are compiled on the spot. Those not begun by the deadline are left off the end.
+std::vector<BuiltEngine> build_all(const std::vector<Engine>& engines, Deadline deadline = Deadline::max());
 
 /// The file has a line for each search: the key, a tab and the engine's name. A line that fits nothing costs a search.
 std::string remembered_engine(const std::string& path, const std::string& key);

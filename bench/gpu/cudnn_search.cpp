@@ -30,8 +30,18 @@ const Workspace& ample_workspace() {
   return workspace;
 }
 
-std::optional<Contestant> fastest_of(const std::vector<Engine>& engines, const Operands& operands) {
-  const std::vector<BuiltEngine> built = build_all(engines);
+/// Building, the lone launches and the replays end at a half, three quarters and all of the budget, but the last two
+/// not before they have an engine to pass on.
+std::optional<Contestant> fastest_of(const std::vector<Engine>& engines, const Operands& operands, const Run& run) {
+  const Deadline begun = Deadline::clock::now();
+  const auto quarter = std::chrono::milliseconds(250) * std::min<std::int64_t>(run.search_seconds, 1'000'000);
+  const std::vector<BuiltEngine> built = build_all(engines, begun + 2 * quarter);
+  bool is_cut_short = built.size() < engines.size();
+  const auto stops_after = [&](int quarters) {
+    const bool is_late = Deadline::clock::now() > begun + quarters * quarter;
+    is_cut_short = is_cut_short || is_late;
+    return is_late;
+  };
   const auto launch_of = [&](std::size_t i) {
     return [&, i](int set) {
       Arguments args = operands.arguments(set);
@@ -47,6 +57,7 @@ std::optional<Contestant> fastest_of(const std::vector<Engine>& engines, const O
   std::vector<bool> is_short(built.size());
   for (std::size_t i = 0; i < built.size(); ++i) {
     if (!built[i].run || built[i].workspace_bytes > ample_workspace().bytes) continue;
+    if (!rough.empty() && stops_after(3)) break;
     try {
       time_once([&] { launch_of(i)(0); });
       std::chrono::duration<double> on_host{};
@@ -66,7 +77,7 @@ std::optional<Contestant> fastest_of(const std::vector<Engine>& engines, const O
   std::optional<Contestant> best;
   double best_seconds = HUGE_VAL;
   for (const auto& [rough_seconds, i] : rough) {
-    if (rough_seconds > 1.5 * best_seconds + 50e-6) break;
+    if (rough_seconds > 1.5 * best_seconds + 50e-6 || (best && stops_after(4))) break;
     try {
       const Replay replay(operands.sets(), launch_of(i), is_short[i] || rough_seconds < 50e-6);
       const double seconds = replay.median_seconds(3);
@@ -77,6 +88,7 @@ std::optional<Contestant> fastest_of(const std::vector<Engine>& engines, const O
       check(cudaStreamSynchronize(stream()));
     }
   }
+  if (best) best->search_was_cut_short = is_cut_short;
   return best;
 }
 
@@ -89,9 +101,12 @@ std::optional<Contestant> cudnn_at_its_best(const Operands& operands, const Run&
                                  detail::summary_of(problem));
   std::string known = remembered_engine(run.engines, key);
 
-  std::vector<Engine> engines = legacy_engines(problem, run.dtype == "fp32");
-  for (Engine& engine : graph_engines(cudnn_handles()[0], problem, run.dtype == "fp32"))
-    engines.push_back(std::move(engine));
+  // A search that is cut short has then tried the heuristics' favourites and the legacy algorithms.
+  constexpr std::ptrdiff_t kFavourites = 8;
+  std::vector<Engine> engines = graph_engines(cudnn_handles()[0], problem, run.dtype == "fp32");
+  const std::vector<Engine> legacy = legacy_engines(problem, run.dtype == "fp32");
+  engines.insert(engines.begin() + std::min(kFavourites, engines.end() - engines.begin()), legacy.begin(),
+                 legacy.end());
   if (run.math_mode() == Math::strict) {
     const auto is_barred = [](const Engine& engine) { return !engine.sums_directly; };
     engines.erase(std::remove_if(engines.begin(), engines.end(), is_barred), engines.end());
@@ -101,10 +116,10 @@ std::optional<Contestant> cudnn_at_its_best(const Operands& operands, const Run&
   }
   const auto winner = std::find_if(engines.begin(), engines.end(), [&](const Engine& e) { return e.name == known; });
   if (winner != engines.end()) {
-    if (std::optional<Contestant> again = fastest_of({*winner}, operands)) return again;
+    if (std::optional<Contestant> again = fastest_of({*winner}, operands, run)) return again;
   }
-  std::optional<Contestant> best = fastest_of(engines, operands);
-  if (best) remember_engine(run.engines, key, best->algorithm);
+  std::optional<Contestant> best = fastest_of(engines, operands, run);
+  if (best && !best->search_was_cut_short) remember_engine(run.engines, key, best->algorithm);
   return best;
 }
 

@@ -93,9 +93,7 @@ Status run_benchmarks(const std::vector<Run>& runs) {
   if (const cudaError_t error = cudaSetDevice(0); error != cudaSuccess) {
     return {StatusCode::no_device, detail::text("it needs a GPU: ", cudaGetErrorString(error))};
   }
-  for (const Run& run : runs) {
-    if (!run.csv.empty()) CONVOY_TRY(open_csv(run.csv));
-  }
+  for (const Run& run : runs) CONVOY_TRY(open_csv_files(run));
   std::printf("%s, cuDNN %s\n", gpu_name().c_str(), cudnn_version().empty() ? "absent" : cudnn_version().c_str());
   return suite.run_all();
 }

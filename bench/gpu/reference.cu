@@ -18,6 +18,7 @@ struct Finish {
     if (activation == Activation::clamp) value = fmax(value, 0.0);
     if (activation == Activation::leaky_relu && value < 0) value *= negative_slope;
     if (activation == Activation::silu) value /= 1 + exp(-value);
+    if (activation == Activation::gelu) value *= normcdf(value);
     return static_cast<float>(to_int8 ? fmin(fmax(rint(value), -128.0), 127.0) : value);
   }
 };

@@ -21,11 +21,36 @@ constexpr const char* kHeader =
     "table,name,count,pass,dtype,layout,n,algorithm,convoy_us,cudnn_us,floor_us,gpu,cudnn_version,cudnn_engine,"
     "convoy_workspace,cudnn_workspace,convoy_spread,cudnn_spread,epilogue";
 
+constexpr const char* kSweepHeader =
+    "table,name,pass,dtype,layout,epilogue,math,algorithm,rank,estimate_us,measured_us,floor_us,workspace,gpu,"
+    "n,c,h,w,k,r,s,stride_h,stride_w,pad_top,pad_bottom,pad_left,pad_right,dilation_h,dilation_w,groups,count";
+
 std::string cell(const std::string& text) {
   if (text.find_first_of(",\"\n") == std::string::npos) return text;
   std::string quoted = "\"";
   for (const char c : text) quoted.append(c == '"' ? 2 : 1, c);
   return quoted + '"';
+}
+
+Status open_csv(const std::string& path, const char* option, const char* header) {
+  if (path.empty()) return {};
+  std::ifstream existing(path);
+  std::string first_line;
+  if (std::getline(existing, first_line)) {
+    if (first_line.substr(0, first_line.find('\r')) != header) {
+      return detail::invalid(path, " does not start with convoy_bench's header; name another file for ", option);
+    }
+    existing.clear();
+    const bool ends_its_line = existing.seekg(-1, std::ios::end).get() == '\n';
+    if (std::ofstream(path, std::ios::app) << (ends_its_line ? "" : "\n")) return {};
+  } else if (std::ofstream(path, std::ios::app) << header << '\n') {
+    return {};
+  }
+  return detail::invalid("cannot write ", path);
+}
+
+std::string engine_of(const std::optional<Contestant>& cudnn) {
+  return cudnn ? cudnn->algorithm + (cudnn->search_was_cut_short ? " (search cut short)" : "") : "";
 }
 
 }  // namespace
@@ -47,20 +72,24 @@ std::string cudnn_version() {
 #endif
 }
 
-Status open_csv(const std::string& path) {
-  std::ifstream existing(path);
-  std::string first_line;
-  if (std::getline(existing, first_line)) {
-    if (first_line.substr(0, first_line.find('\r')) != kHeader) {
-      return detail::invalid(path, " does not start with convoy_bench's header; name another file for --csv");
-    }
-    existing.clear();
-    const bool ends_its_line = existing.seekg(-1, std::ios::end).get() == '\n';
-    if (std::ofstream(path, std::ios::app) << (ends_its_line ? "" : "\n")) return {};
-  } else if (std::ofstream(path, std::ios::app) << kHeader << '\n') {
-    return {};
+Status open_csv_files(const Run& run) {
+  CONVOY_TRY(open_csv(run.csv, "--csv", kHeader));
+  return open_csv(run.sweep, "--sweep", kSweepHeader);
+}
+
+void append_to_sweep(const Run& run, const dev::Layer& layer, const SweepRow& row) {
+  const detail::Geometry g = detail::geometry_of(layer.problem(Pass::forward, DataType::fp32, NCHW));
+  std::ofstream file(run.sweep, std::ios::app);
+  file << std::fixed << std::setprecision(3) << cell(run.table()) << ',' << cell(layer.name) << ',' << run.pass << ','
+       << run.dtype << ',' << run.layout << ',' << run.epilogue << ',' << run.math << ',' << row.candidate.algorithm
+       << ',' << row.rank << ',' << row.estimated_seconds * 1e6 << ',' << row.measured_seconds * 1e6 << ','
+       << row.floor_seconds * 1e6 << ',' << row.candidate.workspace_bytes << ',' << cell(gpu_name());
+  for (const std::int64_t value :
+       {g.n, g.c, g.h, g.w, g.k, g.r, g.s, g.rows.stride, g.columns.stride, g.rows.pad_before, g.rows.pad_after,
+        g.columns.pad_before, g.columns.pad_after, g.rows.dilation, g.columns.dilation, g.groups, layer.count}) {
+    file << ',' << value;
   }
-  return detail::invalid("cannot write ", path);
+  if (!(file << '\n').flush()) throw std::runtime_error("cannot write " + run.sweep);
 }
 
 void Results::Mean::add(double ratio, double count) {
@@ -87,6 +116,7 @@ void Results::add(const Run& run, const Entry& entry, const Contest& contest, co
     std::printf(" %9.1f %7.2fx", cudnn_us, cudnn_us / convoy_us);
     current_.speed_up.add(cudnn_us / convoy_us, static_cast<double>(entry.count));
     current_.least_speed_up = std::min(current_.least_speed_up, cudnn_us / convoy_us);
+    if (contest.cudnn->search_was_cut_short) std::printf("  (cuDNN's search was cut short)");
   }
   if (run.errors == "on") {
     std::printf("  error %.2e", contest.convoy.normwise_error);
@@ -101,9 +131,9 @@ void Results::add(const Run& run, const Entry& entry, const Contest& contest, co
   file << std::fixed << std::setprecision(3) << cell(run.table()) << ',' << cell(entry.name) << ',' << entry.count
        << ',' << run.pass << ',' << run.dtype << ',' << run.layout << ',' << entry.batch << ','
        << contest.convoy.algorithm << ',' << convoy_us << ',' << cudnn_us << ',' << floor_us << ',' << cell(gpu_name())
-       << ',' << cudnn_version() << ',' << (contest.cudnn ? contest.cudnn->algorithm : "") << ','
-       << contest.convoy.workspace_bytes << ',' << (contest.cudnn ? contest.cudnn->workspace_bytes : 0) << ','
-       << spread(timings.convoy) << ',' << (contest.cudnn ? spread(timings.cudnn) : 0) << ',' << run.epilogue << '\n';
+       << ',' << cudnn_version() << ',' << engine_of(contest.cudnn) << ',' << contest.convoy.workspace_bytes << ','
+       << (contest.cudnn ? contest.cudnn->workspace_bytes : 0) << ',' << spread(timings.convoy) << ','
+       << (contest.cudnn ? spread(timings.cudnn) : 0) << ',' << run.epilogue << '\n';
   if (!file.flush()) throw std::runtime_error("cannot write " + run.csv);
 }
 

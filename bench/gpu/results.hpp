@@ -17,8 +17,18 @@ struct Timings {
   std::vector<double> convoy, cudnn;  ///< Seconds. Empty where cuDNN has no engine.
 };
 
-/// Starts the file with its header, or refuses one that holds something else.
-Status open_csv(const std::string& path);
+/// Starts the run's files with their headers, or refuses one that holds something else.
+Status open_csv_files(const Run& run);
+
+/// One candidate on one layer.
+struct SweepRow {
+  const Contestant& candidate;
+  std::size_t rank;  ///< Among the estimates, so selection takes the candidate with rank 0.
+  double estimated_seconds, measured_seconds, floor_seconds;
+};
+
+/// The row has the columns of a shape table too, so a tool that fits a cost model can plan the layer again.
+void append_to_sweep(const Run& run, const dev::Layer& layer, const SweepRow& row);
 
 /// A line on the terminal that says which layer is being measured. Nothing goes to a file or a pipe.
 class Progress {

@@ -26,8 +26,10 @@ const char* const kUsage =
   --list            only prints the layers, and needs no GPU
   --engines FILE    remembers cuDNN's fastest engine for each layer, which saves the search next time
   --cudnn on|off    whether cuDNN is measured too (default on)
+  --search-seconds N  ends cuDNN's search on a layer after about N seconds (default 10), and marks the row if it did
+  --sweep OUT       also times every candidate that takes a layer, and appends each time beside its estimate
   --algorithm NAME  forces one of convoy's algorithms
-  --epilogue E      none (default), bias_relu, bias_leaky, bias_silu or residual (with bias and ReLU); for convoy alone
+  --epilogue E      none (default), bias_relu, bias_leaky, bias_silu, bias_gelu or residual (with bias and ReLU)
   --math M          standard (default), fp16_accumulate, or strict, which also bars cuDNN's Winograd and FFT engines
   --errors on|off   whether both sides' normwise errors are printed (default off)
   --runs FILE       each line holds the options of one run, added to those of the command line
@@ -51,15 +53,18 @@ Status apply(Run& run, const std::string& name, const std::string& value) {
       {"--dtype", {&Run::dtype, {"fp32", "tf32", "fp16", "bf16", "int8"}}},
       {"--layout", {&Run::layout, {"nchw", "nhwc", "vect4", "vect32"}}},
       {"--csv", {&Run::csv, {}}},
+      {"--sweep", {&Run::sweep, {}}},
       {"--engines", {&Run::engines, {}}},
       {"--cudnn", {&Run::cudnn, {"on", "off"}}},
       {"--math", {&Run::math, {"standard", "strict", "fp16_accumulate"}}},
       {"--errors", {&Run::errors, {"on", "off"}}},
       {"--algorithm", {&Run::algorithm, {}}},
-      {"--epilogue", {&Run::epilogue, {"none", "bias_relu", "bias_leaky", "bias_silu", "residual"}}}};
-  if (name == "--batch") {
-    run.batch = dev::parse_integer(value);
-    return run.batch.value_or(0) > 0 ? Status{} : invalid("--batch is \"", value, "\"; give a whole number above 0");
+      {"--epilogue", {&Run::epilogue, {"none", "bias_relu", "bias_leaky", "bias_silu", "bias_gelu", "residual"}}}};
+  if (name == "--batch" || name == "--search-seconds") {
+    const std::int64_t number = dev::parse_integer(value).value_or(0);
+    if (number <= 0) return invalid(name, " is \"", value, "\"; give a whole number above 0");
+    (name == "--batch" ? run.batch.emplace() : run.search_seconds) = number;
+    return {};
   }
   const auto option = kOptions.find(name);
   if (option == kOptions.end()) return invalid("there is no option ", name);
@@ -90,6 +95,7 @@ Status check_complete(const Run& run) {
   if (run.shapes.empty() == run.shape.empty()) return invalid("give one of --all, --shapes and --shape");
   if (!run.shape.empty() && run.pass.rfind("cmn", 0) == 0)
     return invalid("--pass ", run.pass, " needs a table of images");
+  if (!run.sweep.empty() && !run.is_convolution()) return invalid("--pass ", run.pass, " has no candidates to --sweep");
   if (!run.charts.empty() && run.csv.empty()) return invalid("--charts draws the rows of a file; name it with --csv");
   return {};
 }

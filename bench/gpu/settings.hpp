@@ -25,8 +25,10 @@ struct Run {
   std::string dtype = "fp16";
   std::string layout = "nhwc";
   std::string csv;
+  std::string sweep;
   std::string charts;
   std::string engines;
+  std::int64_t search_seconds = 10;
   std::string algorithm;
   std::string epilogue = "none";
   std::string cudnn = "on";

@@ -11,6 +11,11 @@
 #include "bench/statistics.hpp"
 #include "convoy/api/plan.hpp"
 
+#if defined(CONVOY_USE_CUDNN)
+#include "bench/gpu/cudnn_engines.hpp"
+#include "convoy/cudnn/graph.hpp"
+#endif
+
 namespace convoy::bench {
 namespace {
 
@@ -57,6 +62,50 @@ double extra_run_microseconds(const Plan& plan) {
          host_microseconds(kLaunches, [] { empty_kernel<<<1, 1, 0, stream()>>>(); });
 }
 
+template <class Work>
+double microseconds_once(Work work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
+}
+
+#if defined(CONVOY_USE_CUDNN)
+/// Plans as frameworks do without a search: it asks the fast heuristic, and takes the first engine that builds.
+bool plan_with_cudnn(const Problem& problem) {
+  namespace cudnn = detail::cudnn;
+  const cudnnHandle_t handle = cudnn_handles()[0];
+  const auto engines = cudnn::list_engines(handle, {cudnn::operation(problem)}, {CUDNN_HEUR_MODE_A});
+  return std::any_of(engines.begin(), engines.end(), [&](const cudnn::EngineConfig& engine) {
+    return cudnn::ExecutionPlan::make(handle, engine).ok();
+  });
+}
+#endif
+
+/// Both libraries first plan each layer as it is, which loads their kernels. They are then timed, once, on that layer
+/// with two more rows, so that no cache of plans can answer.
+void print_new_shapes(const std::vector<dev::Layer>& layers) {
+  const Kernels& kernels = dev::all_gpu_kernels(DataType::fp16);
+  std::map<std::string, std::vector<double>> times;
+  for (const int more_rows : {0, 2}) {
+    times.clear();
+    for (dev::Layer layer : layers) {
+      layer.x[2] += more_rows;
+      const Problem problem = layer.problem(Pass::forward, DataType::fp16, NHWC);
+      times["convoy"].push_back(microseconds_once([&] { check(make_plan(problem, kernels).status()); }));
+#if defined(CONVOY_USE_CUDNN)
+      bool has_plan = false;
+      const double microseconds = microseconds_once([&] { has_plan = plan_with_cudnn(problem); });
+      if (has_plan) times["cuDNN"].push_back(microseconds);
+#endif
+    }
+  }
+  std::printf("\n%-44s %6s %11s %8s %8s\n", "a forward plan for a new shape", "layers", "median", "least", "worst");
+  for (const auto& [library, all] : times) {
+    const auto [least, worst] = std::minmax_element(all.begin(), all.end());
+    std::printf("%-44s %6zu %11.1f %8.1f %8.1f\n", library.c_str(), all.size(), median(all), *least, *worst);
+  }
+}
+
 struct Figures {
   std::vector<double> plan, run;
 };
@@ -68,9 +117,11 @@ void print(const std::vector<double>& times) {
 
 void run(const std::vector<std::string>& tables) {
   std::map<std::string, Figures> by_kernel;
+  std::vector<dev::Layer> all_layers;
   for (const std::string& table : tables) {
     const auto layers = dev::read_shape_table(table);
     check(layers.status());
+    all_layers.insert(all_layers.end(), layers->begin(), layers->end());
     for (const dev::Layer& layer : *layers) {
       for (const Pass pass : {Pass::forward, Pass::backward_data, Pass::backward_filter}) {
         const Problem problem = problem_of(layer, pass);
@@ -95,6 +146,7 @@ void run(const std::vector<std::string>& tables) {
     print(figures.run);
     std::printf("\n");
   }
+  print_new_shapes(all_layers);
 }
 
 }  // namespace

@@ -11,6 +11,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "convoy/gpu/dense/pixel_index.cuh"
 #include "convoy/gpu/dense/wgrad/inputs.cuh"
 #include "convoy/gpu/dense/wgrad/products.cuh"
 #include "convoy/gpu/dense/wgrad/split_sums.cuh"
