@@ -2,12 +2,6 @@
 // The GPU's calls need nvcc, unless the program links their kernels from the CMake target convoy::kernels.
 #pragma once
 
-// A functor from an anonymous namespace makes CONVOY_LOCAL redundant, and nvcc would warn of that.
-#if defined(__NVCC__)
-#pragma nv_diagnostic push
-#pragma nv_diag_suppress 1407
-#endif
-
 #include "convoy/api/cpu_calls.hpp"
 #include "convoy/api/cpu_conversions.hpp"
 #include "convoy/api/cpu_gradient_calls.hpp"
@@ -27,8 +21,4 @@
 
 #if CONVOY_COMPILES_KERNELS
 #include "convoy/all_families.cuh"
-#endif
-
-#if defined(__NVCC__)
-#pragma nv_diagnostic pop
 #endif

@@ -58,7 +58,8 @@ inline Device hopper() {
   device.tensor_fp16_rate = device.tensor_bf16_rate = device.tensor_fp16_sums_rate = 1070e12;
   device.tensor_tf32_rate = 535e12;
   device.tensor_int8_rate = 2140e12;
-  device.has_async_copies = device.has_wgmma = true;
+  device.has_async_copies = device.has_wgmma = device.has_tma = device.has_dependent_launch = true;
+  device.largest_cluster = 8;
   return device;
 }
 

@@ -20,6 +20,11 @@
 #define CONVOY_LOCAL
 #endif
 
+// A functor from an anonymous namespace makes CONVOY_LOCAL redundant, and nvcc would warn of that.
+#if defined(__NVCC__)
+#pragma nv_diag_suppress 1407
+#endif
+
 // For code that words a refusal. Inlined into every check, it would take a large part of the time to compile.
 #if defined(__GNUC__)
 #define CONVOY_COLD __attribute__((cold, noinline))

@@ -29,6 +29,9 @@ struct Device {
 
   bool has_async_copies = false;
   bool has_wgmma = false;
+  bool has_tma = false;
+  bool has_dependent_launch = false;
+  int largest_cluster = 1;  ///< In blocks that each take a whole multiprocessor. It is 1 without clusters.
 
   /// Names the compiler flag that would unlock more of this hardware. Empty if there is none.
   std::string build_advice;

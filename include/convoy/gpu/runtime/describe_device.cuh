@@ -72,6 +72,9 @@ CONVOY_LOCAL inline Result<Device> describe_device(int ordinal) {
   }
   device.has_async_copies = compiled >= 80;
   device.has_wgmma = image.maxThreadsPerBlock == kWarpgroupMarker;
+  device.has_tma = device.has_wgmma;
+  device.has_dependent_launch = compiled >= 90;
+  if (device.has_wgmma) device.largest_cluster = 8;
   if (hardware == 90 ? !device.has_wgmma : (compiled < 80 && hardware >= 80)) {
     device.build_advice = text("this program was compiled for compute_", compiled,
                                "; to use all of this GPU, compile with ", flag_for_current_gpu());
