@@ -84,7 +84,7 @@ function(convoy_add_kernels_of_type type passes families with_images)
                            "#define CONVOY_LISTED_FAMILIES ${families}\n#include \"${sources}/candidates.cuh\"" "${list_body}")
   if(with_images)
     convoy_add_kernel_source(${type}_images "#include \"${sources}/image_candidates.cuh\""
-                             "template const Kernels& prebuilt::image_candidates<${element}>();\n")
+                             "template const Kernels& prebuilt::image_candidates<${element}>(bool);\n")
   endif()
 endfunction()
 

@@ -11,6 +11,32 @@ namespace {
 
 const std::vector<std::string> kSizes{"n", "min_h", "max_h", "min_w", "max_w", "c", "crop_h", "crop_w", "out_channels"};
 
+/// Reads the columns that a table has if it resizes.
+Result<ImageLayer> with_resizing(ImageLayer layer, const dev::CsvRow& row) {
+  const auto choose = [&](const std::string& column, const std::vector<std::string>& words) -> Result<int> {
+    const std::string cell = row.cells.count(column) != 0 ? row.cells.at(column) : "";
+    std::string all;
+    for (const std::string& word : words) {
+      if (word == cell) return static_cast<int>(&word - words.data());
+      all += " " + word;
+    }
+    return detail::invalid("line ", row.line, ": ", column, " is \"", cell, "\"; make it one of", all);
+  };
+  const Result<int> filter = choose("filter", {"nearest", "opencv_bilinear", "pillow_bilinear", "pillow_bicubic"});
+  const Result<int> source = choose("source", {"bgr", "nv12"});
+  const Result<int> fit = choose("fit", {"random_crop", "letterbox"});
+  for (const Result<int>* choice : {&filter, &source, &fit}) CONVOY_TRY(choice->status());
+  layer.filter = static_cast<Interpolation>(*filter + 1);
+  layer.is_nv12 = *source == 1;
+  layer.is_letterboxed = *fit == 1;
+  if (layer.min_h <= layer.max_h && layer.min_w <= layer.max_w && layer.channels == 3 && layer.output.c() >= 3 &&
+      layer.max_h <= 8 * layer.min_w && layer.max_w <= 8 * layer.min_h) {
+    return layer;
+  }
+  return detail::invalid("line ", row.line,
+                         ": keep min <= max, the sides within 8 times each other, and c = 3 <= out_channels");
+}
+
 Result<ImageLayer> layer_of(const dev::CsvRow& row, const Run& run) {
   std::vector<std::int64_t> sizes;
   for (const std::string& column : kSizes) {
@@ -30,6 +56,8 @@ Result<ImageLayer> layer_of(const dev::CsvRow& row, const Run& run) {
                          sizes[5],
                          {run.batch.value_or(sizes[0]), sizes[8], sizes[6], sizes[7]},
                          *share};
+  if (row.cells.count("filter") + row.cells.count("source") + row.cells.count("fit") > 0)
+    return with_resizing(layer, row);
   if (layer.output.h() <= layer.min_h && layer.min_h <= layer.max_h && layer.output.w() <= layer.min_w &&
       layer.min_w <= layer.max_w && layer.channels <= layer.output.c()) {
     return layer;

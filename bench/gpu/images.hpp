@@ -20,9 +20,16 @@ struct ImageLayer {
   Shape2d output;
   double mirror_share;
 
-  [[nodiscard]] std::size_t window_bytes() const {
-    return static_cast<std::size_t>(output.n() * output.h() * output.w() * channels);
-  }
+  // These are for bench/shapes/resize.csv. A window that is resized is drawn as torchvision's RandomResizedCrop does.
+  Interpolation filter = Interpolation::none;
+  bool is_nv12 = false, is_letterboxed = false;
+
+  /// The same each time, and without addresses.
+  [[nodiscard]] std::vector<Image> draw() const;
+  [[nodiscard]] Normalize normalize() const;
+
+  /// The bytes of the windows' rows that weigh on some output.
+  [[nodiscard]] std::size_t window_bytes() const;
 };
 
 class Images {

@@ -5,6 +5,7 @@
 #include "convoy/dispatch/prebuilt.hpp"
 
 template <class T>
-const convoy::Kernels& convoy::detail::prebuilt::image_candidates() {
-  return gpu::image_candidates<NoFunctor, T>().kernels;
+const convoy::Kernels& convoy::detail::prebuilt::image_candidates(bool after_resizing) {
+  const ImageKernels& both = gpu::image_candidates<NoFunctor, T>();
+  return after_resizing ? both.after_resizing : both.kernels;
 }

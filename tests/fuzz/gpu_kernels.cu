@@ -8,7 +8,7 @@ namespace convoy::detail::prebuilt {
 using T = CONVOY_TESTED_TYPE;
 template const Kernels& candidates<Pass::forward, T>();
 template const Kernels& candidates<Pass::backward_data, T>();
-template const Kernels& image_candidates<T>();
+template const Kernels& image_candidates<T>(bool);
 #if !defined(CONVOY_TESTED_int8_t)
 template const Kernels& candidates<Pass::backward_filter, T>();
 #endif

@@ -130,6 +130,34 @@ TEST_F(FusedFirstLayer, EqualsTwoCalls) {
   EXPECT_GE(compared, cases);
 }
 
+TEST_F(FusedFirstLayer, ResizesAndReadsNv12AsTwoCallsDo) {
+  for (int i = 0; i < 40; ++i) {
+    SCOPED_TRACE(i);
+    const bool is_nv12 = i % 2 == 0;
+    const auto filter = static_cast<Interpolation>(is_nv12 ? i / 2 % 5 : 1 + i / 2 % 4);
+    const int width = 64 + i % 3;
+    Scene scene(gpu(), is_nv12 ? 1 : 3 + i / 2 % 2);
+    Scene chroma(gpu(), 2);
+    for (const Extents size : {Extents{91, 160}, Extents{150, 70}, Extents{48, 67}}) {
+      Image& image = scene.add(static_cast<int>(size.height), static_cast<int>(size.width), {}, i % 7 == 0);
+      if (is_nv12) image.chroma = chroma.add((image.height + 1) / 2, (image.width + 1) / 2).data;
+      if (filter == Interpolation::none) image.window = {-2, 1, 48, width};
+      if (filter != Interpolation::none)
+        image.target = (i % 3 == 0 ? center_crop(size, {48, width}, 60) : letterbox(size, {48, width}))->target;
+    }
+    Normalize how = imagenet().order({2, 1, 0}).resize(filter).border({114}).out_of_bounds(OutOfBounds::pad);
+    if (is_nv12) how = how.from_nv12(YuvMatrix::bt709);
+    const Storage storage = stored_as(i % 5 == 0 ? DataType::int8 : DataType::fp16, NHWC, {0.02F, 0});
+    Stem stem(storage, storage, {3, 3 + i / 20, 48, width}, {32, 3 + i / 20, 3, 3}, Conv2d{}.stride(2).padding(1));
+    const Result<ImagePlan> plan = make_image_plan(stem.problem, how, dev::all_image_kernels());
+    ASSERT_TRUE(is_ok(plan.status()));
+    ImageBatch batch = i % 4 < 2 ? scene.on_host() : scene.on_device();
+    if (is_nv12) batch.channels = 3;
+    const Array expected = stem.by_two_calls(batch, how, forcing(plan->algorithm()));
+    EXPECT_TRUE(stem.fused(*plan, batch).values == expected.values);
+  }
+}
+
 TEST_F(FusedFirstLayer, TakesNewFramesAndWindowsOnEachReplay) {
   Scene scene(gpu());
   scene.add(40, 60, {0, 0, 32, 48});
@@ -166,11 +194,13 @@ TEST_F(FusedFirstLayer, NeverReadsOutsideAnImage) {
   const Storage storage = stored_as(DataType::fp16, NHWC);
   Stem stem(storage, storage, {scene.on_host().count, 3, 24, 24}, {8, 3, 3, 3}, Conv2d{}.padding(1));
   for (const OutOfBounds policy : {OutOfBounds::pad, OutOfBounds::trim}) {
-    const Normalize how = imagenet().fill({1}).out_of_bounds(policy);
-    const Result<ImagePlan> plan = make_image_plan(stem.problem, how, dev::all_image_kernels());
-    ASSERT_TRUE(is_ok(plan.status()));
-    const Array expected = stem.by_two_calls(scene.on_device(), how, forcing(plan->algorithm()));
-    EXPECT_TRUE(stem.fused(*plan, scene.on_device()).values == expected.values);
+    for (const Normalize& how : {imagenet().fill({1}).out_of_bounds(policy),
+                                 imagenet().border({9}).out_of_bounds(policy).resize(Interpolation::pillow_bilinear)}) {
+      const Result<ImagePlan> plan = make_image_plan(stem.problem, how, dev::all_image_kernels());
+      ASSERT_TRUE(is_ok(plan.status()));
+      const Array expected = stem.by_two_calls(scene.on_device(), how, forcing(plan->algorithm()));
+      EXPECT_TRUE(stem.fused(*plan, scene.on_device()).values == expected.values);
+    }
   }
 }
 
@@ -181,6 +211,12 @@ TEST_F(FusedFirstLayer, RefusesWhatItCannotDo) {
                          {"5 channels", "crop_mirror_normalize()"}, StatusCode::unsupported));
 
   const Stem stem(storage, storage, {1, 3, 8, 8}, {8, 3, 3, 3}, {});
+  Options no_workspace;
+  no_workspace.filter_is_prepared = true;
+  no_workspace.workspace_limit = 0;
+  const Normalize resizing = Normalize{}.resize(Interpolation::nearest);
+  EXPECT_TRUE(is_refusal(make_image_plan(stem.problem, resizing, dev::all_image_kernels(), no_workspace).status(),
+                         {"workspace limit", "crop_mirror_normalize()"}, StatusCode::unsupported));
   Scene scene(gpu());
   scene.add(8, 8);
   const auto run = [&](const Normalize& how, const ImageBatch& images) {

@@ -3,6 +3,7 @@
 
 #include "convoy/api/cpu_context.hpp"
 #include "convoy/core/check_images.hpp"
+#include "convoy/core/placement.hpp"
 #include "convoy/core/views.hpp"
 #include "convoy/cpu/preprocess.hpp"
 
@@ -21,7 +22,7 @@ Status crop_mirror_normalize(const ImageBatch& images, const Desc& y, void* y_da
   return {};
 }
 
-/// Writes each image's window, mirrored if it asks and normalised, into a Tensor or a Ragged.
+/// Writes each image's window, resized, mirrored and normalised, into a Tensor or a Ragged.
 template <class Output>
 Status crop_mirror_normalize(const ImageBatch& images, const Output& y, const Normalize& normalize, CpuContext& cpu) {
   return crop_mirror_normalize(images, y.desc(), y.data(), normalize, cpu);

@@ -7,6 +7,7 @@
 #include "convoy/api/image_plan.hpp"
 #include "convoy/gpu/few_channel/few_channel.cuh"
 #include "convoy/gpu/few_channel/image_source.cuh"
+#include "convoy/gpu/preprocess/after_resizing.cuh"
 #include "convoy/gpu/runtime/backend.cuh"
 
 namespace convoy {
@@ -37,13 +38,17 @@ template <class Functor, class... Operands>
 CONVOY_LOCAL const ImageKernels& image_candidates() {
   static const ImageKernels* const kernels = [] {
     namespace few = few_channel;
-    Kernels::Algorithms list;
-    add_algorithms<few::FewChannel<few::TensorCoreProducts<Operands>, Functor, few::ImageSource>...>(list);
+    Kernels::Algorithms direct, resized;
+    const auto add = [&](auto... readers) {
+      add_algorithms<decltype(readers)...>(direct);
+      add_algorithms<preprocess::AfterResizing<decltype(readers)>...>(resized);
+    };
+    add(few::FewChannel<few::TensorCoreProducts<Operands>, Functor, few::ImageSource>{}...);
     if constexpr ((kNeedsScalarKernels<Operands> || ...)) {
-      add_algorithms<few::FewChannel<few::ScalarProducts<Operands>, Functor, few::ImageSource>...>(list);
+      add(few::FewChannel<few::ScalarProducts<Operands>, Functor, few::ImageSource>{}...);
     }
-    add_algorithms<UnfusedAdvice<Operands, Functor>...>(list);
-    return new ImageKernels{{instance<CudaBackend>(), std::move(list)}};
+    for (auto* list : {&direct, &resized}) add_algorithms<UnfusedAdvice<Operands, Functor>...>(*list);
+    return new ImageKernels{{instance<CudaBackend>(), direct}, {instance<CudaBackend>(), resized}};
   }();
   return *kernels;
 }

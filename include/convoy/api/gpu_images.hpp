@@ -5,6 +5,7 @@
 
 #include "convoy/api/image_plan.hpp"
 #include "convoy/api/typed_call.hpp"
+#include "convoy/core/placement.hpp"
 #include "convoy/dispatch/prebuilt.hpp"
 
 #if CONVOY_COMPILES_KERNELS
@@ -30,7 +31,7 @@ CONVOY_LOCAL Status crop_mirror_normalize(const ImageBatch& images, const Desc& 
 #endif
 }
 
-/// Queues the writing of each image's window, mirrored if it asks and normalised, into a Tensor or a Ragged.
+/// Queues the writing of each image's window, resized, mirrored and normalised, into a Tensor or a Ragged.
 template <class Output>
 CONVOY_LOCAL Status crop_mirror_normalize(const ImageBatch& images, const Output& y, const Normalize& normalize,
                                           Stream stream = nullptr) {
@@ -46,13 +47,14 @@ CONVOY_LOCAL const ImageKernels& gpu_image_kernels() {
   (detail::prebuilt::require_preprocessing<Inputs>(), ...);
   (detail::prebuilt::require_type<detail::Operand<Inputs>>(), ...);
   static const auto* const kernels =
-      new ImageKernels{detail::prebuilt::joined(detail::prebuilt::image_candidates<detail::Operand<Inputs>>()...)};
+      new ImageKernels{detail::prebuilt::joined(detail::prebuilt::image_candidates<detail::Operand<Inputs>>(false)...),
+                       detail::prebuilt::joined(detail::prebuilt::image_candidates<detail::Operand<Inputs>>(true)...)};
   return *kernels;
 #endif
 }
 
 /// Plans y = epilogue(conv(x, w)), where x is what crop_mirror_normalize() would write. x is never stored, so its
-/// pointer is null: it gives the type, the windows' extents and, for integers, the scale and zero point.
+/// pointer is null: it gives the type, the extents and, for integers, the scale and zero point.
 template <class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout YOrder,
           class Functor = detail::NoFunctor>
 CONVOY_LOCAL Result<ImagePlan> plan_image_conv2d(const Normalize& normalize, const Tensor<X, XOrder>& x,

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "convoy/core/check_images.hpp"
-#include "convoy/gpu/preprocess/launch.cuh"
+#include "convoy/gpu/preprocess/plan.cuh"
 #include "convoy/gpu/runtime/current_gpu.cuh"
 
 namespace convoy::detail::CONVOY_GPU {

@@ -1,4 +1,5 @@
-// A first layer that reads images: crop-mirror-normalize and a convolution in one kernel.
+// A first layer that reads images: crop-mirror-normalize and a convolution in one kernel. Resizing and NV12 take a
+// launch before that one, which leaves bytes in the workspace.
 #pragma once
 
 #include <cstddef>
@@ -20,7 +21,9 @@ class ImagePlan {
   /// Its x is the tensor that crop-mirror-normalize would have written.
   [[nodiscard]] const Problem& problem() const { return described_.problem(); }
   [[nodiscard]] const char* algorithm() const { return described_.algorithm(); }
-  [[nodiscard]] std::string explain() const { return described_.explain(); }
+  [[nodiscard]] std::string explain() const {
+    return described_.explain() + (normalize_.desc().resamples() ? "a first launch resamples the images\n" : "");
+  }
   [[nodiscard]] Counts counts() const { return described_.counts(); }
   [[nodiscard]] std::size_t workspace_bytes() const { return described_.workspace_bytes(); }
   [[nodiscard]] std::size_t prepared_filter_bytes() const { return described_.prepared_filter_bytes(); }
@@ -33,7 +36,7 @@ class ImagePlan {
   /// The images take the place of `args.x`. Never allocates, synchronises or compiles.
   Status run(const ImageBatch& images, Arguments args, Stream stream = nullptr) const {
     if (choice_) CONVOY_TRY(check(images, args));
-    const detail::ImageInput input{images, normalize_.desc()};
+    const detail::ImageInput input{images, reading_, resizing_};
     args.x = &input;
     return without_x_.run(args, stream);
   }
@@ -44,7 +47,15 @@ class ImagePlan {
       : described_(problem, choice, needs_prepared_filter),
         without_x_(with_empty_x(problem), choice, needs_prepared_filter),
         normalize_(std::move(normalize)),
-        choice_(std::move(choice)) {}
+        reading_(normalize_.desc()),
+        choice_(std::move(choice)) {
+    if (!reading_.resamples()) return;
+    const NormalizeDesc& all = normalize_.desc();
+    const Normalize first = Normalize{}.order(all.order).out_of_bounds(all.out_of_bounds).resize(all.interpolation);
+    resizing_ = (all.is_nv12 ? first.from_nv12(all.yuv_matrix, all.yuv_range) : first).desc();
+    reading_.order.clear();
+    reading_.out_of_bounds = OutOfBounds::pad;
+  }
 
  private:
   static Problem with_empty_x(Problem problem) {
@@ -58,13 +69,13 @@ class ImagePlan {
       return detail::unsupported("the images are ", images.type,
                                  "; this plan reads uint8, so call crop_mirror_normalize() and conv2d()");
     }
-    if (!images.descriptors_on_device && images.count > detail::kImagesPerLaunch) {
+    const NormalizeDesc& how = normalize_.desc();
+    if (!images.descriptors_on_device && !how.resamples() && images.count > detail::kImagesPerLaunch) {
       return detail::unsupported("the batch has ", images.count, " descriptors on the host; this plan takes ",
                                  detail::kImagesPerLaunch, ", or any number in device memory");
     }
-    const NormalizeDesc& how = normalize_.desc();
     CONVOY_TRY(detail::check_normalize(how, images.channels, images.type, "x", problem().x));
-    CONVOY_TRY(detail::check_dense_batch(images, how.out_of_bounds, "x", problem().x.shape, problem().y, args.y));
+    CONVOY_TRY(detail::check_dense_batch(images, how, "x", problem().x.shape, {problem().y, args.y}));
 #if !defined(NDEBUG)
     if (images.count > 0)
       CONVOY_TRY(detail::check_images_reachable(images, *choice_->backend, choice_->device.ordinal));
@@ -75,12 +86,14 @@ class ImagePlan {
   Plan described_;
   Plan without_x_;  ///< The one that runs. Its x is empty, so its checks look for no memory behind args.x.
   Normalize normalize_;
+  NormalizeDesc reading_, resizing_;  ///< The parts of it for the convolution's kernel and for a launch before that.
   std::shared_ptr<const detail::Choice> choice_;
 };
 
 /// The kernels that read images, as a value. Comes from gpu_image_kernels().
 struct ImageKernels {
   Kernels kernels;
+  Kernels after_resizing;  ///< The same ones, each with the launch that resamples the images.
 };
 
 /// Plans for the current device. `problem.x` gives the type, the extents and the quantisation of the normalised
@@ -96,7 +109,8 @@ CONVOY_LOCAL inline Result<ImagePlan> make_image_plan(Problem problem, const Nor
   Options untuned = options;  // A trial would need images.
   untuned.tune = false;
   untuned.tuning_cache = nullptr;
-  const auto choice = detail::choose(problem, readers.kernels, untuned, *ordinal, detail::context_of(options).state());
+  const Kernels& kernels = normalize.desc().resamples() ? readers.after_resizing : readers.kernels;
+  const auto choice = detail::choose(problem, kernels, untuned, *ordinal, detail::context_of(options).state());
   CONVOY_TRY(choice.status());
   detail::log_choice(problem, **choice);
   return ImagePlan(problem, normalize, *choice, options.filter_is_prepared);

@@ -1,6 +1,7 @@
 // Refuses a crop-mirror-normalize that is invalid, with the number of the image or channel at fault.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
@@ -20,6 +21,9 @@ inline Status check_pixel_format(int channels) {
 inline Status check_normalize(const NormalizeDesc& how, int image_channels, PixelType type, const char* name,
                               const TensorDesc& output) {
   CONVOY_TRY(check_pixel_format(image_channels));
+  if (how.is_nv12 && (image_channels != 3 || type != PixelType::uint8)) {
+    return invalid("the batch has ", image_channels, " channels of ", type, "; give an NV12 batch 3 of uint8");
+  }
   for (std::size_t c = 0; c < how.order.size(); ++c) {
     if (how.order[c] < 0 || how.order[c] >= image_channels) {
       return invalid("order takes channel ", how.order[c], " for channel ", c, "; the images have channels 0 to ",
@@ -38,7 +42,8 @@ inline Status check_normalize(const NormalizeDesc& how, int image_channels, Pixe
   };
   CONVOY_TRY(check_length("mean", how.mean, 1));
   CONVOY_TRY(check_length("stddev", how.stddev, 1));
-  CONVOY_TRY(check_length("fill", how.fill, output.shape.c()));
+  CONVOY_TRY(how.fill_is_pixel ? check_length("border", how.fill, 1)
+                               : check_length("fill", how.fill, output.shape.c()));
   if (!is_finite(how.scale) || !is_finite(how.shift)) {
     return invalid("scale is ", how.scale, " and shift is ", how.shift, "; both must be finite");
   }
@@ -69,9 +74,57 @@ inline Status check_batch(const ImageBatch& batch, OutOfBounds policy) {
       "choose OutOfBounds::pad or trim, or pass the descriptors on the host");
 }
 
-/// The descriptor itself, and that the image is clear of the output.
-inline Status check_image(const ImageBatch& batch, std::int64_t index, OutOfBounds policy, const ArrayDesc& y,
-                          const void* y_data, std::size_t y_bytes) {
+/// The memory that a call writes, which no image may share.
+struct Written {
+  const ArrayDesc& y;
+  const void* data;
+  std::size_t bytes = y.span_bytes();
+};
+
+/// A message calls the plane "image 3" or "the chroma of image 3", with `part` as the words before "image".
+inline Status check_plane(const Plane& plane, const char* part, std::int64_t index, PixelType type, const Written& to) {
+  const void* const data = plane.data;
+  if (data == nullptr) return invalid(part, "image ", index, " is a null pointer; pass its address");
+  if (plane.pitch < plane.row_bytes || saturating_mul(plane.pitch, plane.rows) >= kTooLarge) {
+    return invalid(part, "image ", index, " has a row pitch of ", plane.pitch, "; give it in bytes, at least the ",
+                   plane.row_bytes, " of a row, and keep the image under 2^60 bytes");
+  }
+  if (!plane.is_readable(size_of(type))) {
+    return invalid("image ", index, " is at ", data, " with a row pitch of ", plane.pitch, "; align both to the ",
+                   size_of(type), " bytes of its ", type, " samples");
+  }
+  const auto start = reinterpret_cast<std::uintptr_t>(data);
+  const auto y_start = reinterpret_cast<std::uintptr_t>(to.data);
+  if (start >= y_start + to.bytes || y_start >= start + static_cast<std::uintptr_t>(plane.bytes())) return {};
+  const TensorDesc bytes(DataType::uint8, NCHW, {1, 1, plane.rows, plane.row_bytes}, Strides2d{0, 0, plane.pitch, 1});
+  if (!overlap(to.y, to.data, bytes, data)) return {};
+  return invalid("y at ", to.data, " overlaps ", part, "image ", index, " at ", data, "; give it memory of its own");
+}
+
+/// Checks that an image's window and its target suit an output of these extents.
+inline Status check_target(const Image& image, std::int64_t index, const NormalizeDesc& how, const Window& output) {
+  const Window& asked = image.target;
+  const bool resizes = how.interpolation != Interpolation::none;
+  if (!resizes && (asked.top | asked.left | asked.height | asked.width) != 0) {
+    return invalid("image ", index, " has the target ", asked, " but no filter is named; choose one with resize()");
+  }
+  if (!how.resamples()) return {};
+  const auto is_resizable = [&](const Window& r) {
+    return (!resizes || std::min(r.height, r.width) >= 1) && std::max(r.height, r.width) <= kMostResized;
+  };
+  if (const Window window = effective_window(image, how.out_of_bounds); !is_resizable(window)) {
+    return invalid("image ", index, " gives ", window.height, "x", window.width,
+                   " pixels; give its window from 1 to 2^24 each way");
+  }
+  const Window to = effective_target(image, output.height, output.width);
+  const bool shows = to.top < output.height && to.left < output.width && to.top > -to.height && to.left > -to.width;
+  if (!resizes || (is_resizable(to) && shows)) return {};
+  return invalid("image ", index, " has the target ", asked, " in an output of ", output.height, "x", output.width,
+                 "; give it from 1 to 2^24 pixels each way, and some of them inside the output");
+}
+
+inline Status check_image(const ImageBatch& batch, std::int64_t index, const NormalizeDesc& how, const Window& output,
+                          const Written& written) {
   const Image& image = batch.images[index];
   const Window& asked = image.window;
   if (image.height < 0 || image.width < 0 || asked.height < 0 || asked.width < 0) {
@@ -79,48 +132,38 @@ inline Status check_image(const ImageBatch& batch, std::int64_t index, OutOfBoun
                    "; no extent may be negative");
   }
   const Window window = effective_window(image, OutOfBounds::pad);
-  if (policy == OutOfBounds::error && (window.top < 0 || window.left < 0 || window.height > image.height - window.top ||
-                                       window.width > image.width - window.left)) {
+  if (how.out_of_bounds == OutOfBounds::error &&
+      (window.top < 0 || window.left < 0 || window.height > image.height - window.top ||
+       window.width > image.width - window.left)) {
     return invalid("image ", index, " is ", image.height, "x", image.width, " and its window, ", window,
                    ", is out of bounds; move the window, or choose OutOfBounds::pad or trim");
   }
+  CONVOY_TRY(check_target(image, index, how, output));
   if (image.height == 0 || image.width == 0) return {};
-
-  if (image.data == nullptr) return invalid("image ", index, " is a null pointer; pass its address");
-  const int element = size_of(batch.type);
-  const std::int64_t row_bytes = std::int64_t{image.width} * batch.channels * element;
-  const std::int64_t pitch = image.row_pitch != 0 ? image.row_pitch : row_bytes;
-  if (pitch < row_bytes || saturating_mul(pitch, image.height) >= kTooLarge) {
-    return invalid("image ", index, " has a row pitch of ", pitch, "; give it in bytes, at least the ", row_bytes,
-                   " of a row, and keep the image under 2^60 bytes");
+  if (how.is_nv12) {
+    CONVOY_TRY(check_plane(chroma_of(image), "the chroma of ", index, batch.type, written));
+  } else if (image.chroma != nullptr) {
+    return invalid("image ", index, " has chroma at ", image.chroma, "; name its colours with from_nv12()");
   }
-  const auto start = reinterpret_cast<std::uintptr_t>(image.data);
-  if (alignment_of(start | static_cast<std::uint64_t>(pitch)) < element) {
-    return invalid("image ", index, " is at ", image.data, " with a row pitch of ", pitch, "; align both to the ",
-                   element, " bytes of its ", batch.type, " samples");
-  }
-  const auto y_start = reinterpret_cast<std::uintptr_t>(y_data);
-  if (start >= y_start + y_bytes || y_start >= start + static_cast<std::uintptr_t>(pitch * image.height)) return {};
-  const TensorDesc bytes(DataType::uint8, NCHW, {1, 1, image.height, row_bytes}, Strides2d{0, 0, pitch, 1});
-  if (!overlap(y, y_data, bytes, image.data)) return {};
-  return invalid("y at ", y_data, " overlaps image ", index, " at ", image.data, "; give it memory of its own");
+  const int pixel_bytes = how.is_nv12 ? 1 : batch.channels * size_of(batch.type);
+  return check_plane(pixels_of(image, pixel_bytes), "", index, batch.type, written);
 }
 
-/// For windows that make up the dense tensor called `name`, of extents `shape`. The call writes y.
-inline Status check_dense_batch(const ImageBatch& batch, OutOfBounds policy, const char* name, const Shape2d& shape,
-                                const ArrayDesc& y, const void* y_data) {
-  CONVOY_TRY(check_batch(batch, policy));
+/// For images that make up the dense tensor called `name`, of extents `shape`.
+inline Status check_dense_batch(const ImageBatch& batch, const NormalizeDesc& how, const char* name,
+                                const Shape2d& shape, const Written& written) {
+  CONVOY_TRY(check_batch(batch, how.out_of_bounds));
   if (batch.count != shape.n() || shape.h() > INT32_MAX || shape.w() > INT32_MAX) {
     return invalid(name, " has extents ", shape, " but the batch has ", batch.count,
-                   " images; give it {images, channels, window height, window width}");
+                   " images; give it {images, channels, height, width}");
   }
-  const std::size_t y_bytes = y.span_bytes();
+  const Window output{0, 0, static_cast<int>(shape.h()), static_cast<int>(shape.w())};
   for (std::int64_t i = 0; i < batch.count && !batch.descriptors_on_device; ++i) {
-    CONVOY_TRY(check_image(batch, i, policy, y, y_data, y_bytes));
-    const Window window = effective_window(batch.images[i], policy);
-    if (window.height != shape.h() || window.width != shape.w()) {
+    CONVOY_TRY(check_image(batch, i, how, output, written));
+    const Window window = effective_window(batch.images[i], how.out_of_bounds);
+    if (how.interpolation == Interpolation::none && (window.height != output.height || window.width != output.width)) {
       return invalid("image ", i, " gives ", window.height, "x", window.width, " pixels but ", name, " has extents ",
-                     shape, "; give its window that height and width (only a Ragged output takes different sizes)");
+                     shape, "; give its window that size, name a filter with resize(), or pass a Ragged output");
     }
   }
   return {};
@@ -128,23 +171,22 @@ inline Status check_dense_batch(const ImageBatch& batch, OutOfBounds policy, con
 
 inline Status check_preprocessing(const Preprocessing& job) {
   const ImageBatch& batch = job.batch;
-  const OutOfBounds policy = job.how.out_of_bounds;
   CONVOY_TRY(check_output("y", job.y));
   if (job.y.type == DataType::int32) return unsupported("y is int32; make it fp32, fp16, bf16, int8 or uint8");
   CONVOY_TRY(check_normalize(job.how, batch.channels, batch.type, "y", job.y));
   CONVOY_TRY(check_address("y", job.y, job.data));
-  if (!job.is_ragged) return check_dense_batch(batch, policy, "y", job.y.shape, job.y, job.data);
+  const Written written{job.y, job.data};
+  if (!job.is_ragged) return check_dense_batch(batch, job.how, "y", job.y.shape, written);
 
-  CONVOY_TRY(check_batch(batch, policy));
-  const std::size_t y_bytes = job.y.span_bytes();
+  CONVOY_TRY(check_batch(batch, job.how.out_of_bounds));
   std::int64_t pixels = 0;
   for (std::int64_t i = 0; i < batch.count && !batch.descriptors_on_device; ++i) {
-    CONVOY_TRY(check_image(batch, i, policy, job.y, job.data, y_bytes));
-    const Window window = effective_window(batch.images[i], policy);
-    pixels = saturating_add(pixels, std::int64_t{window.height} * window.width);
+    const Window output = job.extents(i);
+    CONVOY_TRY(check_image(batch, i, job.how, output, written));
+    pixels = saturating_add(pixels, std::int64_t{output.height} * output.width);
   }
   if (pixels <= job.y.shape.w()) return {};
-  return invalid("y has room for ", job.y.shape.w(), " pixels; give it the ", pixels, " of all windows together");
+  return invalid("y has room for ", job.y.shape.w(), " pixels; give it the ", pixels, " of all outputs together");
 }
 
 /// Asking the driver about every image of a batch would take longer than the kernel, so a release build asks about the
@@ -155,6 +197,9 @@ inline Status check_images_reachable(const ImageBatch& batch, const Backend& bac
     const Image& image = batch.images[i];
     if (image.height == 0 || image.width == 0) continue;
     CONVOY_TRY(backend.check_reachable(text("image ", i).c_str(), image.data, ordinal));
+    if (image.chroma != nullptr) {
+      CONVOY_TRY(backend.check_reachable(text("the chroma of image ", i).c_str(), image.chroma, ordinal));
+    }
 #if defined(NDEBUG)
     break;
 #endif

@@ -13,6 +13,13 @@
 #define CONVOY_INLINE inline
 #endif
 
+// Keeps a loop of unknown length rolled in device code, where nvcc would otherwise make four copies of it.
+#if defined(__CUDA_ARCH__)
+#define CONVOY_ROLLED _Pragma("unroll 1")
+#else
+#define CONVOY_ROLLED
+#endif
+
 // Keeps a symbol inside its shared library, so that libraries built for different GPUs never share kernels or state.
 #if defined(__GNUC__) && !defined(_WIN32)
 #define CONVOY_LOCAL __attribute__((visibility("hidden")))

@@ -25,10 +25,9 @@ struct Crop {
   CONVOY_HOST_DEVICE Crop(const Image& image, OutOfBounds policy, int channels, int element_bytes)
       : begin(static_cast<const char*>(image.data)) {
     const int pixel_bytes = channels * element_bytes;
-    const std::int64_t row_bytes = std::int64_t{image.width} * pixel_bytes;
-    pitch = image.row_pitch != 0 ? image.row_pitch : row_bytes;
-    const bool aligned = ((reinterpret_cast<std::uintptr_t>(begin) | pitch) & (element_bytes - 1)) == 0;
-    const bool readable = begin != nullptr && aligned && image.height > 0 && image.width > 0 && pitch >= row_bytes;
+    const Plane plane = pixels_of(image, pixel_bytes);
+    const bool readable = plane.is_readable(element_bytes);
+    pitch = plane.pitch;
     const Window window = effective_window(image, policy);
     height = window.height;
     width = window.width;
@@ -43,7 +42,7 @@ struct Crop {
     const std::int64_t column = image.mirror ? right - 1 - first_column : std::int64_t{window.left} + first_column;
     step = image.mirror ? -pixel_bytes : pixel_bytes;
     origin = readable ? (std::int64_t{window.top} + first_row) * pitch + column * pixel_bytes : 0;
-    end = readable ? begin + (image.height - 1) * pitch + row_bytes : begin;
+    end = readable ? begin + plane.bytes() : begin;
   }
 
   [[nodiscard]] CONVOY_HOST_DEVICE bool is_inside(int row, int column) const {
@@ -89,12 +88,26 @@ inline ChannelRule rule_of(const NormalizeDesc& how, int image_channels, PixelTy
     const float fill = c > 0 && c < how.fill.size() ? how.fill[c] / output_scale : 0;
     return {0, fill, fill, 0};
   }
-  const float fill = static_cast<float>(of(how.fill)) / output_scale;
+  const auto fill = static_cast<float>(of(how.fill));
   const int source = (how.order.empty() ? static_cast<int>(c) : how.order[c]) * size_of(type);
-  if (how.scale == 0) return {0, how.shift / output_scale, fill, source};
-  const auto multiplier = static_cast<float>(how.scale / of(how.stddev) / output_scale);
-  const auto centre = static_cast<float>(of(how.mean) - how.shift * (of(how.stddev) / how.scale));
-  return {multiplier, -centre * multiplier, fill, source};
+  ChannelRule rule{0, how.shift / output_scale, fill / output_scale, source};
+  if (how.scale != 0) {
+    rule.multiplier = static_cast<float>(how.scale / of(how.stddev) / output_scale);
+    rule.offset = -static_cast<float>(of(how.mean) - how.shift * (of(how.stddev) / how.scale)) * rule.multiplier;
+  }
+  if (how.fill_is_pixel) rule.fill = rule(fill);
+  return rule;
+}
+
+/// The extents of an image's output in a ragged batch. A target's extent of 0 keeps the window's.
+CONVOY_HOST_DEVICE inline Window ragged_extents(const Image& image, OutOfBounds policy, Interpolation filter) {
+  const Window window = effective_window(image, policy);
+  if (filter == Interpolation::none) return window;
+  const auto corner = [](std::int64_t first, int extent, int kept) {
+    return clamp_to(extent < 0 ? 0 : first + (extent == 0 ? kept : extent), 0, INT32_MAX);
+  };
+  const Window& to = image.target;
+  return {0, 0, corner(to.top, to.height, window.height), corner(to.left, to.width, window.width)};
 }
 
 /// One call's arguments.
@@ -115,6 +128,12 @@ struct Preprocessing {
 
   [[nodiscard]] ChannelRule rule(std::int64_t channel) const {
     return rule_of(how, batch.channels, batch.type, y.quantization.scale, channel);
+  }
+
+  /// The extents of image n's output. The descriptors are on the host.
+  [[nodiscard]] Window extents(std::int64_t n) const {
+    if (is_ragged) return ragged_extents(batch.images[n], how.out_of_bounds, how.interpolation);
+    return {0, 0, static_cast<int>(y.shape.h()), static_cast<int>(y.shape.w())};
   }
 
   /// Takes values in steps, as the rules give them.

@@ -43,6 +43,14 @@ struct Image {
   std::int64_t row_pitch = 0;  ///< In bytes. 0 means that the rows are packed.
   Window window = {};
   bool mirror = false;  ///< Left to right, inside the window.
+
+  /// Under Normalize::resize(), the rectangle of the output that the window fills. Window{} is the whole output. What
+  /// lies beyond the output is cut off, and the rest of the output holds the border.
+  Window target = {};
+
+  /// Under Normalize::from_nv12(), the plane of U and V. Its pitch is in bytes, and 0 means that of the Y plane.
+  const void* chroma = nullptr;
+  std::int64_t chroma_pitch = 0;
 };
 
 /// What becomes of a window that leaves its image.
@@ -86,6 +94,9 @@ struct RelativeCrop {
 
 namespace detail {
 
+/// The longest side of a window that is resized, and of its target.
+inline constexpr std::int32_t kMostResized = 1 << 24;
+
 CONVOY_HOST_DEVICE constexpr std::int32_t clamp_to(std::int64_t value, std::int32_t least, std::int32_t most) {
   if (value < least) return least;
   return value > most ? most : static_cast<std::int32_t>(value);
@@ -101,9 +112,45 @@ CONVOY_HOST_DEVICE constexpr void settle_axis(std::int32_t& first, std::int32_t&
   extent = end - first;
 }
 
+CONVOY_HOST_DEVICE constexpr Window effective_target(const Image& image, int output_height, int output_width) {
+  Window target = image.target;
+  settle_axis(target.top, target.height, output_height, false);
+  settle_axis(target.left, target.width, output_width, false);
+  return target;
+}
+
+/// The memory of an image, or of one of NV12's two planes.
+struct Plane {
+  const char* data;
+  std::int64_t pitch, row_bytes;
+  int rows;
+
+  [[nodiscard]] CONVOY_HOST_DEVICE bool is_readable(int sample_bytes) const {
+    const bool is_aligned = ((reinterpret_cast<std::uintptr_t>(data) | pitch) & (sample_bytes - 1)) == 0;
+    return data != nullptr && is_aligned && rows > 0 && row_bytes > 0 && pitch >= row_bytes;
+  }
+
+  /// From the first pixel to the end of the last, if it is readable.
+  [[nodiscard]] CONVOY_HOST_DEVICE std::int64_t bytes() const { return (rows - 1) * pitch + row_bytes; }
+};
+
+CONVOY_HOST_DEVICE inline Plane pixels_of(const Image& image, int pixel_bytes) {
+  const std::int64_t row_bytes = std::int64_t{image.width} * pixel_bytes;
+  return {static_cast<const char*>(image.data), image.row_pitch != 0 ? image.row_pitch : row_bytes, row_bytes,
+          image.height};
+}
+
+/// A pair of U and V serves two rows and two columns, or what is left of them at an odd edge.
+CONVOY_HOST_DEVICE inline Plane chroma_of(const Image& image) {
+  const std::int64_t row_bytes = std::int64_t{image.width} + (image.width & 1);
+  const std::int64_t pitch = image.chroma_pitch != 0 ? image.chroma_pitch : image.row_pitch;
+  return {static_cast<const char*>(image.chroma), pitch != 0 ? pitch : row_bytes, row_bytes,
+          image.height - image.height / 2};
+}
+
 }  // namespace detail
 
-/// The window that is read, whose extents are those of the image's output. Here an extent of 0 is empty.
+/// The window that is read. Unless it is resized, its extents are those of the image's output. An extent of 0 is empty.
 CONVOY_HOST_DEVICE constexpr Window effective_window(const Image& image, OutOfBounds policy) {
   Window window = image.window;
   detail::settle_axis(window.top, window.height, image.height, policy == OutOfBounds::trim);

@@ -13,6 +13,7 @@ inline constexpr int kImagesPerLaunch = 256;
 struct alignas(kFullAlignment) ImageInput {
   ImageBatch batch;
   const NormalizeDesc& how;
+  const NormalizeDesc& resizing;  ///< For a plan of two launches, what the first does. `how` is left to the second.
 };
 
 }  // namespace convoy::detail

@@ -8,7 +8,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "convoy/core/crop.hpp"
+#include "convoy/core/resize.hpp"
 #include "convoy/core/threads.hpp"
 
 namespace convoy::detail::cpu {
@@ -20,23 +20,22 @@ class ChannelWriter {
   ChannelWriter(const Preprocessing& job, std::int64_t channel)
       : rule_(job.rule(channel)),
         y_(job.output()),
-        type_(job.batch.type),
+        type_(job.how.resamples() && job.batch.type != PixelType::uint8 ? PixelType::fp32 : job.batch.type),
         pads_(channel >= taken_channels(job.how, job.batch.channels)),
         fill_(encode(rule_.fill)) {
     if (pads_ || type_ != PixelType::uint8) return;
     for (std::size_t byte = 0; byte < table_.size(); ++byte) table_[byte] = encode(rule_(static_cast<float>(byte)));
   }
 
-  /// Writes this channel of a row, whose elements lie `stride` apart.
-  void write(const Crop& crop, int row, void* output, std::int64_t stride) const {
-    const bool reads = !pads_ && crop.is_inside(row, crop.first_column);
-    const int first = reads ? crop.first_column : 0;
-    const int end = reads ? crop.end_column : 0;
+  [[nodiscard]] bool pads() const { return pads_; }
+  [[nodiscard]] int source() const { return rule_.source; }
+
+  /// Writes this channel of a row of `width` elements that lie `stride` apart. Those from `first` to `end` come from
+  /// samples that lie `step` bytes apart, and the others hold the fill value.
+  void write(void* output, int width, std::int64_t stride, int first, int end, const char* samples,
+             std::int64_t step) const {
     for (int x = 0; x < first; ++x) store_element(output, x * stride, fill_);
-    for (int x = end; x < crop.width; ++x) store_element(output, x * stride, fill_);
-    if (!reads) return;
-    const char* const samples = crop.pixel(row, first) + rule_.source;
-    const std::int64_t step = crop.step;
+    for (int x = end; x < width; ++x) store_element(output, x * stride, fill_);
     const auto each = [&](auto result) {
       for (int x = first; x < end; ++x) store_element(output, x * stride, result(samples + (x - first) * step));
     };
@@ -59,11 +58,16 @@ class ChannelWriter {
   std::array<Bits, 256> table_{};
 };
 
-/// Rows of one image, and where that image's output lies.
+/// Rows of one image's output, and where that output lies.
 struct Band {
-  Crop crop;
+  const Image* image;
   OutputAccessor y;
-  int first_row, end_row;
+  int height, width, first_row, end_row;
+
+  template <class Bits>
+  [[nodiscard]] Bits* row(std::size_t channel, int index) const {
+    return static_cast<Bits*>(y.data) + y.addressing.offset({0, static_cast<std::int64_t>(channel), index, 0});
+  }
 };
 
 inline std::vector<Band> bands_of(const Preprocessing& job) {
@@ -71,20 +75,106 @@ inline std::vector<Band> bands_of(const Preprocessing& job) {
   std::vector<Band> bands;
   std::int64_t pixels_before = 0;
   for (std::int64_t n = 0; n < job.batch.count; ++n) {
-    const Crop crop(job.batch.images[n], job.how.out_of_bounds, job.batch.channels, size_of(job.batch.type));
-    if (crop.width == 0) continue;
+    const Window size = job.extents(n);
+    if (size.width == 0) continue;
     OutputAccessor y = job.output();
     if (job.is_ragged) {
-      y = ragged_output(y, job.y.layout == NHWC, job.stored_channels(), pixels_before, crop.height, crop.width);
+      y = ragged_output(y, job.y.layout == NHWC, job.stored_channels(), pixels_before, size.height, size.width);
     } else {
       y.data = static_cast<char*>(y.data) + n * y.addressing.outer * size_of(y.type);
     }
-    pixels_before += std::int64_t{crop.height} * crop.width;
-    for (int row = 0; row < crop.height; row = bands.back().end_row) {
-      bands.push_back({crop, y, row, row + std::min(ceil_div(kBandPixels, crop.width), crop.height - row)});
+    pixels_before += std::int64_t{size.height} * size.width;
+    for (int row = 0; row < size.height; row = bands.back().end_row) {
+      const int rows = std::min(ceil_div(kBandPixels, size.width), size.height - row);
+      bands.push_back({job.batch.images + n, y, size.height, size.width, row, row + rows});
     }
   }
   return bands;
+}
+
+template <class Bits>
+void crop_band(const Preprocessing& job, const Band& band, const std::vector<ChannelWriter<Bits>>& writers) {
+  const Crop crop(*band.image, job.how.out_of_bounds, job.batch.channels, size_of(job.batch.type));
+  for (int row = band.first_row; row < band.end_row; ++row) {
+    for (std::size_t c = 0; c < writers.size(); ++c) {
+      const bool reads = !writers[c].pads() && crop.is_inside(row, crop.first_column);
+      writers[c].write(band.row<Bits>(c, row), band.width, band.y.addressing.column, reads ? crop.first_column : 0,
+                       reads ? crop.end_column : 0,
+                       reads ? crop.pixel(row, crop.first_column) + writers[c].source() : nullptr, crop.step);
+    }
+  }
+}
+
+/// Resizes one channel of an image a row at a time. It keeps the rows that it has filtered across while they are
+/// needed.
+template <class Sample>
+class RowResizer {
+ public:
+  RowResizer(const Resize& image, const ResizeRule& rule) : image_(image), rule_(rule) {
+    for (int x = image.axes[1].first; x < image.axes[1].end; ++x) {
+      const Taps& taps = columns_.emplace_back(image.axes[1].taps(x));
+      taps.for_each([&](int /*tap*/, int weight) { weights_.push_back(weight); });
+    }
+    kept_.resize(static_cast<std::size_t>(std::min(image.axes[0].most_taps, image.axes[0].source)));
+    result_.resize(columns_.size());
+  }
+
+  /// The samples of an output row from the first column that has any. `source` is as in Resize::sample().
+  const Sample* row(int output_row, int source) {
+    const Taps taps = image_.axes[0].taps(output_row);
+    sums_.assign(columns_.size(), {});
+    taps.for_each([&](int tap, int weight) {
+      const Sample* const across = filtered(taps.first + tap, source);
+      for (std::size_t x = 0; x < sums_.size(); ++x) sums_[x].add(across[x], weight);
+    });
+    std::transform(sums_.begin(), sums_.end(), result_.begin(), [&](auto sum) { return sum.result(taps.bits); });
+    return result_.data();
+  }
+
+ private:
+  struct Kept {
+    int row = -1, source = 0;
+    std::vector<Sample> samples;
+  };
+
+  const Sample* filtered(int row, int source) {
+    Kept& kept = kept_[static_cast<std::size_t>(row) % kept_.size()];
+    if (kept.row == row && kept.source == source) return kept.samples.data();
+    kept.row = row;
+    kept.source = source;
+    kept.samples.resize(columns_.size());
+    const int* weight = weights_.data();
+    std::transform(columns_.begin(), columns_.end(), kept.samples.begin(), [&](const Taps& taps) {
+      WeightedSum<Sample> sum;
+      for (int i = 0; i < taps.count; ++i)
+        sum.add(image_.sample<Sample>(rule_, row, taps.first + i, source), *weight++);
+      return sum.result(taps.bits);
+    });
+    return kept.samples.data();
+  }
+
+  Resize image_;
+  ResizeRule rule_;
+  std::vector<Taps> columns_;
+  std::vector<int> weights_;
+  std::vector<Kept> kept_;
+  std::vector<WeightedSum<Sample>> sums_;
+  std::vector<Sample> result_;
+};
+
+template <class Sample, class Bits>
+void resize_band(const Preprocessing& job, const Band& band, const std::vector<ChannelWriter<Bits>>& writers) {
+  const ResizeRule rule(job.how, job.batch);
+  const Resize image = Resize::of(*band.image, rule, band.height, band.width);
+  RowResizer<Sample> resizer(image, rule);
+  for (std::size_t c = 0; c < writers.size(); ++c) {
+    for (int row = band.first_row; row < band.end_row; ++row) {
+      const bool reads = !writers[c].pads() && image.axes[0].has(row);
+      const void* const samples = reads ? resizer.row(row, writers[c].source()) : nullptr;
+      writers[c].write(band.row<Bits>(c, row), band.width, band.y.addressing.column, reads ? image.axes[1].first : 0,
+                       reads ? image.axes[1].end : 0, static_cast<const char*>(samples), sizeof(Sample));
+    }
+  }
 }
 
 template <class Bits>
@@ -94,17 +184,16 @@ void preprocess_into(const Preprocessing& job, const Threads& threads) {
   for (std::int64_t c = 0; c < job.stored_channels(); ++c) writers.emplace_back(job, c);
   const std::vector<Band> bands = bands_of(job);
   threads.for_each(static_cast<std::int64_t>(bands.size()), [&](std::int64_t task) {
-    const auto& [crop, y, first_row, end_row] = bands[static_cast<std::size_t>(task)];
-    for (int row = first_row; row < end_row; ++row) {
-      for (std::size_t c = 0; c < writers.size(); ++c) {
-        const std::int64_t first = y.addressing.offset({0, static_cast<std::int64_t>(c), row, 0});
-        writers[c].write(crop, row, static_cast<Bits*>(y.data) + first, y.addressing.column);
-      }
-    }
+    const Band& band = bands[static_cast<std::size_t>(task)];
+    if (!job.how.resamples()) return crop_band(job, band, writers);
+    if (job.batch.type == PixelType::uint8) return resize_band<std::uint8_t>(job, band, writers);
+    resize_band<float>(job, band, writers);
   });
 }
 
-inline void preprocess(const Preprocessing& job, const Threads& threads) {
+/// It is a template so that only a file that preprocesses compiles the loops.
+template <class Job>
+void preprocess(const Job& job, const Threads& threads) {
   if (job.y.empty()) return;
   switch (size_of(job.y.type)) {
     case 1: return preprocess_into<std::uint8_t>(job, threads);

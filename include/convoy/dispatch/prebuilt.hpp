@@ -62,7 +62,7 @@ template <Pass P, class T>
 const Kernels& candidates();
 
 template <class T>
-const Kernels& image_candidates();
+const Kernels& image_candidates(bool after_resizing);
 
 Status queue_conversion(const Conversion& job, Stream stream);
 

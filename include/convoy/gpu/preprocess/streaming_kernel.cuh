@@ -12,20 +12,19 @@
 #include "convoy/gpu/common/operands/image_table.cuh"
 #include "convoy/gpu/common/operands/image_window.cuh"
 #include "convoy/gpu/common/operands/long_rows.cuh"
-#include "convoy/gpu/preprocess/schedule.cuh"
+#include "convoy/gpu/preprocess/constants.cuh"
 #include "convoy/gpu/runtime/launch.cuh"
 
 namespace convoy::detail::CONVOY_GPU::preprocess {
 
 struct Streaming {
-  static constexpr int kThreads = 128;
   static constexpr int kGroups = 4;  ///< Of each thread.
   static constexpr int kGroupPixels = 4;
   static constexpr int kResidentBlocks = 8;
   static constexpr int kBlockPixels = kThreads * kGroups * kGroupPixels;
 
   ChannelRule rules[4];
-  char* y;
+  void* y;
   std::int64_t image_bytes, plane_bytes;
   Divisor width;
   int height, pixels;
@@ -48,7 +47,7 @@ struct Streaming {
 
   Streaming(const Preprocessing& job, const Constants& k)
       : rules{k.rules[0], k.rules[1], k.rules[2], k.rules[3]},
-        y(static_cast<char*>(job.data)),
+        y(job.data),
         image_bytes(k.y.addressing.outer * k.element_bytes),
         plane_bytes(k.y.addressing.channel * k.element_bytes),
         width(job.y.shape.w()),
@@ -87,7 +86,7 @@ struct Groups {
 
 /// The place in the block of a thread's i-th group.
 CONVOY_DEVICE int first_pixel_of(int group) {
-  return (group * Streaming::kThreads + static_cast<int>(threadIdx.x)) * Streaming::kGroupPixels;
+  return (group * kThreads + static_cast<int>(threadIdx.x)) * Streaming::kGroupPixels;
 }
 
 /// The groups that can be loaded as words, with 32-bit offsets: those in one row of the image, if the words around
@@ -213,7 +212,7 @@ template <int Channels, int Taken, class Packer>
 struct Results {
   static constexpr int kWords = Channels * Packer::kBytes;             ///< Of a group.
   static constexpr int kGroups = kWords > 8 ? 1 : Streaming::kGroups;  ///< As many as the registers hold at once.
-  static constexpr int kGroupsApart = 4 * kWords * Streaming::kThreads;
+  static constexpr int kGroupsApart = 4 * kWords * kThreads;
   static constexpr int kWidest = kWords % 4 == 0 ? 4 : 2 - kWords % 2;
 
   std::uint32_t words[kGroups][kWords];
@@ -299,13 +298,13 @@ CONVOY_DEVICE void write_run(const Streaming& k, const Groups& groups, const Pac
 
 /// The grid's x counts the blocks of an image, and its y the images.
 template <class Images>
-__global__ void __launch_bounds__(Streaming::kThreads, Streaming::kResidentBlocks)
+__global__ void __launch_bounds__(kThreads, Streaming::kResidentBlocks)
     streaming_kernel(const __grid_constant__ Streaming k, const __grid_constant__ Images images) {
   const int first = static_cast<int>(blockIdx.x) * Streaming::kBlockPixels;
   const Groups groups = load_groups(k, images, first);
 
   const int pixels = min(k.pixels - first, Streaming::kBlockPixels);
-  char* const destination = advance(k.y + blockIdx.y * k.image_bytes, first, k.run_pixel_bytes());
+  char* const destination = advance(static_cast<char*>(k.y) + blockIdx.y * k.image_bytes, first, k.run_pixel_bytes());
   const int pitch =
       Streaming::kBlockPixels * k.element_bytes + kChunkBytes + static_cast<int>(k.plane_bytes & (kChunkBytes - 1));
   const LongRows rows{destination, k.plane_bytes, phase_of(destination), pitch, k.runs(), pixels * k.run_pixel_bytes()};
@@ -332,7 +331,7 @@ __global__ void __launch_bounds__(Streaming::kThreads, Streaming::kResidentBlock
   }
   if (k.stores_directly) return;
   sync_for_storing();
-  start_storing<Streaming::kThreads>(rows, shared_memory());
+  start_storing<kThreads>(rows, shared_memory());
   finish_storing();
 }
 

@@ -9,10 +9,36 @@
 
 #include "convoy/gpu/common/epilogue/pack.cuh"
 #include "convoy/gpu/common/operands/long_rows.cuh"
-#include "convoy/gpu/preprocess/schedule.cuh"
+#include "convoy/gpu/preprocess/ragged.cuh"
 #include "convoy/gpu/runtime/launch.cuh"
 
 namespace convoy::detail::CONVOY_GPU::preprocess {
+
+/// How an output that is not empty is split into tiles, each of a few whole rows or of a piece of a long one.
+struct Tiling {
+  int height, width;
+  int tile_rows;
+  int bands, pieces;  ///< Tiles down and across.
+  SmallDivisor tile_columns, chunks;
+
+  CONVOY_HOST_DEVICE Tiling(const Constants& k, int rows, int columns) : height(rows), width(columns) {
+    const auto least = [](int a, int b) { return a < b ? a : b; };
+    // Pieces start at a multiple of 32 pixels, so that they share no sector if their row is aligned.
+    const int longest = k.tile_pixels & -32;
+    const int piece = width <= k.tile_pixels ? width : round_up(ceil_div(width, ceil_div(width, longest)), 32);
+    pieces = ceil_div(width, piece);
+    tile_columns = SmallDivisor(piece);
+    tile_rows = pieces == 1 && k.rows_join ? k.tile_pixels / width : 1;
+    if (k.form != Form::scattered) {
+      chunks = SmallDivisor(chunks_in_row(piece * k.pixel_bytes, false));
+      tile_rows = least(tile_rows, (k.input_bytes - kChunkBytes) / shared_pitch(chunks.value(), kChunkBytes - 1));
+    }
+    bands = ceil_div(height, tile_rows);
+    tile_rows = ceil_div(height, bands);
+  }
+
+  [[nodiscard]] CONVOY_HOST_DEVICE std::int64_t tiles() const { return std::int64_t{bands} * pieces; }
+};
 
 /// Everything about a tile. Places in shared memory are offsets into its input buffer or its output buffer.
 struct alignas(16) Tile {
@@ -32,18 +58,18 @@ struct alignas(16) Tile {
   void* y;  ///< This image's output.
   Addressing addressing;
 
-  CONVOY_DEVICE Tile(const Constants& k, const Cut& cut, const Crop& image, const OutputAccessor& to, int band,
+  CONVOY_DEVICE Tile(const Constants& k, const Tiling& tiling, const Crop& image, const OutputAccessor& to, int band,
                      int piece)
-      : columns(cut.tile_columns),
+      : columns(tiling.tile_columns),
         is_scattered(k.form == Form::scattered || image.pitch > INT32_MAX),
-        chunks(cut.chunks),
-        top(band * cut.tile_rows),
+        chunks(tiling.chunks),
+        top(band * tiling.tile_rows),
         left(piece * columns.value()),
         crop(image),
         y(to.data),
         addressing(to.addressing) {
-    const int height = min(cut.tile_rows, cut.height - top);
-    const int width = min(columns.value(), cut.width - left);
+    const int height = min(tiling.tile_rows, tiling.height - top);
+    const int width = min(columns.value(), tiling.width - left);
     pixels = height * width;
     place_input(k, height, width);
     place_output(k);
@@ -133,11 +159,11 @@ CONVOY_DEVICE void convert_bytes(const Work& work, const Packer& packer) {
   // Two pixels at once, since the compiler may not move a load past a store.
   auto i = static_cast<int>(threadIdx.x);
 #pragma unroll 1
-  for (; i + Tuning::kThreads < pixels; i += 2 * Tuning::kThreads) {
+  for (; i + kThreads < pixels; i += 2 * kThreads) {
     const auto first = load(i);
-    const auto second = load(i + Tuning::kThreads);
+    const auto second = load(i + kThreads);
     store(i, first);
-    store(i + Tuning::kThreads, second);
+    store(i + kThreads, second);
   }
   if (i < pixels) store(i, load(i));
 }
@@ -148,7 +174,7 @@ CONVOY_DEVICE void convert_samples(const Constants& k, const Work& work, const P
   using Bits = BitsOf<Packer::kBytes>;
   const Tile tile = work.tile;
 #pragma unroll 1
-  for (auto i = static_cast<int>(threadIdx.x); i < tile.pixels; i += Tuning::kThreads) {
+  for (auto i = static_cast<int>(threadIdx.x); i < tile.pixels; i += kThreads) {
     const auto [row, column] = tile.columns.divide(i);
     const int reads = tile.crop.is_inside(tile.top + row, tile.left + column) ? k.taken_channels : 0;
     const char* const pixel = work.input + (tile.input + row * tile.input_pitch + column * tile.input_step);
@@ -182,7 +208,7 @@ CONVOY_DEVICE void scatter_tile(const Constants& k, const Tile& tile) {
   y.addressing = tile.addressing;
   const bool channels_first = y.addressing.lane_bits > 0 || y.addressing.channel < y.addressing.column;
 #pragma unroll 1
-  for (auto i = static_cast<int>(threadIdx.x); i < tile.pixels * k.channels; i += Tuning::kThreads) {
+  for (auto i = static_cast<int>(threadIdx.x); i < tile.pixels * k.channels; i += kThreads) {
     const int c = channels_first ? i % k.channels : i / tile.pixels;
     const Quotient at = tile.columns.divide(channels_first ? i / k.channels : i % tile.pixels);
     const int row = tile.top + at.quotient;
@@ -211,7 +237,7 @@ CONVOY_DEVICE void process_tiles(const Constants& k, int count, FindTile find_ti
 
   const auto thread = static_cast<int>(threadIdx.x);
   if (thread < count) tiles[thread] = find_tile(thread);
-  if (const int c = Tuning::kThreads - 1 - thread; c < kRules) rules[c] = k.rules[c];
+  if (const int c = kThreads - 1 - thread; c < kRules) rules[c] = k.rules[c];
   __syncthreads();
 
 #pragma unroll 1
@@ -225,7 +251,7 @@ CONVOY_DEVICE void process_tiles(const Constants& k, int count, FindTile find_ti
     } else {
       commit_copies();
     }
-    if (i > 0) start_storing<Tuning::kThreads>(tiles[i - 1].runs, output_of(i - 1));
+    if (i > 0) start_storing<kThreads>(tiles[i - 1].runs, output_of(i - 1));
     if (i < 0 || i == count) continue;
     if (tiles[i].is_scattered) {
       scatter_tile(k, tiles[i]);
@@ -234,6 +260,39 @@ CONVOY_DEVICE void process_tiles(const Constants& k, int count, FindTile find_ti
     }
   }
   finish_storing();
+}
+
+struct DenseTiles {
+  Tiling tiling;
+  Divisor pieces, bands;
+  int per_block, blocks_with_more;  ///< The first blocks have one tile more.
+};
+
+/// A block takes every gridDim-th tile. All outputs are tiled alike, so two divisions find one.
+template <class Table>
+__global__ void __launch_bounds__(kThreads)
+    tiled_kernel(const __grid_constant__ Constants k, const DenseTiles tiles, const __grid_constant__ Table images) {
+  const auto block = static_cast<int>(blockIdx.x);
+  process_tiles(k, tiles.per_block + (block < tiles.blocks_with_more ? 1 : 0), [&](int i) {
+    const Quotient across = tiles.pieces.divide(block + i * static_cast<int>(gridDim.x));
+    const Quotient down = tiles.bands.divide(across.quotient);
+    const Crop crop(images[down.quotient], k.policy, k.image_channels, k.sample_bytes);
+    return Tile(k, tiles.tiling, crop, k.output_of(down.quotient), down.remainder, across.remainder);
+  });
+}
+
+template <class Table>
+__global__ void __launch_bounds__(kThreads)
+    ragged_kernel(const __grid_constant__ Constants k, const RaggedBatch batch, const __grid_constant__ Table images) {
+  const auto tiles_of = [&](int height, int width) { return Tiling(k, height, width).tiles(); };
+  for_ragged_tiles<Tuning::kBlockTiles>(k, batch, images, Interpolation::none, tiles_of, [&](int count, auto find) {
+    process_tiles(k, count, [&](int i) {
+      const FoundTile found = find(i);
+      const Tiling tiling(k, found.height, found.width);
+      return Tile(k, tiling, Crop(found.image, k.policy, k.image_channels, k.sample_bytes), found.y,
+                  static_cast<int>(found.index / tiling.pieces), static_cast<int>(found.index % tiling.pieces));
+    });
+  });
 }
 
 }  // namespace convoy::detail::CONVOY_GPU::preprocess

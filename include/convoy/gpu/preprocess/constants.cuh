@@ -1,4 +1,4 @@
-// The constants of a launch, and how an output is cut into tiles: a few whole rows, or a piece of a long one.
+// What all the kernels of crop-mirror-normalize are told about a launch.
 #pragma once
 
 #include <algorithm>
@@ -10,14 +10,15 @@
 
 namespace convoy::detail::CONVOY_GPU::preprocess {
 
+inline constexpr int kThreads = 128;
+
+/// The sizes of the tiled kernel.
 struct Tuning {
-  static constexpr int kThreads = 128;
   static constexpr int kBufferBytes = 36864;  ///< Of all buffers together. With the margins it stays under 48 KB.
   static constexpr int kStages = 2;           ///< Input buffers. There are two for the output.
   static constexpr int kBlockTiles = 16;      ///< The most that a block works out at once.
   static constexpr int kResidentBlocks = 5;
   static constexpr int kLeastTilePixels = 256;
-  static constexpr int kChannels = 32;          ///< Written by one launch.
   static constexpr int kStagedPixelBytes = 32;  ///< A wider pixel is read where it lies.
   static constexpr int kHeaderBytes = 3456;     ///< Of shared memory, for the tiles' descriptions.
   static constexpr int kRowMarginBytes = 512;   ///< Shared memory for the chunks that rows only touch.
@@ -50,7 +51,9 @@ enum class Form : std::uint8_t {
 };
 
 struct Constants {
-  ChannelRule rules[Tuning::kChannels];
+  static constexpr int kChannels = 32;  ///< The most that one launch writes.
+
+  ChannelRule rules[kChannels];
   OutputAccessor y;
   std::int64_t first_channel, stored_channels;
   int channels;        ///< Those that this launch writes.
@@ -69,7 +72,7 @@ struct Constants {
         y(job.output()),
         first_channel(first),
         stored_channels(job.stored_channels()),
-        channels(clamp_to(stored_channels - first, 1, Tuning::kChannels)),
+        channels(clamp_to(stored_channels - first, 1, kChannels)),
         taken_channels(clamp_to(detail::taken_channels(job.how, job.batch.channels) - first, 0, channels)),
         image_channels(job.batch.channels),
         sample_bytes(size_of(job.batch.type)),
@@ -91,6 +94,13 @@ struct Constants {
     output_bytes = staged ? channels * plane_bytes : 0;
   }
 
+  /// Where the output of a dense launch's image `n` lies.
+  [[nodiscard]] CONVOY_DEVICE OutputAccessor output_of(std::int64_t n) const {
+    OutputAccessor output = y;
+    output.data = static_cast<char*>(y.data) + n * y.addressing.outer * element_bytes;
+    return output;
+  }
+
   [[nodiscard]] std::size_t shared_bytes() const {
     return Tuning::kHeaderBytes + Tuning::kStages * input_bytes + 2 * output_bytes;
   }
@@ -105,32 +115,6 @@ struct Constants {
     if (channels_join && columns_lie(channels)) return Form::interleaved;
     return to.lanes == 1 && columns_lie(1) ? Form::planar : Form::scattered;
   }
-};
-
-/// The tiles of one output, which is not empty.
-struct Cut {
-  int height, width;
-  int tile_rows;
-  int bands, pieces;  ///< Tiles down and across.
-  SmallDivisor tile_columns, chunks;
-
-  CONVOY_HOST_DEVICE Cut(const Constants& k, int rows, int columns) : height(rows), width(columns) {
-    const auto least = [](int a, int b) { return a < b ? a : b; };
-    // Pieces start at a multiple of 32 pixels, so that they share no sector if their row is aligned.
-    const int longest = k.tile_pixels & -32;
-    const int piece = width <= k.tile_pixels ? width : round_up(ceil_div(width, ceil_div(width, longest)), 32);
-    pieces = ceil_div(width, piece);
-    tile_columns = SmallDivisor(piece);
-    tile_rows = pieces == 1 && k.rows_join ? k.tile_pixels / width : 1;
-    if (k.form != Form::scattered) {
-      chunks = SmallDivisor(chunks_in_row(piece * k.pixel_bytes, false));
-      tile_rows = least(tile_rows, (k.input_bytes - kChunkBytes) / shared_pitch(chunks.value(), kChunkBytes - 1));
-    }
-    bands = ceil_div(height, tile_rows);
-    tile_rows = ceil_div(height, bands);
-  }
-
-  [[nodiscard]] CONVOY_HOST_DEVICE std::int64_t tiles() const { return std::int64_t{bands} * pieces; }
 };
 
 }  // namespace convoy::detail::CONVOY_GPU::preprocess
