@@ -13,7 +13,7 @@ inline namespace CONVOY_BUILD {
 namespace family {
 
 /// All of convoy's own kernels.
-using Own = Families<FewChannel, Dense, Winograd, Grouped, Depthwise>;
+using Own = Families<FewChannel, Dense, Unfolded<Dense>, Winograd, Grouped, Depthwise>;
 
 /// What a call compiles if it names no family.
 struct All : Families<Own, Cudnn> {};

@@ -86,7 +86,8 @@ std::vector<Plan> Checker::plans_for(const Problem& problem, const std::string& 
   for (const std::string& name : kernels.names(problem)) {
     if (std::count(scope_.left_out.begin(), scope_.left_out.end(), name) != 0) continue;
     Options options;
-    options.math = Math::tf32 | Math::fp16_accumulate;  // They admit every candidate, and are exact on this data.
+    options.math =
+        Math::tf32 | Math::fp16_accumulate | Math::winograd;  // They admit every candidate, and are exact on this data.
     options.algorithm = name;
     const Result<Plan> plan = make_plan(problem, kernels, options);
     if (plan.ok()) {

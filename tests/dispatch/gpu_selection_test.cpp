@@ -60,6 +60,8 @@ TEST(Selection, DenseLayersUseTheBestKernelThatTheDeviceHas) {
   const auto starts_with = [](const std::string& name, const char* prefix) { return name.rfind(prefix, 0) == 0; };
   Options strict;
   strict.math = Math::strict;
+  Options winograd;
+  winograd.math = Math::winograd;
   const auto layers = dev::read_shape_table(CONVOY_SOURCE_DIR "/bench/shapes/resnet50.csv");
   for (dev::Layer layer : *layers) {
     if (layer.x.c() <= 4) continue;
@@ -69,7 +71,8 @@ TEST(Selection, DenseLayersUseTheBestKernelThatTheDeviceHas) {
     EXPECT_PRED2(starts_with, best.name(), dev::is_compiled_for_hopper() ? "gemm_wgmma" : "gemm_mma");
     EXPECT_EQ(best.estimate.memory().workspace(false), 0U) << "aligned NHWC needs none";
     EXPECT_PRED2(starts_with, choice(problem_of(layer, DataType::fp32), hopper(), strict), "gemm_fma");
-    EXPECT_PRED2(starts_with, choice(problem_of(layer, DataType::fp32), volta()),
+    EXPECT_PRED2(starts_with, choice(problem_of(layer, DataType::fp32), volta()), "gemm_fma");
+    EXPECT_PRED2(starts_with, choice(problem_of(layer, DataType::fp32), volta(), winograd),
                  layer.w.r() == 3 && layer.x.h() == layer.y().h() ? "winograd_fma" : "gemm_fma");
   }
 }

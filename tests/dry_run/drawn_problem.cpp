@@ -146,7 +146,7 @@ DrawnProblem draw_problem(const std::uint8_t* bytes, std::size_t size) {
   } else if (dice.one_in(2)) {
     problem.filter_gradient = {1, dice.one_in(2), ChannelValuesDesc{DataType::fp32, w.k()}};
   }
-  drawn.options.math = dice.pick({Math::standard, Math::standard, Math::strict, Math::tf32 | Math::fp16_accumulate});
+  drawn.options.math = dice.pick({Math::standard, Math::winograd, Math::strict, Math::tf32 | Math::fp16_accumulate});
   drawn.options.dependent_launch = dice.one_in(4);
   if (dice.one_in(4)) drawn.options.workspace_limit = static_cast<std::size_t>(dice.positive(26) - 1);
   if (dice.one_in(16)) corrupt(dice, problem);

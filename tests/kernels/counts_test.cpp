@@ -51,7 +51,7 @@ using GpuCounts = OnGpu;
 TEST_F(GpuCounts, ExecutedOperationsShowSavingsExtraProductsAndPadding) {
   const auto share_on = [](Unit unit, const std::string& algorithm, std::int64_t outputs) {
     const dev::Layer layer{"", {4, 64, 16, 16}, {outputs, 64, 3, 3}, Conv2d{}.padding(1)};
-    const Plan plan = plan_of(gpu(), layer, DataType::fp32, Math::standard, algorithm);
+    const Plan plan = plan_of(gpu(), layer, DataType::fp32, Math::winograd, algorithm);
     EXPECT_NE(plan.explain().find(detail::text("executed on ", unit)), std::string::npos);
     return plan.counts().executed_operations(unit) / plan.counts().nominal_operations();
   };

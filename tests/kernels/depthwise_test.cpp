@@ -18,7 +18,7 @@ Case random_common_case(int seed, DataType type) {
   Case c = random_case(seed, type, limits);
   Random random(seed);
   const std::int64_t taps = pick(random, {3, 3, 3, 3, 5, 7});
-  const std::int64_t stride = taps == 3 ? pick(random, {1, 1, 2}) : 1;
+  const std::int64_t stride = taps < 7 ? pick(random, {1, 1, 2}) : 1;
   const std::int64_t dilation = stride == 1 ? pick(random, {1, 1, 1, 2, 4, 12}) : 1;
   const std::int64_t reach = (taps - 1) * dilation;
   Movement& m = c.movement;
@@ -36,7 +36,25 @@ Case random_common_case(int seed, DataType type) {
   c.w_extents = {m.groups * pick(random, {1, 1, 1, 2, 2, 3}), 1, taps, taps};
   c.x.gaps = {};
   c.x.offset = 0;
+  if (seed % 4 != 0) {  // The sliding and flat kernels take outputs and residuals of the input's own kind only.
+    Storage like_x;
+    like_x.type = type;
+    like_x.layout = c.x.layout;
+    if (detail::operand_type(c.y.type) != type) c.y = like_x;
+    if (c.epilogue.residual_before) c.epilogue.residual_before = like_x;
+    if (c.epilogue.residual_after) c.epilogue.residual_after = like_x;
+  }
   return c;
+}
+
+/// Each of the first channels has one NaN or infinity: in a corner, at an edge, or in the middle.
+Array ones_with_non_finite_edges(const Index& extents) {
+  Array x(extents, 1);
+  x[{0, 0, 0, 0}] = NAN;
+  x[{1, 1, extents[2] - 1, extents[3] - 1}] = HUGE_VAL;
+  x[{0, 2, 1, extents[3] - 1}] = NAN;
+  x[{0, 3, extents[2] / 2, extents[3] / 2}] = -HUGE_VAL;
+  return x;
 }
 
 class Depthwise : public OnGpu {
@@ -167,17 +185,67 @@ TEST_F(Depthwise, SumsOfBytesBeyondFp32AreExact) {
   }
 }
 
-TEST_F(Depthwise, StrictModeKeepsNanInItsWindows) {
-  for (const Layout layout : {NCHW, NHWC}) {
-    Case c = Case({2, 8, 9, 16}, {8, 1, 7, 7}, 1, 3).as(DataType::fp16, layout);
-    c.math = Math::strict;
-    Given given;
-    given.x.emplace(c.x_extents, 1)[{0, 3, 4, 7}] = NAN;
-    Instance instance(gpu(), c, Data::small_integers, given);
-    Takers takers;
-    check_instance(gpu(), instance, takers, "depthwise");
-    EXPECT_EQ(takers["depthwise_tiled"], 1);
+TEST_F(Depthwise, ANonFiniteInputReachesOnlyTheOutputsAndTapsThatMeetIt) {
+  for (const Case& shape : {Case({2, 8, 9, 16}, {8, 1, 7, 7}, 1, 3), Case({2, 8, 10, 13}, {8, 1, 3, 3}, 1, 1),
+                            Case({2, 8, 12, 14}, {8, 1, 5, 5}, 2, 2), Case({2, 8, 10, 16}, {16, 1, 3, 3}, 2, 0)}) {
+    for (const Layout layout : {NCHW, NHWC}) {
+      const Case forward = shape.as(DataType::fp16, layout);
+      Takers takers;
+      for (const Case& c : {forward, forward.backward_data()}) {
+        Given given;
+        given.x = ones_with_non_finite_edges(c.x_extents);
+        given.w.emplace(c.w_extents, 1);
+        Instance instance(gpu(), c, Data::small_integers, given);
+        check_instance(gpu(), instance, takers, "depthwise");
+      }
+      check_gradient(gpu(), {forward, {}, false, 1, ones_with_non_finite_edges(forward.x_extents)}, takers,
+                     "depthwise");
+      EXPECT_EQ(takers["depthwise_banded"], has_tensor_cores(DataType::fp16) ? 3 : 0);
+      EXPECT_GE(takers["depthwise_sliding"], layout == NHWC ? 2 : 0);
+    }
   }
+}
+
+TEST_F(Depthwise, PackedPlanesOfAnySizeAndAlignment) {
+  const int count = scaled_count(90);
+  for (int seed = 0; seed < count; ++seed) {
+    Random random(seed);
+    const bool is_1d = seed % 3 == 0;
+    const std::int64_t taps = is_1d ? uniform(random, 1, 14) : pick(random, {3, 5});
+    const std::int64_t channels = uniform(random, 1, pick(random, {3, 40}));
+    const std::int64_t side = pick(random, {5, 20, channels > 3 ? 20 : 150});
+    Case c = Case({uniform(random, 1, 3), channels, is_1d ? 1 : taps + uniform(random, 0, side),
+                   taps + uniform(random, 0, is_1d ? side * 60 : side)},
+                  {channels, 1, is_1d ? 1 : taps, taps}, uniform(random, 1, is_1d ? 3 : 2))
+                 .as(kOperandTypes[static_cast<std::size_t>(seed) % kOperandTypes.size()], NCHW);
+    c.movement.groups = channels;
+    c.movement.pad_before = {is_1d ? 0 : uniform(random, 0, taps), uniform(random, 0, taps)};
+    c.movement.pad_after = {is_1d ? 0 : uniform(random, 0, taps), uniform(random, 0, taps)};
+    c.x.offset = uniform(random, 0, 7);
+    if (is_integer(c.x.type)) c.x.quantization.zero_point = seed % 5;
+    if (seed % 5 == 0) c.y.offset = 1;
+    if (seed % 7 < 4) c.epilogue.bias = c.epilogue.scale = DataType::fp32;
+    if (seed % 7 < 3) c.epilogue.activation = seed % 7 == 0 ? Activation::silu : Activation::clamp;
+    if (seed % 7 == 1) c.epilogue.residual_before = c.y;
+    check(c);
+  }
+  EXPECT_EQ(taken_by("depthwise_flat", Pass::forward), count);
+  EXPECT_GE(taken_by("depthwise_flat", Pass::backward_data), count / 4);
+}
+
+TEST_F(Depthwise, FiltersOfOneTap) {
+  for (const std::int64_t stride : {1, 2, 3})
+    check_in_each_format(Case({3, 24, 19, 22}, {24, 1, 1, 1}, stride, stride - 1));
+  EXPECT_EQ(taken_by("depthwise_short_rows", Pass::forward), 18);
+  EXPECT_EQ(taken_by("depthwise_short_rows", Pass::backward_data), 18);
+}
+
+TEST_F(Depthwise, FiveByFiveWithStrideTwoSlidesInEveryPass) {
+  for (const DataType type : {DataType::fp32, DataType::fp16}) {
+    for (const std::int64_t padding : {1, 2}) check(Case({2, 24, 21, 30}, {24, 1, 5, 5}, 2, padding).as(type, NHWC));
+  }
+  for (const Pass pass : {Pass::forward, Pass::backward_data, Pass::backward_filter})
+    EXPECT_EQ(taken_by("depthwise_sliding", pass), 4);
 }
 
 TEST_F(Depthwise, LargeDilationsAndStrides) {

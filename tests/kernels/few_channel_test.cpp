@@ -16,6 +16,13 @@ class FewChannel : public OnGpu {
         << c;
   }
 
+  static void check_unfolded(const Case& c) {
+    if (HasFailure()) return;
+    Takers takers;
+    check_case(gpu(), c, takers, "few_channel_unfolded");
+    EXPECT_EQ(takers["few_channel_unfolded"], 1) << c;
+  }
+
   static void check_random_cases(DataType type) {
     CaseLimits limits;
     limits.most_inputs = 4;
@@ -68,6 +75,30 @@ TEST_F(FewChannel, AlignedResidualsInEveryLayout) {
           check(c);
         }
       }
+    }
+  }
+}
+
+TEST_F(FewChannel, RandomLayersUnfoldInBothDirections) {
+  CaseLimits limits;
+  limits.most_inputs = 4;
+  limits.most_outputs = 70;
+  limits.groups = limits.dilation = 1;
+  limits.rows = limits.columns = 20;
+  limits.taps = limits.stride = 7;
+  limits.odd_filter_types = false;
+  for (int seed = 0; seed < scaled_count(60); ++seed) {
+    const Case c = random_case(seed, kOperandTypes[static_cast<std::size_t>(seed) % kOperandTypes.size()], limits);
+    check_unfolded(c);
+    if (!is_integer(c.x.type)) check_unfolded(c.backward_data());
+  }
+}
+
+TEST_F(FewChannel, PatchEmbeddingsUnfoldInBothDirections) {
+  for (const Case& layer : {Case({2, 3, 64, 160}, {96, 3, 16, 16}, 16), Case({2, 3, 45, 31}, {40, 3, 14, 14}, 14)}) {
+    for (const Layout layout : {NCHW, NHWC}) {
+      check_unfolded(layer.as(DataType::fp16, layout));
+      check_unfolded(layer.as(DataType::fp16, layout).backward_data());
     }
   }
 }

@@ -18,15 +18,16 @@ struct ScalarKernels {
   static void add_to(Kernels::Algorithms& list) {
     namespace gemm = detail::gpu::dense;
     namespace winograd = detail::gpu::winograd;
-    detail::add_algorithms<gemm::Portable<gemm::PortableTile<gemm::ScalarProducts<T>, 64, 64>, Functor>,
-                           winograd::Winograd<winograd::ScalarProducts, Functor>>(list);
+    detail::add_algorithms<gemm::Portable<gemm::PortableTile<gemm::ScalarProducts<T>, 64, 64>, Functor>>(list);
+    detail::add_methods<winograd::Winograd<winograd::ScalarMma, Functor>>(list);
   }
 };
 
 using Fp32Functor = OnGpu;
 
 TEST_F(Fp32Functor, SeesEveryOutputOnceWithItsCoordinates) {
-  for (const Case& c : {Case({2, 8, 95, 97}, {5, 8, 3, 3}, 1, 1), Case({2, 256, 5, 7}, {60, 256, 3, 3}, 1, 1)}) {
+  for (Case c : {Case({2, 8, 95, 97}, {5, 8, 3, 3}, 1, 1), Case({2, 256, 5, 7}, {60, 256, 3, 3}, 1, 1)}) {
+    c.math = Math::winograd;
     Instance instance(gpu(), c.as(DataType::fp32, NCHW), Data::small_integers);
     const Problem& p = instance.problem();
     const Tensor<const float, NCHW> x{static_cast<const float*>(instance.arguments().x), p.x.shape};

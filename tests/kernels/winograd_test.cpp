@@ -7,7 +7,8 @@ namespace {
 
 class Winograd : public OnGpu {
  protected:
-  static void check(const Case& c) {
+  static void check(Case c) {
+    c.math = Math::winograd;
     Takers takers;
     check_case(gpu(), c, takers, "winograd");
     EXPECT_EQ(takers["winograd_fma"], 1) << c;
@@ -27,7 +28,6 @@ TEST_F(Winograd, RandomLayoutsPaddingsAndEpiloguesInBothDirections) {
     c.x_extents = {uniform(random, 2, 3), uniform(random, 8, 40), uniform(random, 11, 16), uniform(random, 11, 22)};
     c.w_extents = {uniform(random, 8, 80), c.x_extents[1], 3, 3};
     c.movement.stride = c.movement.dilation = {1, 1};
-    c.math = Math::standard;
     check(seed % 3 == 0 ? c.backward_data() : c);
   }
 }
@@ -48,6 +48,7 @@ TEST_F(Winograd, EveryActivationWithBothResidualsAndTheOldOutput) {
 TEST_F(Winograd, FewTilesSplitTheReductionWithinTheWorkspaceLimit) {
   for (const Layout layout : kLayouts) {
     Case c = Case({1, 250, 7, 9}, {64, 250, 3, 3}, 1, 1).as(DataType::fp32, layout);
+    c.math = Math::winograd;
     c.epilogue.in_place = InPlace::residual_before;
     check(c);
     const Instance instance(gpu(), c, Data::random);
@@ -62,12 +63,14 @@ TEST_F(Winograd, FewTilesSplitTheReductionWithinTheWorkspaceLimit) {
   }
 }
 
-TEST_F(Winograd, StrictModeRefusesIt) {
+TEST_F(Winograd, NeedsItsOwnPermission) {
   Case c({1, 64, 16, 16}, {64, 64, 3, 3}, 1, 1);
-  c.math = Math::strict;
-  const Instance instance(gpu(), c, Data::random);
-  EXPECT_TRUE(is_refusal(plan_for(instance, instance.options("winograd_fma")).status(), {"direct sums"},
-                         StatusCode::unsupported));
+  for (const Math math : {Math::strict, Math::standard, Math::tf32 | Math::fp16_accumulate}) {
+    c.math = math;
+    const Instance instance(gpu(), c, Data::random);
+    EXPECT_TRUE(is_refusal(plan_for(instance, instance.options("winograd_fma")).status(), {"Math::winograd"},
+                           StatusCode::unsupported));
+  }
 }
 
 }  // namespace

@@ -42,8 +42,10 @@ class Gradient {
     for (std::size_t i = 0; i < actual.values.size(); ++i) {
       const double want = expected_.values[i];
       const double allowed = arithmetic_ == 0 ? 0 : 4 * arithmetic_ + epsilon_of(type_) * std::fabs(want);
-      if (std::fabs(actual.values[i] - want) <= allowed) continue;
-      return ::testing::AssertionFailure() << "element " << i << " is " << actual.values[i] << ", not " << want;
+      const double got = actual.values[i];
+      if (std::isfinite(want) ? std::fabs(got - want) <= allowed : got == want || (std::isnan(got) && std::isnan(want)))
+        continue;
+      return ::testing::AssertionFailure() << "element " << i << " is " << got << ", not " << want;
     }
     return ::testing::AssertionSuccess();
   }
@@ -82,7 +84,7 @@ void check_with(Data data, Machine& machine, const GradientCase& c, Takers& take
   Buffer dy(machine, Buffer::Kind::tensor, f.y, f.y_extents());
   // TF32 holds every FP16 value, so its products are exact too and need no wider tolerance.
   const DataType drawn = f.x.type == DataType::fp32 && allows(f.math, Math::tf32) ? DataType::fp16 : f.x.type;
-  const Array x_values = x.write(draw(random, drawn, f.x_extents, data));
+  const Array x_values = x.write(c.x ? *c.x : draw(random, drawn, f.x_extents, data));
   const Array dy_values = dy.write(draw(random, drawn, f.y_extents(), data));
 
   std::vector<Gradient> gradients;

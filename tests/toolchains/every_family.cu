@@ -16,17 +16,15 @@ void add_one_of_each(Kernels::Algorithms& list) {
   namespace gradient = dense::wgrad;
   constexpr Pass kForward = Pass::forward;
   add_algorithms<Direct<Half, Negate>, DirectFilterGradient<BFloat16>>(list);
-  add_algorithms<few_channel::FewChannel<few_channel::TensorCoreProducts<Half>, NoFunctor, few_channel::ImageSource>>(
-      list);
+  add_methods<few_channel::FewChannel<few_channel::TensorCoreMma<Half>, NoFunctor, few_channel::ImageSource>>(list);
   add_algorithms<gemm::Hopper<Half, 64, gemm::Feed::direct, NoFunctor, kForward>,
                  gemm::LeanHopper<Half, 96, gemm::Lean::split, kForward>,
                  gemm::Small<std::int8_t, gemm::SmallTile<32, 16, gemm::SmallInput::matrix>, NoFunctor>,
                  gemm::Portable<gemm::PortableTile<gemm::TensorCoreProducts<Half>, 64, 64>, NoFunctor>,
                  gradient::Hopper<BFloat16, 64>, gradient::Portable<gradient::TensorCoreProducts<Half>, 64, 64>>(list);
-  add_algorithms<winograd::Winograd<winograd::CompensatedProducts, NoFunctor>>(list);
+  add_methods<winograd::Winograd<winograd::CompensatedMma, NoFunctor>>(list);
   add_algorithms<grouped::Correlation<grouped::TensorCoreProducts<BFloat16, 16>, NoFunctor, kForward>>(list);
-  add_algorithms<depthwise::Tiled<std::int8_t, NoFunctor, kForward>, depthwise::Banded<Half, NoFunctor, kForward>>(
-      list);
+  add_methods<depthwise::Tiled<std::int8_t, NoFunctor, kForward>, depthwise::Banded<Half, NoFunctor, kForward>>(list);
   family::Cudnn::add_to<kForward, Half, NoFunctor>(list);
 }
 

@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "convoy/api/image_plan.hpp"
-#include "convoy/gpu/few_channel/few_channel.cuh"
 #include "convoy/gpu/few_channel/image_source.cuh"
+#include "convoy/gpu/few_channel/plan.cuh"
 #include "convoy/gpu/preprocess/after_resizing.cuh"
 #include "convoy/gpu/runtime/backend.cuh"
 
@@ -43,9 +43,9 @@ CONVOY_LOCAL const ImageKernels& image_candidates() {
       add_algorithms<decltype(readers)...>(direct);
       add_algorithms<preprocess::AfterResizing<decltype(readers)>...>(resized);
     };
-    add(few::FewChannel<few::TensorCoreProducts<Operands>, Functor, few::ImageSource>{}...);
+    add(Tuned<few::FewChannel<few::TensorCoreMma<Operands>, Functor, few::ImageSource>>{}...);
     if constexpr ((kNeedsScalarKernels<Operands> || ...)) {
-      add(few::FewChannel<few::ScalarProducts<Operands>, Functor, few::ImageSource>{}...);
+      add(Tuned<few::FewChannel<few::ScalarMma<Operands>, Functor, few::ImageSource>>{}...);
     }
     for (auto* list : {&direct, &resized}) add_algorithms<UnfusedAdvice<Operands, Functor>...>(*list);
     return new ImageKernels{{instance<CudaBackend>(), direct}, {instance<CudaBackend>(), resized}};

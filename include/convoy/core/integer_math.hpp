@@ -36,6 +36,11 @@ CONVOY_HOST_DEVICE constexpr auto round_up(A a, B multiple) {
   return ceil_div(a, multiple) * multiple;
 }
 
+/// The smallest size that cuts `extent` into no more pieces than `most` does.
+constexpr int balanced(std::int64_t extent, int most) {
+  return static_cast<int>(ceil_div(extent, ceil_div(extent, most)));
+}
+
 /// The widest access that any kernel makes, and so the most alignment that matters.
 inline constexpr int kFullAlignment = 16;
 

@@ -12,9 +12,10 @@ namespace convoy {
 /// Each mode is a permission, not an order: selection ignores one where it would be slower. Combine them with |.
 enum class Math : std::uint8_t {
   strict = 0,           ///< Direct sums in FP32 or INT32 only.
-  standard = 1,         ///< Also any algorithm whose normwise error is within 5 times that of a direct FP32 sum.
+  standard = 1,         ///< Also any algorithm whose normwise error is within 8 times that of a direct FP32 sum.
   tf32 = 3,             ///< Also FP32 inputs rounded to TF32.
   fp16_accumulate = 5,  ///< Also sums of FP16 products kept in FP16.
+  winograd = 9,  ///< Also Winograd's transforms, which can overflow on inputs over a quarter of the largest float.
 };
 
 constexpr Math operator|(Math a, Math b) { return static_cast<Math>(static_cast<int>(a) | static_cast<int>(b)); }

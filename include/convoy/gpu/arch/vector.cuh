@@ -86,6 +86,16 @@ CONVOY_DEVICE std::uint32_t load_constant_bits(const void* address) {
   return __ldg(static_cast<const BitsOf<Bytes>*>(address));
 }
 
+/// Either of the two above, by the size.
+template <int Bytes>
+CONVOY_DEVICE Words<(Bytes + 3) / 4> load_constant_piece(const void* address) {
+  if constexpr (Bytes >= 4) {
+    return load_constant_words<Bytes / 4>(address);
+  } else {
+    return {{load_constant_bits<Bytes>(address)}};
+  }
+}
+
 /// 16 bytes of global memory, or zeros. It needs no branch, so a run of them is in flight together. Unlike the constant
 /// loads, it sees what the kernel ahead of a dependent launch wrote.
 CONVOY_DEVICE Words<4> load_if(bool condition, const void* address) {

@@ -8,13 +8,12 @@
 #include <algorithm>
 #include <cstdint>
 #include <numeric>
-#include <type_traits>
 #include <utility>
 
 #include "convoy/core/accessors.hpp"
 #include "convoy/core/counts.hpp"
 #include "convoy/core/status.hpp"
-#include "convoy/gpu/arch/vector.cuh"
+#include "convoy/gpu/common/epilogue/line_epilogue.cuh"
 #include "convoy/gpu/common/indexing/divisor.cuh"
 
 namespace convoy::detail::CONVOY_GPU::depthwise {
@@ -37,10 +36,10 @@ struct Axis {
     pad = reach() - pad;
   }
 
-  /// From the first tap to the last.
+  /// The distance from the first tap to the last.
   [[nodiscard]] CONVOY_HOST_DEVICE int reach() const { return (taps - 1) * dilation; }
 
-  /// The most that consecutive outputs need.
+  /// The most inputs that `count` consecutive outputs need.
   [[nodiscard]] int inputs_under(int count) const {
     return static_cast<int>(std::min<std::int64_t>((std::int64_t{count - 1} * down + reach()) / up + 1, inputs));
   }
@@ -49,7 +48,7 @@ struct Axis {
 /// Finds inputs under upsampling, where most positions have none.
 struct Upsampling {
   Divisor up;
-  int shift = 0;  ///< In inputs. It keeps dividends positive.
+  int shift = 0;  ///< This many inputs are added to keep dividends positive.
 
   explicit Upsampling(const Axis& axis) : up(axis.up), shift(std::max(axis.pad, 0)) {}
 
@@ -68,7 +67,7 @@ struct Upsampling {
   }
 };
 
-/// From one tap that meets an input to the next, and between those inputs.
+/// The distances from one tap that meets an input to the next, and between those inputs.
 struct TapSteps {
   int taps, inputs;
 
@@ -80,24 +79,14 @@ struct Correlation {
   Axis rows, columns;
   int images, groups;
   int fan_in, fan_out;  ///< Input and output channels in a group. One of them is 1, and the other the multiplier.
-  bool images_as_rows = false;
+  bool images_as_rows = false;  ///< The problem is 1-D, and its images have become the rows of a single one.
 
   explicit Correlation(const Problem& problem) : Correlation(problem.pass, geometry_of(problem)) {}
 
   [[nodiscard]] CONVOY_HOST_DEVICE int filters() const { return groups * fan_in * fan_out; }
   [[nodiscard]] CONVOY_HOST_DEVICE int taps() const { return rows.taps * columns.taps; }
 
-  /// If the problem is 1-D, its images become the rows of a single one.
-  [[nodiscard]] Correlation with_images_as_rows() const {
-    Correlation changed = *this;
-    if (rows.inputs != 1 || rows.outputs != 1 || rows.taps != 1 || rows.pad != 0) return changed;
-    changed.rows.inputs = changed.rows.outputs = images;
-    changed.images = changed.rows.down = changed.rows.up = 1;
-    changed.images_as_rows = true;
-    return changed;
-  }
-
-  // A tensor of this problem, with its rows counted as they are here.
+  // These describe a tensor of the problem, with its rows counted as they are here.
   [[nodiscard]] int rows_of(const TensorDesc& tensor) const {
     return static_cast<int>(images_as_rows ? tensor.shape.n() : tensor.shape.h());
   }
@@ -107,6 +96,17 @@ struct Correlation {
     return at;
   }
 
+  // These turn rows, as they are counted here, into the output's own coordinates.
+  [[nodiscard]] LineStep step_down(int count) const {
+    return images_as_rows ? LineStep{count, 0, 0} : LineStep{0, count, 0};
+  }
+  template <class Epilogue>
+  [[nodiscard]] CONVOY_DEVICE OutputLine line_at(const Epilogue& epilogue, int image, int channel, int row, int column,
+                                                 unsigned present) const {
+    const int n = images_as_rows ? row : image, h = images_as_rows ? 0 : row;
+    return {n, channel, h, column, present, epilogue.address_of(n, channel, h, column)};
+  }
+
  private:
   Correlation(Pass pass, const Geometry& g)
       : rows(pass, g.rows, g.h, g.p, g.r),
@@ -114,8 +114,18 @@ struct Correlation {
         images(static_cast<int>(g.n)),
         groups(static_cast<int>(g.groups)),
         fan_in(pass == Pass::backward_data ? static_cast<int>(g.k / g.groups) : 1),
-        fan_out(pass == Pass::backward_data ? 1 : static_cast<int>(g.k / g.groups)) {}
+        fan_out(pass == Pass::backward_data ? 1 : static_cast<int>(g.k / g.groups)) {
+    if (rows.inputs != 1 || rows.outputs != 1 || rows.taps != 1 || rows.pad != 0) return;
+    rows.inputs = rows.outputs = images;
+    images = rows.down = rows.up = 1;
+    images_as_rows = true;
+  }
 };
+
+/// The channels that a kernel has to produce: those of y with its spare lanes, or a filter gradient's filters.
+inline int stored_channels_of(const Problem& problem) {
+  return static_cast<int>(round_up(problem.y.shape.c(), problem.pass == Pass::backward_filter ? 1 : problem.y.lanes));
+}
 
 inline Status check_fits_family(const Problem& problem) {
   const Geometry g = geometry_of(problem);
@@ -129,22 +139,6 @@ inline Status check_fits_family(const Problem& problem) {
   }
   return {};
 }
-
-/// Whether every piece of `bytes` that starts at a multiple of its length, along the channels or along a row, is
-/// contiguous, aligned and inside the tensor.
-inline bool has_pieces(const TensorDesc& tensor, bool along_channels, int bytes) {
-  const int size = size_of(tensor.type);
-  const int elements = bytes / size;
-  if (elements == 1) return true;
-  const Addressing at = addressing_of(tensor);
-  const auto aligned = [&](auto... counts) { return tensor.alignment >= bytes && ((counts % elements == 0) && ...); };
-  if (!along_channels)
-    return tensor.lanes == 1 && at.column == 1 && aligned(at.outer, at.channel, at.row, tensor.shape.w());
-  if (tensor.lanes > 1) return aligned(at.outer, at.channel, at.row, at.column, tensor.lanes);
-  return at.channel == 1 && aligned(at.outer, at.row, at.column, tensor.shape.c());
-}
-
-inline bool has_channels_last(const TensorDesc& tensor) { return tensor.layout != NCHW && tensor.shape.c() > 1; }
 
 /// Turns stored inputs into floats. A byte goes into the low bits of 2^23, from which one subtraction takes both that
 /// and the zero point. Products of bytes are exact in FP32, and multiply-adds are faster there than in INT32.
@@ -164,7 +158,7 @@ struct Decoder {
 
   template <int Count>
   [[nodiscard]] CONVOY_DEVICE float operator()(const Words<Count>& words, int index) const {
-    if constexpr (std::is_integral_v<T>) {
+    if constexpr (Traits<T>::kIsInteger) {
       return __uint_as_float(__byte_perm(words[index / 4] ^ sign_bits, 0x4b000000U, 0x7440 + index % 4)) - offset;
     } else {
       return to_float(element_of<T>(words, index));
@@ -172,14 +166,24 @@ struct Decoder {
   }
 
   [[nodiscard]] CONVOY_DEVICE float operator()(const char* element) const {
-    if constexpr (std::is_integral_v<T>) {
+    if constexpr (Traits<T>::kIsInteger) {
       return __uint_as_float(*reinterpret_cast<const std::uint8_t*>(element) ^ (0x4b000000U | (sign_bits & 0x80))) -
              offset;
     } else {
       return to_float(*reinterpret_cast<const T*>(element));
     }
   }
+
+  /// Writes a real zero, for reads in the padding to land on.
+  CONVOY_DEVICE void store_zero(char* to) const { *reinterpret_cast<T*>(to) = element_of<T>(Words<1>{{padding}}, 0); }
 };
+
+/// How many products of this problem's bytes add up exactly in a float whose whole numbers end at `most`.
+inline int exact_products(const Problem& problem, int most = 1 << 24) {
+  const bool x_is_centred = problem.x.type == DataType::int8 && problem.x.quantization.zero_point == 0;
+  const bool w_is_centred = problem.w.type == DataType::int8 && !problem.w.has_zero_point();
+  return most / ((x_is_centred ? 128 : 255) * (w_is_centred ? 128 : 255));
+}
 
 /// Reads the caller's filter in place, so the family needs no workspace and nothing prepared.
 template <class T>
@@ -197,7 +201,7 @@ class FilterReader {
   }
 
   [[nodiscard]] CONVOY_DEVICE Accumulator<T> weight(int k, int r, int s) const {
-    return load_factor<T>(w_.data, w_.offset({k, 0, r, s}), w_.type, std::is_integral_v<T> ? w_.zero_point_of(k) : 0);
+    return load_factor<T>(w_.data, w_.offset({k, 0, r, s}), w_.type, Traits<T>::kIsInteger ? w_.zero_point_of(k) : 0);
   }
 
   /// The block calls put(i, r, s, weight) for each tap of filters first + i, with i below `count`. Past the last filter
@@ -242,9 +246,10 @@ inline double traffic_factor(const TensorDesc& tensor, int channels, int columns
 
 /// The time for a kernel that issues `instructions`, counted for each thread, and moves `bytes`.
 inline double seconds_for(const Device& device, double instructions, double bytes) {
-  const double issuing = instructions / (0.8 * device.fp32_rate / 2);
-  const double moving = bytes / (0.9 * device.bytes_per_second);
-  return std::max(issuing, moving) + 0.25 * std::min(issuing, moving);
+  constexpr double kShareOfIssueRate = 0.8, kShareOfBandwidth = 0.9, kShareNotOverlapped = 0.25;
+  const double issuing = instructions / (kShareOfIssueRate * device.fp32_rate / 2);
+  const double moving = bytes / (kShareOfBandwidth * device.bytes_per_second);
+  return std::max(issuing, moving) + kShareNotOverlapped * std::min(issuing, moving);
 }
 
 }  // namespace convoy::detail::CONVOY_GPU::depthwise

@@ -4,10 +4,11 @@
 #include <type_traits>
 
 #include "convoy/gpu/common/families.cuh"
-#include "convoy/gpu/depthwise/banded.cuh"
-#include "convoy/gpu/depthwise/short_rows.cuh"
-#include "convoy/gpu/depthwise/sliding.cuh"
-#include "convoy/gpu/depthwise/tiled.cuh"
+#include "convoy/gpu/depthwise/banded/plan.cuh"
+#include "convoy/gpu/depthwise/flat/plan.cuh"
+#include "convoy/gpu/depthwise/short_rows/plan.cuh"
+#include "convoy/gpu/depthwise/sliding/plan.cuh"
+#include "convoy/gpu/depthwise/tiled/plan.cuh"
 
 namespace convoy {
 inline namespace CONVOY_BUILD {
@@ -20,9 +21,13 @@ struct BasicDepthwise {
   template <Pass P, class T, class Functor>
   static void add_to(Kernels::Algorithms& list) {
     namespace depthwise = detail::gpu::depthwise;
-    detail::add_algorithms<depthwise::Sliding<T, Functor, P, OnlyNhwc>, depthwise::Tiled<T, Functor, P>>(list);
-    if constexpr (sizeof(T) < 4) detail::add_algorithms<depthwise::Banded<T, Functor, P>>(list);
-    if constexpr (P != Pass::backward_filter) detail::add_algorithms<depthwise::ShortRows<T, Functor, P>>(list);
+    detail::add_methods<depthwise::Sliding<T, Functor, P, OnlyNhwc>, depthwise::Tiled<T, Functor, P>>(list);
+    if constexpr (!detail::Traits<T>::kIsFp32) detail::add_methods<depthwise::Banded<T, Functor, P>>(list);
+    if constexpr (P != Pass::backward_filter) {
+      detail::add_methods<depthwise::ShortRows<T, Functor, P>>(list);
+      if constexpr (!OnlyNhwc && std::is_same_v<Functor, detail::NoFunctor>)
+        detail::add_methods<depthwise::Flat<T, P>>(list);
+    }
   }
 };
 

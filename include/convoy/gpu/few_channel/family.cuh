@@ -4,7 +4,8 @@
 #include <type_traits>
 
 #include "convoy/gpu/common/families.cuh"
-#include "convoy/gpu/few_channel/few_channel.cuh"
+#include "convoy/gpu/few_channel/plan.cuh"
+#include "convoy/gpu/few_channel/unfolded/plan.cuh"
 
 namespace convoy {
 inline namespace CONVOY_BUILD {
@@ -20,13 +21,27 @@ struct FewChannel {
   template <class T, class Functor>
   static void add_forward(Kernels::Algorithms& list) {
     namespace few = detail::gpu::few_channel;
-    detail::add_algorithms<few::FewChannel<few::TensorCoreProducts<T>, Functor>>(list);
+    detail::add_methods<few::FewChannel<few::TensorCoreMma<T>, Functor>>(list);
     if constexpr (detail::gpu::kNeedsScalarKernels<T>) {
-      detail::add_algorithms<few::FewChannel<few::ScalarProducts<T>, Functor>>(list);
+      detail::add_methods<few::FewChannel<few::ScalarMma<T>, Functor>>(list);
     }
     if constexpr (std::is_same_v<T, float>) {
-      detail::add_algorithms<few::FewChannel<few::TensorCoreProducts<T, true>, Functor>>(list);
+      detail::add_methods<few::FewChannel<few::TensorCoreMma<T, true>, Functor>>(list);
     }
+  }
+};
+
+/// Patch embeddings and first layers' data gradients, as a matrix product on the kernels of another family.
+template <class Inner>
+struct Unfolded {
+  using Nhwc = Unfolded<typename detail::NhwcPart<Inner>::Type>;
+
+  template <Pass P, class T, class Functor>
+  static void add_to([[maybe_unused]] Kernels::Algorithms& list) {
+    // A data gradient's product has no epilogue and is stored as floats, so it would need other kernels for these two.
+    constexpr bool kFolds = std::is_same_v<Functor, detail::NoFunctor> && !detail::Traits<T>::kIsInteger;
+    if constexpr (P == Pass::forward || (P == Pass::backward_data && kFolds))
+      detail::add_algorithms<detail::gpu::few_channel::Unfolded<Inner, T, Functor, P>>(list);
   }
 };
 

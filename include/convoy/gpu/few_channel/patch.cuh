@@ -1,4 +1,4 @@
-// The input that one team of warps needs, in place in shared memory.
+// The input that one team of warps needs, as it is laid out in shared memory.
 //
 // A team computes a tile of output rows and columns, cut into runs of consecutive pixels. Its patch holds the input
 // under that tile, padding included. Each input row is dealt out into one line for each phase of the horizontal stride,
@@ -13,6 +13,7 @@
 #include <numeric>
 
 #include "convoy/core/accessors.hpp"
+#include "convoy/core/status.hpp"
 #include "convoy/gpu/arch/async_copy.cuh"
 #include "convoy/gpu/arch/vector.cuh"
 #include "convoy/gpu/common/indexing/divisor.cuh"
@@ -27,13 +28,33 @@ inline constexpr int kRunsAcrossWarp = 4;  ///< A warp is 8 groups of channels b
 inline constexpr int kRowsPerLoad = 8;     ///< Rows of one column that a thread has in flight.
 inline constexpr int kSquare = 4;          ///< The side of a square of pixels, for a source that loads those.
 
+inline Status check_fits_family(const Problem& problem) {
+  const Geometry g = geometry_of(problem);
+  if (g.c < 1 || g.c > kMaxChannels)
+    return unsupported("the layer has ", g.c, " input channels, not 1 to ", kMaxChannels);
+  if (g.groups != 1) return unsupported("it has ", g.groups, " groups");
+  if (problem.w.type == DataType::uint8 || problem.w.has_zero_point()) {
+    return unsupported("the filter is uint8 or has a zero point");
+  }
+  // Offsets are 64-bit but coordinates are not, and a tile may overhang the image by up to 2^11 strides.
+  if (std::max({g.n, g.k, g.rows.padded(g.h), g.columns.padded(g.w)}) > (1 << 29) ||
+      std::max({g.rows.stride, g.columns.stride, g.rows.dilation, g.columns.dilation, saturating_mul(g.r, g.s)}) >
+          (1 << 16)) {
+    return unsupported("an extent is over 2^29, or a stride, a dilation or the number of taps over 2^16");
+  }
+  if (std::max(g.rows.window(g.r), g.columns.window(g.s)) > (1 << 12)) {
+    return unsupported("the filter spans over 2^12 pixels");
+  }
+  return {};
+}
+
 /// The four channels of one input pixel, packed. INT8 is always signed here.
 template <class T>
 using Pixel = Words<sizeof(T)>;
 
 struct Tile {
   int rows;
-  int runs;  ///< In each row.
+  int runs;  ///< Each row has this many.
 };
 
 /// The filter's taps in the order in which kernels visit them: by plane, by row, and within a row line by line.
@@ -91,7 +112,7 @@ struct ChunkWeights {
 
 struct Patch {
   int planes;
-  int rows, columns;  ///< Of input pixels. Columns that a wide stride skips are left out.
+  int rows, columns;  ///< These count input pixels. Columns that a wide stride skips are left out.
   int phases;
   int pitch;
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <type_traits>
 
 #include "convoy/core/accessors.hpp"
 #include "convoy/core/status.hpp"
@@ -34,13 +33,13 @@ class TensorSource {
     const int alignment =
         alignment_of(static_cast<std::uint64_t>(x.alignment | image_bytes_ | row_bytes_ | column_bytes_));
     whole_pixels_ = has_four && alignment >= kMaxChannels * kBytes;
-    if constexpr (std::is_integral_v<T>) {
+    if constexpr (Traits<T>::kIsInteger) {
       padding_ = 0x01010101U * static_cast<std::uint8_t>(x.quantization.zero_point);
       flip_ = x.type == DataType::uint8 ? 0x80808080U : 0;
     }
   }
 
-  /// That of the signed bytes which load_column() gives.
+  /// The zero point of the signed bytes which load_column() gives.
   [[nodiscard]] CONVOY_DEVICE int zero_point() const { return static_cast<std::int8_t>(padding_ ^ flip_); }
 
   struct Image {
@@ -74,7 +73,7 @@ class TensorSource {
   [[nodiscard]] CONVOY_DEVICE Image image(int n) const { return {*this, data_ + n * image_bytes_}; }
 
  private:
-  static constexpr int kBytes = sizeof(T);
+  static constexpr int kBytes = Traits<T>::kBytes;
 
   CONVOY_DEVICE void load(Pixel<T> (&pixels)[kRowsPerLoad], const char* from, std::uint32_t inside) const {
     if (whole_pixels_) {
@@ -90,13 +89,13 @@ class TensorSource {
     } else {
       load_elements<4>(pixels, from, inside);
     }
-    if constexpr (std::is_integral_v<T>) {
+    if constexpr (Traits<T>::kIsInteger) {
 #pragma unroll
       for (Pixel<T>& pixel : pixels) pixel[0] ^= flip_;
     }
   }
 
-  [[nodiscard]] CONVOY_DEVICE std::uint32_t padding() const { return std::is_integral_v<T> ? padding_ : 0; }
+  [[nodiscard]] CONVOY_DEVICE std::uint32_t padding() const { return Traits<T>::kIsInteger ? padding_ : 0; }
 
   CONVOY_DEVICE void load_whole(Pixel<T> (&pixels)[kRowsPerLoad], const char* from, std::uint32_t inside) const {
 #pragma unroll
@@ -104,7 +103,7 @@ class TensorSource {
       pixels[i] = {{padding()}};
       if ((inside >> i & 1) != 0) pixels[i] = load_constant_words<kBytes>(advance(from, i, row_bytes_));
     }
-    if constexpr (kBytes == 2) {  // Spare lanes may hold NaN, which a zero weight would not remove.
+    if constexpr (Traits<T>::kIs16Bit) {  // Spare lanes may hold NaN, which a zero weight would not remove.
       const std::uint64_t kept = ~std::uint64_t{0} >> (16 * (kMaxChannels - channels_));
 #pragma unroll
       for (Pixel<T>& pixel : pixels)
@@ -128,9 +127,9 @@ class TensorSource {
 #pragma unroll
     for (int i = 0; i < kRowsPerLoad; ++i) {
       const std::uint32_t (&c)[kMaxChannels] = bits[i];
-      if constexpr (kBytes == 4) {
+      if constexpr (Traits<T>::kIsFp32) {
         pixels[i] = {{c[0], c[1], c[2], c[3]}};
-      } else if constexpr (kBytes == 2) {
+      } else if constexpr (Traits<T>::kIs16Bit) {
         pixels[i] = {{__byte_perm(c[0], c[1], 0x5410), Channels == 4 ? __byte_perm(c[2], c[3], 0x5410) : c[2]}};
       } else {
         const std::uint32_t low = __byte_perm(c[0], c[1], 0x40);

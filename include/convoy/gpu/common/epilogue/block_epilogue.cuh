@@ -1,265 +1,305 @@
-// The epilogue for a thread that holds blocks of sums (blocks.cuh).
+// The store policy for a thread that holds blocks of 4 consecutive channels by a run of consecutive pixels. Such a
+// block moves in whole vectors along either of its sides, so a thread writes every layout straight from its registers.
 //
-// The usual epilogue runs straight through all the blocks, since a branch costs as much as dozens of conversions. Any
-// other takes them one by one in rolled loops, which keeps kernels small and quick to compile.
+// If y and the addends have the operands' type, all of a thread's blocks are finished at once. Any other epilogue takes
+// the runs one by one in rolled loops, which keeps kernels small and quick to compile.
 #pragma once
 
-#include <cmath>
 #include <cstdint>
-#include <type_traits>
 
-#include "convoy/core/bound_epilogue.hpp"
-#include "convoy/gpu/common/epilogue/blocks.cuh"
+#include "convoy/gpu/common/epilogue/arithmetic.cuh"
+#include "convoy/gpu/common/indexing/pieces.cuh"
 
 namespace convoy::detail::CONVOY_GPU {
 
-/// The multipliers and biases of a warp's 32 channels. Each lane keeps one channel's, which takes only two registers.
-class WarpChannels {
- public:
-  /// Best called before the products, which hide its latency.
-  CONVOY_DEVICE void load(const BoundEpilogue& e, int first) {
-    if (first_ == first) return;
-    first_ = first;
-    load_channel_values(e, first + lane_index(), multiplier_, bias_);
-  }
+inline constexpr int kBlockChannels = 4;
 
-  /// The whole warp calls these.
-  [[nodiscard]] CONVOY_DEVICE float multiplier(int k) const {
-    return __shfl_sync(kAllLanes, multiplier_[0], k - first_);
-  }
-  [[nodiscard]] CONVOY_DEVICE float bias(int k) const { return __shfl_sync(kAllLanes, bias_[0], k - first_); }
-
- private:
-  float multiplier_[1] = {}, bias_[1] = {};
-  int first_ = -1;
+template <class T, int Run>
+struct PixelRun {
+  T pixel[Run];
 };
 
-/// T is the operands' type. An epilogue is usual if its activation is piecewise linear, it adds no tensor, and its
-/// output is aligned and of that type.
+template <class T, int Run>
+struct Block {
+  PixelRun<T, Run> channel[kBlockChannels];
+};
+
+/// Where a run of pixels starts in the output, and how many of them exist.
+struct RunPlace {
+  int row, column, pixels;
+};
+
+enum class BlockOrder : std::uint8_t {
+  channels,            ///< A vector for each pixel: NHWC and VECT_C.
+  pixels,              ///< A vector for each channel: NCHW.
+  whole_block,         ///< Bytes in 4 lanes, where a block is contiguous.
+  scattered_channels,  ///< Element by element.
+  scattered_pixels,    ///< Element by element, after lanes trade values so that a warp writes along the row.
+};
+
+inline BlockOrder block_order_for(const TensorDesc& y, int run) {
+  const Addressing at = addressing_of(y);
+  const int size = size_of(y.type);
+  if (has_short_strides(y)) {
+    if (size == 1 && y.lanes == kBlockChannels && at.column == kBlockChannels && y.shape.w() % run == 0 &&
+        y.alignment >= kFullAlignment && (at.outer | at.channel | at.row) % kFullAlignment == 0) {
+      return BlockOrder::whole_block;
+    }
+    if (has_pieces(y, false, run * size)) return BlockOrder::pixels;
+    if (has_pieces(y, true, kBlockChannels * size)) return BlockOrder::channels;
+  }
+  return y.lanes == 1 && at.column < at.channel ? BlockOrder::scattered_pixels : BlockOrder::scattered_channels;
+}
+
+/// The multipliers and biases of a warp's 32 channels. Each lane keeps one channel's, which takes only two registers.
+struct WarpChannels {
+  float multiplier[1] = {}, bias[1] = {};
+  int first = -1;
+};
+
+/// T is the operands' type.
 template <class T, int Run>
 class BlockEpilogue {
  public:
   BlockEpilogue(const Problem& problem, const Arguments& args)
       : e_(problem, args),
-        y_(e_.y, block_order_for(problem.y, e_.stores_exact_sum, Run)),
-        reciprocal_scale_(1 / problem.y.quantization.scale),
-        is_affine_(e_.alpha != 1 || e_.scale != nullptr || e_.bias != nullptr),
-        has_upper_bound_(e_.activation.upper != HUGE_VALF),
-        is_unrolled_(e_.activation.kind == Activation::identity || e_.activation.kind == Activation::clamp ||
-                     e_.activation.kind == Activation::leaky_relu),
-        is_usual_(is_unrolled_ && y_.has_vectors() && operand_type(problem.y.type) == data_type_of<T>),
-        packs_bytes_(sizeof(T) == 1 && size_of(problem.y.type) == 1 &&
-                     has_normal_reciprocal(problem.y.quantization.scale)) {
-    const EpilogueDesc& e = problem.epilogue;
-    if (e.residual_before) take_addend(before_, *e.residual_before, args.residual_before, 1);
-    if (e.residual_after) take_addend(after_, *e.residual_after, args.residual_after, 1);
-    if (e.beta != 0) take_addend(after_, problem.y, args.y, e.beta);
+        order_(block_order_for(problem.y, Run)),
+        is_native_(operand_type(problem.y.type) == data_type_of<T>) {
+    for (int i = 0; i < kAddends; ++i) {
+      const TensorDesc* const z = addend_of(problem, i);
+      if (z == nullptr) continue;
+      addend_orders_[i] = block_order_for(*z, Run);
+      is_native_ = is_native_ && operand_type(z->type) == data_type_of<T> && has_vectors(addend_orders_[i]);
+    }
   }
 
+  /// Call it before the MMAs, which hide its latency.
   CONVOY_DEVICE void prepare(WarpChannels& channels, int first) const {
-    if (is_affine_) channels.load(e_, first);
+    if (!e_.is_affine() || channels.first == first) return;
+    channels.first = first;
+    load_channel_values(e_, first + lane_index(), channels.multiplier, channels.bias);
   }
 
   /// Finishes and stores channels k to k + 3 of image n, with block i at locate(i). The whole warp calls it, and lanes
   /// `LaneStride` apart hold consecutive groups of channels of the same pixels, eight groups in all.
-  template <int LaneStride, class Sum, int Blocks, class Locate, class Functor>
-  CONVOY_DEVICE void finish(Block<Sum, Run> (&sums)[Blocks], const WarpChannels& channels, int n, int k, Locate locate,
+  template <int LaneStride, class Acc, int Count, class Locate, class Functor>
+  CONVOY_DEVICE void finish(Block<Acc, Run> (&blocks)[Count], const WarpChannels& channels, int n, int k, Locate locate,
                             const Functor& functor) const {
-    if (is_usual_) return finish_usual(sums, channels, n, k, locate);
+    if (is_native_) {
+      float values[Count * kBlockValues];
+      change_each(values, [&](float, int i) {
+        return static_cast<float>(blocks[i / kBlockValues].channel[i / Run % kBlockChannels].pixel[i % Run]);
+      });
+      Policy<Locate> policy{{}, *this, n, k, locate};
+      if (e_.is_affine()) policy.template fetch<kBlockChannels>(channels);
+      e_.apply<T>(values, values, policy, functor);
+      return with_packer_for<T>(e_.y.type, e_.y.quantization.zero_point, [&](auto packer) {
+        if (has_vectors(order_)) return store_vectors<Count>(packer, values, n, k, locate);
+#pragma unroll
+        for (int b = 0; b < Count; ++b) store_elements<LaneStride>(packer, values + b * kBlockValues, n, k, locate(b));
+      });
+    }
 #pragma unroll 1
     for (int b = 0;; ++b) {
-      // Or every route's addresses would be worked out before the loop, and spill.
-      const auto first = static_cast<int>(pinned(k));
-      finish_any<LaneStride>(sums[0], channels, {n, first, channels_from(first), {locate(b)}}, functor);
-      if (b + 1 == Blocks) return;
+      // Unless k is hidden, every route's addresses are worked out before the loop, and spill.
+      finish_any(blocks[0], channels, n, static_cast<int>(pinned(k)), locate(b), functor);
+      if (b + 1 == Count) return;
 #pragma unroll
-      for (int i = 0; i + 1 < Blocks; ++i) sums[i] = sums[i + 1];
+      for (int i = 0; i + 1 < Count; ++i) blocks[i] = blocks[i + 1];
     }
   }
 
  private:
-  using Values = Block<float, Run>;
+  static constexpr int kBlockValues = kBlockChannels * Run;
 
-  struct Addend {
-    BlockTensor<const void> z;
-    float weight = 0;  ///< 0 if there is none.
+  static CONVOY_HOST_DEVICE bool has_vectors(BlockOrder order) { return order <= BlockOrder::whole_block; }
+
+  /// Describes values in the order [block][channel][pixel].
+  template <class Locate>
+  struct Policy : StorePolicy {
+    const BlockEpilogue& own;
+    int n, k;
+    Locate locate;
+    float multipliers[kBlockChannels] = {}, biases[kBlockChannels] = {};
+
+    template <int Channels>
+    CONVOY_DEVICE void fetch(const WarpChannels& channels) {
+#pragma unroll
+      for (int c = 0; c < Channels; ++c) {
+        multipliers[c] = __shfl_sync(kAllLanes, channels.multiplier[0], k + c - channels.first);
+        biases[c] = __shfl_sync(kAllLanes, channels.bias[0], k + c - channels.first);
+      }
+    }
+
+    static CONVOY_DEVICE int channel(int i) { return i / Run % kBlockChannels; }
+    [[nodiscard]] CONVOY_DEVICE float multiplier(int i) const { return multipliers[channel(i)]; }
+    [[nodiscard]] CONVOY_DEVICE float bias(int i) const { return biases[channel(i)]; }
+    [[nodiscard]] CONVOY_DEVICE bool is_spare_lane(int i) const { return channel(i) >= own.channels_from(k); }
+    [[nodiscard]] CONVOY_DEVICE bool exists(int i) const {
+      return !is_spare_lane(i) && i % Run < locate(i / kBlockValues).pixels;
+    }
+    [[nodiscard]] CONVOY_DEVICE Coordinates coordinates(int i) const {
+      const RunPlace place = locate(i / kBlockValues);
+      return {n, k + channel(i), place.row, place.column + i % Run};
+    }
+
+    /// For one run of any tensor.
+    CONVOY_DEVICE void add(float (&values)[Run], const Addend& addend, int /*index*/) const {
+      rolled_for_each(values, [&](float& value, int i) {
+        if (exists(i)) value = fmaf(addend.weight, addend.z.load(coordinates(i)), value);
+      });
+    }
+
+    /// For whole blocks of a tensor of T. The last pixel or channel stands in for those that do not exist, so that no
+    /// condition keeps a block's loads apart.
+    template <int Values>
+    CONVOY_DEVICE void add(float (&values)[Values], const Addend& addend, int index) const {
+      constexpr int kBytes = Traits<T>::kBytes;
+      const InputAccessor& z = addend.z;
+      const int channels = own.channels_from(k);
+      if (channels <= 0) return;
+      for_each_block<Values / kBlockValues, kBytes, const char>(
+          z, n, k, locate, [&](int b, const char* from, int pixels) {
+            const auto add_element = [&](int c, int i, T element) {
+              float& value = values[b * kBlockValues + c * Run + i];
+              value = fmaf(addend.weight, real_of(element, z), value);
+            };
+            if (own.addend_orders_[index] == BlockOrder::pixels) {
+#pragma unroll
+              for (int c = 0; c < kBlockChannels; ++c) {
+                const char* const run = from + min(c, channels - 1) * z.addressing.channel * kBytes;
+                const auto words = load_words<Run * kBytes / 4>(run);
+#pragma unroll
+                for (int i = 0; i < Run; ++i) add_element(c, i, element_of<T>(words, i));
+              }
+            } else {
+#pragma unroll
+              for (int i = 0; i < Run; ++i) {
+                const auto words = load_words<kBytes>(
+                    advance(from, min(i, pixels - 1), static_cast<int>(z.addressing.column) * kBytes));
+#pragma unroll
+                for (int c = 0; c < kBlockChannels; ++c) add_element(c, i, element_of<T>(words, c));
+              }
+            }
+          });
+    }
   };
-
-  void take_addend(Addend& addend, const TensorDesc& z, const void* data, float weight) {
-    const bool is_first = addend.weight == 0;
-    addend = {{InputAccessor(z, data), block_order_for(z, false, Run)}, weight};
-    is_usual_ = false;
-    is_unrolled_ = is_unrolled_ && is_first && z.type == data_type_of<T> && addend.z.has_vectors();
-  }
 
   [[nodiscard]] CONVOY_DEVICE int channels_from(int k) const { return static_cast<int>(e_.channels) - k; }
 
-  template <class Sum, int Count, class Locate>
-  CONVOY_DEVICE void finish_usual(const Block<Sum, Run> (&sums)[Count], const WarpChannels& channels, int n, int k,
-                                  Locate locate) const {
-    Values blocks[Count];
-    change_each(blocks, [&](float&, int b, int c, int i) { return static_cast<float>(sums[b].channel[c].pixel[i]); });
-    scale(blocks, channels, k);
-    activate_piecewise(blocks);
-    zero_spare_lanes(blocks, channels_from(k));
-    if constexpr (sizeof(T) == 1) quantize(blocks);
-    if (k >= e_.stored_channels) return;
-    BlockPlaces<Count> at{n, k, channels_from(k), {}};
+  /// Calls use(block, address, pixels) for each block that has pixels.
+  template <int Count, int Bytes, class Byte, class Tensor, class Locate, class Use>
+  static CONVOY_DEVICE void for_each_block(const Tensor& z, int n, int k, Locate locate, Use use) {
+    Byte* const origin = static_cast<Byte*>(z.data) + z.addressing.offset({n, k, 0, 0}) * Bytes;
 #pragma unroll
-    for (int b = 0; b < Count; ++b) at.places[b] = locate(b);
-    with_packer_for<T>(e_.y.type, e_.y.quantization.zero_point,
-                       [&](const auto& packer) { y_.store(packer, blocks, at); });
+    for (int b = 0; b < Count; ++b) {
+      const auto [row, column, pixels] = locate(b);
+      if (pixels <= 0) continue;
+      use(b,
+          advance(advance(origin, row, static_cast<int>(z.addressing.row) * Bytes), column,
+                  static_cast<int>(z.addressing.column) * Bytes),
+          pixels);
+    }
   }
 
-  template <int LaneStride, class Sum, class Functor>
-  CONVOY_DEVICE void finish_any(const Block<Sum, Run>& sums, const WarpChannels& channels, const BlockPlaces<1>& at,
-                                const Functor& functor) const {
-    Values block[1];
-    if (std::is_integral_v<Sum> && e_.stores_exact_sum) {
-      change_each(block, [&](float&, int, int c, int i) { return bit_cast<float>(sums.channel[c].pixel[i]); });
-    } else {
-      change_each(block, [&](float&, int, int c, int i) { return static_cast<float>(sums.channel[c].pixel[i]); });
-    }
-    const RunPlace& place = at.places[0];
-    const auto for_each_run = [&](auto body) {
-      rolled_for_each(block[0].channel, [&](PixelRun<float, Run>& run, int c) {
-        body(run.pixel, Coordinates{at.n, at.k + c, place.row, place.column});
-      });
-    };
-    scale(block, channels, at.k);
-    if (is_unrolled_) {
-      if (before_.weight != 0) before_.z.template add_to<T>(block, at, 1);
-      activate_piecewise(block);
-      if (after_.weight != 0) after_.z.template add_to<T>(block, at, after_.weight);
-    } else {
-      for_each_run([&](float (&run)[Run], const Coordinates& first) {
-        finish_run(run, first, first.c < e_.channels ? place.pixels : 0, functor);
-      });
-    }
-    zero_spare_lanes(block, at.channels);
-    if (y_.has_vectors() || packs_bytes_) quantize(block);
-    if (!y_.has_vectors()) {
-      return for_each_run(
-          [&](float (&run)[Run], const Coordinates& first) { store_scattered<LaneStride>(run, first, place.pixels); });
-    }
-    if (at.k >= e_.stored_channels) return;
-    with_packer(e_.y.type, e_.y.quantization.zero_point, [&](const auto& packer) { y_.store(packer, block, at); });
+  template <class Packer>
+  static CONVOY_DEVICE auto pack_pixel(const Packer& packer, const float* block, int i) {
+    return pack(packer, {block[i], block[Run + i], block[2 * Run + i], block[3 * Run + i]});
   }
 
-  template <int Count>
-  CONVOY_DEVICE void scale(Values (&blocks)[Count], const WarpChannels& channels, int k) const {
-    if (!is_affine_) return;
-    float multiplier[kBlockChannels];
-    float bias[kBlockChannels];
+  template <int Count, class Packer, class Locate>
+  CONVOY_DEVICE void store_vectors(const Packer& packer, const float* values, int n, int k, Locate locate) const {
+    constexpr int kBytes = Packer::kBytes;
+    const Addressing& at = e_.y.addressing;
+    if (k >= e_.stored_channels) return;
+    const auto each_block = [&](auto use) { for_each_block<Count, kBytes, char>(e_.y, n, k, locate, use); };
+    if (order_ == BlockOrder::channels) {
+      each_block([&](int b, char* to, int pixels) {
+#pragma unroll
+        for (int i = 0; i < Run; ++i) {
+          const auto words = pack_pixel(packer, values + b * kBlockValues, i);
+          if (i < pixels) store_words(advance(to, i, static_cast<int>(at.column) * kBytes), words);
+        }
+      });
+    } else if (order_ == BlockOrder::pixels) {
+      each_block([&](int b, char* to, int /*pixels*/) {
+#pragma unroll
+        for (int c = 0; c < kBlockChannels; ++c, to += at.channel * kBytes) {
+          float run[Run];
+          change_each(run, [&](float, int i) { return values[b * kBlockValues + c * Run + i]; });
+          const auto words = pack(packer, run);
+          if (c < channels_from(k)) store_words(to, words);
+        }
+      });
+    } else if constexpr (kBytes == 1) {
+      each_block([&](int b, char* to, int /*pixels*/) {
+        Words<Run> words;
+#pragma unroll
+        for (int i = 0; i < Run; ++i) words[i] = pack_pixel(packer, values + b * kBlockValues, i)[0];
+        store_words(to, words);
+      });
+    }
+  }
+
+  /// After a trade between lanes, a thread has one pixel of `Run` groups of channels, in place of a run of one group.
+  template <int LaneStride, class Packer>
+  CONVOY_DEVICE void store_elements(const Packer& packer, const float* block, int n, int k, RunPlace place) const {
+    constexpr int kBytes = Packer::kBytes;
+    const Addressing& at = e_.y.addressing;
+    const bool trades = order_ == BlockOrder::scattered_pixels;
+    std::uint32_t words[kBytes][Run];
+#pragma unroll
+    for (int i = 0; i < kBytes * Run; ++i) words[i / Run][i % Run] = pack_pixel(packer, block, i % Run)[i / Run];
+    const int pixel = trades ? static_cast<int>(threadIdx.x / LaneStride % Run) : 0;
+    if (trades) {
+#pragma unroll
+      for (auto& word : words) transpose_across_lanes<LaneStride>(word);
+    }
+    const int first = k - pixel * kBlockChannels;
+    const std::int64_t step = trades ? kBlockChannels * at.channel : at.column;
+    auto* const origin =
+        static_cast<BitsOf<kBytes>*>(e_.y.data) + at.offset({n, first, place.row, place.column + pixel});
 #pragma unroll
     for (int c = 0; c < kBlockChannels; ++c) {
-      multiplier[c] = channels.multiplier(k + c);
-      bias[c] = channels.bias(k + c);
+      const int channels = static_cast<int>(e_.stored_channels) - first - c;
+      const int count = channels <= 0 || pixel >= place.pixels ? 0
+                        : trades                               ? ceil_div(channels, kBlockChannels)
+                                                               : place.pixels;
+      auto* to = origin + at.channel_offset(c);
+#pragma unroll
+      for (int i = 0; i < Run; ++i, to += step) {
+        if (i < count) *to = static_cast<BitsOf<kBytes>>(words[c * kBytes / 4][i] >> (c * kBytes % 4 * 8));
+      }
     }
-    change_each(blocks, [&](float value, int, int c, int) { return fmaf(value, multiplier[c], bias[c]); });
   }
 
-  template <int Count>
-  CONVOY_DEVICE void activate_piecewise(Values (&blocks)[Count]) const {
-    if (e_.activation.kind == Activation::identity) return;
-    if (e_.activation.kind == Activation::leaky_relu) {
-      change_each(blocks,
-                  [&](float value, int, int, int) { return value < 0 ? value * e_.activation.negative_slope : value; });
-    } else if (has_upper_bound_) {
-      change_each(blocks, [&](float value, int, int, int) {
-        return clamp_keeping_nan(value, e_.activation.lower, e_.activation.upper);
+  template <class Acc, class Functor>
+  CONVOY_DEVICE void finish_any(Block<Acc, Run>& block, const WarpChannels& channels, int n, int k,
+                                const RunPlace& place, const Functor& functor) const {
+    const auto locate = [&](int /*block*/) { return place; };
+    rolled_for_each(block.channel, [&](PixelRun<Acc, Run>& run, int c) {
+      Policy<decltype(locate)> policy{{}, *this, n, k + c, locate};
+      policy.template fetch<1>(channels);
+      float values[Run];
+      e_.apply<AnyOutput>(run.pixel, values, policy, functor);
+#pragma unroll
+      for (int i = 0; i < Run; ++i) run.pixel[i] = bit_cast<Acc>(values[i]);
+      if (has_vectors(order_) || k + c >= e_.stored_channels) return;
+      rolled_for_each(values, [&](float value, int i) {
+        const std::int64_t offset = e_.y.addressing.offset(policy.coordinates(i));
+        if (i < place.pixels) pack_one(static_cast<char*>(e_.y.data) + offset * size_of(e_.y.type), e_.y, value);
       });
-    } else {
-      change_each(blocks, [&](float value, int, int, int) { return max_keeping_nan(value, e_.activation.lower); });
-    }
-  }
-
-  template <int Count>
-  CONVOY_DEVICE void zero_spare_lanes(Values (&blocks)[Count], int channels) const {
-    if (e_.stored_channels == e_.channels) return;
-    change_each(blocks, [&](float value, int, int c, int) { return c < channels ? value : 0; });
-  }
-
-  template <int Count>
-  CONVOY_DEVICE void quantize(Values (&blocks)[Count]) const {
-    const float step = e_.y.quantization.scale;
-    if (step == 1) return;
-    change_each(blocks, [&](float value, int, int, int) { return divide_for_byte(value, step, reciprocal_scale_); });
-  }
-
-  template <class Accessor>
-  static CONVOY_DEVICE void add_run(float (&values)[Run], float weight, const Accessor& z, const Coordinates& at,
-                                    int pixels) {
-    const std::int64_t first = z.addressing.offset(at);
-    float addend[Run];
-    with_element_type(z.type, [&](auto element) {  // One branch, so that all the loads are in flight together.
-#pragma unroll
-      for (int i = 0; i < Run; ++i) {
-        const std::int64_t index = first + min(i, pixels - 1) * z.addressing.column;
-        addend[i] = real_of(load_element<decltype(element)>(z.data, index), z.quantization);
-      }
     });
-#pragma unroll
-    for (int i = 0; i < Run; ++i) values[i] = fmaf(weight, addend[i], values[i]);
+    if (!has_vectors(order_)) return;
+    float values[kBlockValues];
+    change_each(values, [&](float, int i) { return bit_cast<float>(block.channel[i / Run].pixel[i % Run]); });
+    with_packer(e_.y.type, e_.y.quantization.zero_point,
+                [&](auto packer) { store_vectors<1>(packer, values, n, k, locate); });
   }
 
-  template <class Functor>
-  CONVOY_DEVICE void finish_run(float (&values)[Run], const Coordinates& at, int pixels, const Functor& functor) const {
-    if (pixels <= 0) return;
-    if (e_.residual_before.data != nullptr) add_run(values, 1, e_.residual_before, at, pixels);
-    e_.activation.apply(values);
-#pragma unroll
-    for (int i = 0; i < Run; ++i) {
-      if (i < pixels) values[i] = functor(values[i], Coordinates{at.n, at.c, at.h, at.w + i});
-    }
-    if (e_.residual_after.data != nullptr) add_run(values, 1, e_.residual_after, at, pixels);
-    if (e_.beta != 0) add_run(values, e_.beta, e_.y, at, pixels);
-  }
-
-  template <int LaneStride>
-  CONVOY_DEVICE void store_scattered(float (&values)[Run], Coordinates at, int pixels) const {
-    const Addressing& addressing = e_.y.addressing;
-    std::int64_t step = addressing.column;
-    int count = at.c < e_.stored_channels ? pixels : 0;
-    if (y_.order() == BlockOrder::scattered_pixels) {
-      transpose_across_lanes<LaneStride>(values);
-      const int pixel = static_cast<int>(threadIdx.x / LaneStride % Run);
-      at.c -= std::int64_t{pixel} * kBlockChannels;
-      at.w += pixel;
-      step = kBlockChannels * addressing.channel;
-      count = pixel < pixels ? static_cast<int>(e_.channels - at.c + kBlockChannels - 1) / kBlockChannels : 0;
-    }
-    const std::int64_t first = addressing.offset(at);
-    const auto store_as = [&](DataType known, Quantization quantization) {
-#pragma unroll
-      for (int i = 0; i < Run; ++i) {
-        if (i < count) store_real(e_.y.data, first + i * step, known, quantization, values[i]);
-      }
-    };
-    if (e_.y.type == DataType::fp16) return store_as(DataType::fp16, {});
-    if (e_.y.type == DataType::bf16) return store_as(DataType::bf16, {});
-    if (e_.y.type == DataType::fp32 || e_.stores_exact_sum) return store_as(DataType::fp32, {});
-    if (sizeof(T) == 1 && packs_bytes_) {
-      const auto bytes = pack(PackShiftedInt8(e_.y.type, e_.y.quantization.zero_point), values);
-#pragma unroll
-      for (int i = 0; i < Run; ++i) {
-        if (i < count) static_cast<std::uint8_t*>(e_.y.data)[first + i * step] = element_of<std::uint8_t>(bytes, i);
-      }
-      return;
-    }
-    rolled_for_each(values, [&](float value, int i) {
-      if (i < count) store_real(e_.y.data, first + i * step, e_.y.type, e_.y.quantization, value);
-    });
-  }
-
-  BoundEpilogue e_;
-  BlockTensor<void> y_;
-  Addend before_, after_;
-  float reciprocal_scale_;
-  bool is_affine_, has_upper_bound_;
-  bool is_unrolled_;  ///< The activation and the addends of a block need no loop over its channels.
-  bool is_usual_;
-  bool packs_bytes_;  ///< Scattered bytes need no division each.
+  EpilogueArithmetic e_;
+  BlockOrder order_, addend_orders_[kAddends] = {};
+  bool is_native_;
 };
 
 }  // namespace convoy::detail::CONVOY_GPU

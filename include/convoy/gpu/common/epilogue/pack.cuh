@@ -160,6 +160,24 @@ CONVOY_DEVICE float real_of(T element, [[maybe_unused]] Quantization quantizatio
   }
 }
 
+/// For an element of `z` that was loaded as T, which stands for UINT8 too if it is int8_t.
+template <class T>
+CONVOY_DEVICE float real_of(T element, const InputAccessor& z) {
+  if (Traits<T>::kIsInteger && z.type == DataType::uint8) {
+    return real_of(static_cast<std::uint8_t>(bit_cast<BitsOf<sizeof(T)>>(element)), z.quantization);
+  }
+  return real_of(element, z.quantization);
+}
+
+/// Packs one value for y's type, and stores it at `to`.
+CONVOY_DEVICE void pack_one(void* to, const OutputAccessor& y, float value) {
+  with_packer(y.type, y.quantization.zero_point, [&](auto packer) {
+    using Bits = BitsOf<decltype(packer)::kBytes>;
+    const float padded[4] = {value};
+    *static_cast<Bits*>(to) = static_cast<Bits>(packer(padded));
+  });
+}
+
 /// The multipliers and biases of the channels from k on. Each array's type is branched on once, so its loads overlap.
 template <int Count>
 CONVOY_DEVICE void load_channel_values(const BoundEpilogue& e, int k, float (&multiplier)[Count],
@@ -171,7 +189,8 @@ CONVOY_DEVICE void load_channel_values(const BoundEpilogue& e, int k, float (&mu
     with_element_type(type, [&](auto element) {
 #pragma unroll
       for (int c = 0; c < Count; ++c) {
-        values[c] = real_of(load_element<decltype(element)>(data, min(k + c, static_cast<int>(e.channels) - 1)), {});
+        values[c] = real_of(load_element<decltype(element)>(data, min(k + c, static_cast<int>(e.channels) - 1)),
+                            Quantization{});
       }
     });
   };
