@@ -374,23 +374,25 @@ CONVOY_DEVICE void filter_down(const Resizing& p, const Tile& t, int top, int en
   constexpr int kStart = 0x44200000 + (1 << (Resizing::kBits - 1));
   const int column = static_cast<int>(threadIdx.x * 4 % Resizing::kColumns);
   const int first = t.image.axes[1].first - t.left - column;
-  const int last = t.image.axes[1].end - t.left - column;
+  const int last = reads ? t.image.axes[1].end - t.left - column : 0;
   const TileOutput output = t.output;
   const int pairs = t.pairs[0];
-  const int lines_apart = t.skips_rows ? t.image.axes[0].most_taps : 0;
+  const int lines_apart = t.skips_rows ? t.image.axes[0].most_taps * Resizing::kColumns : 0;
+  const int rows_apart = t.skips_rows ? 0 : Resizing::kColumns;
+  const std::uint32_t* const lines = &t.lines[t.pairs[1]][column];
+  const int first_tap = t.first_rows()[0];
   int row = static_cast<int>(threadIdx.x * 4 / Resizing::kColumns);
   char* to = output.first + (top + row) * output.row_bytes + column * output.column_bytes;
 #pragma unroll 1
   for (; row < end - top; row += Resizing::kRowsDown, to += Resizing::kRowsDown * output.row_bytes) {
-    float values[4][4];
+    float values[4][4] = {};
     const auto each = [&](int channels, auto change) {
 #pragma unroll
       for (int i = 0; i < 4 * channels; ++i) values[i / 4][i % 4] = change(i / 4, i % 4);
     };
     const auto filter = [&](auto known) {
       constexpr int kChannels = decltype(known)::value;
-      const int line = lines_apart > 0 ? row * lines_apart : t.first_rows()[row] - t.first_rows()[0];
-      const std::uint32_t* const from = &t.lines[t.pairs[1] + line][column];
+      const std::uint32_t* const from = lines + row * lines_apart + (t.first_rows()[row] - first_tap) * rows_apart;
       int sums[4][4];
 #pragma unroll
       for (int i = 0; i < 16; ++i) sums[i / 4][i % 4] = kStart;
@@ -411,18 +413,12 @@ CONVOY_DEVICE void filter_down(const Resizing& p, const Tile& t, int top, int en
         each(kChannels, [&](int c, int i) { return fminf(fmaxf(values[c][i], 0), 255); });
       }
       each(kChannels, [&](int c, int i) { return p.k.rules[c](values[c][i]); });
-      if (first > 0 || last < 4) {
-        each(kChannels, [&](int c, int i) { return i < first || i >= last ? p.k.rules[c].fill : values[c][i]; });
-      }
     };
-    if (!reads) {
-      each(4, [&](int c, int) { return p.k.rules[c].fill; });
-    } else if (p.k.taken_channels < 4) {
-      filter(std::integral_constant<int, 3>{});
-      for (float& value : values[3]) value = p.k.rules[3].fill;
-    } else {
-      filter(std::integral_constant<int, 4>{});
-    }
+    for (float& value : values[3]) value = p.k.rules[3].fill;
+    if (reads)
+      p.k.taken_channels < 4 ? filter(std::integral_constant<int, 3>{}) : filter(std::integral_constant<int, 4>{});
+    if (first > 0 || last < 4)
+      each(4, [&](int c, int i) { return i < first || i >= last ? p.k.rules[c].fill : values[c][i]; });
     with_packer(p.k.y.type, p.k.y.quantization.zero_point, [&](const auto& packer) {
       store_outputs(output, to, output.columns - column, p.k.channels, values, packer);
     });
