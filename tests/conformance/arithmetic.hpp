@@ -1,7 +1,7 @@
 // The runner's operands, reference and comparison, as work on numbered items that a CPU or a GPU can do.
 //
-// An operand's value is a small integer that follows from its coordinates. Every algorithm is then exact, one reference
-// serves all types and layouts, and it reads no memory, so it shares no addressing with the library.
+// An operand's value follows from its coordinates, so the reference reads no memory and shares no addressing with the
+// library.
 #pragma once
 
 #include <cstdint>
@@ -14,15 +14,38 @@ namespace convoy::conformance {
 /// Which of the forward convolution's arrays.
 enum class Operand : std::uint8_t { x, w, y };
 
-/// From -3 to 3.
-CONVOY_HOST_DEVICE inline int value_of(Operand operand, const Coordinates& at) {
-  const auto u = [](std::int64_t i) { return static_cast<std::uint64_t>(i); };
-  std::uint64_t bits = (u(at.n) * 0x9e3779b97f4a7c15ULL) + (u(at.c) * 0xc2b2ae3d27d4eb4fULL) +
-                       (u(at.h) * 0x165667b19e3779f9ULL) + (u(at.w) * 0x27d4eb2f165667c5ULL) +
-                       ((static_cast<std::uint64_t>(operand) + 1) * 0x85ebca77c2b2ae63ULL);
-  bits = (bits ^ bits >> 32) * 0xd6e8feb86659fd93ULL;
-  return static_cast<int>((bits >> 32) * 7 >> 32) - 3;
+enum class Data : std::uint8_t {
+  integers,  ///< From -3 to 3. Every algorithm is exact on them, and one reference serves all types.
+  positive,  ///< Reals from 0 to 1, or bytes from 0 to 127. Their sums only grow, so they show drift and wrapping.
+  constant,  ///< 0.1, or bytes of 127. Every addition then errs the same way.
+};
+
+constexpr const char* to_string(Data data) {
+  if (data == Data::integers) return "integers";
+  return data == Data::positive ? "positive" : "constant";
 }
+
+CONVOY_HOST_DEVICE inline float rounded_to(DataType type, float value) {
+  if (type == DataType::fp16) return to_float(to_half(value));
+  if (type == DataType::bf16) return to_float(to_bfloat16(value));
+  return type == DataType::fp32 ? value : fminf(fmaxf(rintf(value), -128), 127);
+}
+
+struct Values {
+  Data data = Data::integers;
+  DataType precision = DataType::fp32;  ///< Every value is exact in this type.
+
+  CONVOY_HOST_DEVICE float operator()(Operand operand, const Coordinates& at) const {
+    const auto u = [](std::int64_t i) { return static_cast<std::uint64_t>(i); };
+    std::uint64_t bits = (u(at.n) * 0x9e3779b97f4a7c15ULL) + (u(at.c) * 0xc2b2ae3d27d4eb4fULL) +
+                         (u(at.h) * 0x165667b19e3779f9ULL) + (u(at.w) * 0x27d4eb2f165667c5ULL) +
+                         ((static_cast<std::uint64_t>(operand) + 1) * 0x85ebca77c2b2ae63ULL);
+    bits = (bits ^ bits >> 32) * 0xd6e8feb86659fd93ULL >> 32;
+    if (data == Data::integers) return static_cast<float>(static_cast<int>(bits * 7 >> 32) - 3);
+    if (precision == DataType::int8) return data == Data::constant ? 127 : static_cast<float>(bits >> 25);
+    return rounded_to(precision, data == Data::constant ? 0.1F : static_cast<float>(bits) * 0x1p-32F);
+  }
+};
 
 struct Extents {
   std::int64_t n, c, h, w;
@@ -74,16 +97,17 @@ struct Stored {
 struct Fill {
   Stored array;
   Operand operand;
+  Values values;
 
   [[nodiscard]] std::int64_t count() const { return array.extents.count(); }
 
   CONVOY_HOST_DEVICE void operator()(std::int64_t i) const {
     const Coordinates at = array.extents[i];
-    detail::store_real(array.data, array.offset(at), array.type, {}, static_cast<float>(value_of(operand, at)));
+    detail::store_real(array.data, array.offset(at), array.type, {}, values(operand, at));
   }
 };
 
-CONVOY_HOST_DEVICE inline void add_to(int& total, int value) {
+CONVOY_HOST_DEVICE inline void add_to(double& total, double value) {
 #if defined(__CUDA_ARCH__)
   atomicAdd(&total, value);
 #else
@@ -102,15 +126,29 @@ class Reference {
   static std::size_t bytes_for(const Problem& problem) {
     constexpr std::int64_t kFewTerms = 4;
     if (terms_of(problem).elements() <= kFewTerms) return 0;
-    return sizeof(int) * static_cast<std::size_t>(output_of(problem).shape.elements());
+    return sizeof(double) * static_cast<std::size_t>(output_of(problem).shape.elements());
   }
 
-  Reference(const Problem& problem, int* sums)
-      : g_(detail::geometry_of(problem)),
+  Reference(const Problem& problem, const Values& values, double* sums)
+      : values_(values),
+        g_(detail::geometry_of(problem)),
         pass_(problem.pass),
         outputs_(output_of(problem).shape),
         terms_(terms_of(problem)),
         sums_(bytes_for(problem) > 0 ? sums : nullptr) {}
+
+  /// For the bias's gradient, whose sums are those of a filter of one weight over an input of ones.
+  static Problem of_bias(const Problem& problem) {
+    const Shape2d& dy = problem.y.shape;
+    return Problem::backward_filter({DataType::fp32, NCHW, {dy.n(), 1, dy.h(), dy.w()}}, problem.y,
+                                    {DataType::fp32, KCRS, {dy.c(), 1, 1, 1}});
+  }
+
+  [[nodiscard]] Reference with_ones_for_x() const {
+    Reference result = *this;
+    result.x_is_ones_ = true;
+    return result;
+  }
 
   /// What an output sums over: {1, c, r, s} of its group, {1, k, r, s} of its group, or {n, 1, p, q}.
   static Shape2d terms_of(const Problem& problem) {
@@ -128,22 +166,22 @@ class Reference {
     add_to(sums_[output], piece(outputs_[output], i / outputs_.count() * kPiece));
   }
 
-  [[nodiscard]] CONVOY_HOST_DEVICE int sum(const Coordinates& at) const {
+  [[nodiscard]] CONVOY_HOST_DEVICE double sum(const Coordinates& at) const {
     return sums_ == nullptr ? piece(at, 0) : sums_[outputs_.index(at)];
   }
 
  private:
   static constexpr std::int64_t kPiece = 4096;
 
-  [[nodiscard]] CONVOY_HOST_DEVICE int piece(const Coordinates& at, std::int64_t first) const {
+  [[nodiscard]] CONVOY_HOST_DEVICE double piece(const Coordinates& at, std::int64_t first) const {
     Coordinates term = first == 0 ? Coordinates{} : terms_[first];
-    int total = 0;
+    double total = 0;
     for (std::int64_t t = first; t < first + kPiece && t < terms_.count(); ++t, terms_.step(term))
       total += product(at, term);
     return total;
   }
 
-  [[nodiscard]] CONVOY_HOST_DEVICE int product(const Coordinates& at, const Coordinates& term) const {
+  [[nodiscard]] CONVOY_HOST_DEVICE double product(const Coordinates& at, const Coordinates& term) const {
     if (pass_ == Pass::forward) return factor(Operand::w, {at.c, term.c, term.h, term.w}, at);
     if (pass_ == Pass::backward_filter) return factor(Operand::y, at, {term.n, at.n, term.h, term.w});
     const std::int64_t inputs = g_.c / g_.groups;
@@ -153,25 +191,27 @@ class Reference {
     const Coordinates window{at.n, k, top / g_.rows.stride, left / g_.columns.stride};
     if (top < 0 || top % g_.rows.stride != 0 || window.h >= g_.p) return 0;
     if (left < 0 || left % g_.columns.stride != 0 || window.w >= g_.q) return 0;
-    return value_of(Operand::y, window) * value_of(Operand::w, {k, at.c % inputs, term.h, term.w});
+    return double{values_(Operand::y, window)} * values_(Operand::w, {k, at.c % inputs, term.h, term.w});
   }
 
   /// The input that `weight` meets in the window of `output`, times the weight or the output's gradient.
-  [[nodiscard]] CONVOY_HOST_DEVICE int factor(Operand other, const Coordinates& weight,
-                                              const Coordinates& output) const {
+  [[nodiscard]] CONVOY_HOST_DEVICE double factor(Operand other, const Coordinates& weight,
+                                                 const Coordinates& output) const {
     const std::int64_t row = output.h * g_.rows.stride - g_.rows.pad_before + weight.h * g_.rows.dilation;
     const std::int64_t column = output.w * g_.columns.stride - g_.columns.pad_before + weight.w * g_.columns.dilation;
     if (row < 0 || row >= g_.h || column < 0 || column >= g_.w) return 0;
     const std::int64_t channel =
         g_.groups == 1 ? weight.c : weight.n / (g_.k / g_.groups) * (g_.c / g_.groups) + weight.c;
-    return value_of(Operand::x, {output.n, channel, row, column}) *
-           value_of(other, other == Operand::w ? weight : output);
+    const double input = x_is_ones_ ? 1 : values_(Operand::x, {output.n, channel, row, column});
+    return input * values_(other, other == Operand::w ? weight : output);
   }
 
+  Values values_;
   detail::Geometry g_;
   Pass pass_;
   Extents outputs_, terms_;
-  int* sums_;
+  double* sums_;
+  bool x_is_ones_ = false;
 };
 
 inline constexpr unsigned char kPoison = 0xff;  ///< NaN to every float type.
@@ -187,30 +227,29 @@ struct Guarded {
   }
 };
 
-/// Sets `fault` unless each element is its sum times `alpha`, rounded once, each spare lane is 0, and the guards stand.
+/// Sets `fault` unless each element is its sum times `alpha`, each spare lane is 0, and the guards stand.
 struct Compare {
   Stored array;
   Reference reference;
   float alpha;
+  double error;  ///< What is allowed, as a share of the sum. With 0 an element has to be the sum, rounded once.
   Guarded output, workspace;
   unsigned char* fault;
 
   [[nodiscard]] std::int64_t count() const { return kGuardBytes + array.with_lanes.count(); }
 
   CONVOY_HOST_DEVICE void operator()(std::int64_t i) const {
-    if (i < kGuardBytes ? !output.is_intact(i) || !workspace.is_intact(i) : is_wrong(i - kGuardBytes)) *fault = 1;
+    if (i < kGuardBytes ? !output.is_intact(i) || !workspace.is_intact(i) : !is_right(i - kGuardBytes)) *fault = 1;
   }
 
-  [[nodiscard]] CONVOY_HOST_DEVICE bool is_wrong(std::int64_t element) const {
+  /// A sum near 0 is allowed the error of a sum of 1, since the promise is about the norm of all the errors.
+  [[nodiscard]] CONVOY_HOST_DEVICE bool is_right(std::int64_t element) const {
     const Coordinates at = array.with_lanes[element];
-    const float exact = at.c < array.extents.c ? alpha * static_cast<float>(reference.sum(at)) : 0;
-    return detail::load_real(array.data, array.offset(at), array.type) != rounded(exact);
-  }
-
-  [[nodiscard]] CONVOY_HOST_DEVICE float rounded(float value) const {
-    if (array.type == DataType::fp16) return to_float(to_half(value));
-    if (array.type == DataType::bf16) return to_float(to_bfloat16(value));
-    return array.type == DataType::fp32 ? value : fminf(fmaxf(rintf(value), -128), 127);
+    const float found = detail::load_real(array.data, array.offset(at), array.type);
+    if (at.c >= array.extents.c) return found == 0;
+    const double exact = alpha * reference.sum(at);
+    if (error == 0) return found == rounded_to(array.type, static_cast<float>(exact));
+    return fabs(found - exact) <= error * fmax(exact, 1.0);
   }
 };
 

@@ -9,6 +9,11 @@ namespace {
 
 using detail::text;
 
+// The error that accumulation may add, as the manual promises it. An integer sum is only rounded to FP32.
+constexpr double kFp32Error = 1e-5;
+constexpr double kNarrowError = 2e-4;
+constexpr double kIntegerError = 0x1p-23;
+
 /// A power of two that keeps most INT8 outputs from saturating, which would hide a wrong sum.
 float int8_alpha(const Problem& problem) {
   const double deviation = 4 * std::sqrt(static_cast<double>(Reference::terms_of(problem).elements()));
@@ -53,41 +58,77 @@ void Checker::check(const dev::Layer& layer, Tally& tally) {
     }
     // Each pass has its largest tensor in another room.
     for (Room* room : {&first_, &second_, &written_, &sums_}) room->free_if_huge();
-    const std::size_t bytes = Reference::bytes_for(plain);
-    auto* const sums = reinterpret_cast<int*>(sums_.poisoned(place_, bytes));
-    const Reference reference(plain, sums);
-    if (sums != nullptr) {
-      place_.set(sums, 0, bytes);
-      place_.run(reference);
-    }
-    for (const DataType type : scope_.types) {
-      if (is_integer(type) && pass == Pass::backward_filter) continue;
-      for (const Layout layout : scope_.layouts) {
-        Problem problem = layer.problem(pass, type, layout);
-        if (is_integer(type)) problem.epilogue.alpha = int8_alpha(problem);
-        const std::string label = text(layer.name, " ", pass, " ", type, " ", layout);
-        if (sums != nullptr && check_problem(problem, reference, label, tally)) continue;
-        tally.passed_over.push_back(text(label, ": not enough memory"));
-        first_ = second_ = written_ = {};
-      }
+    check_types(layer, pass, tally);
+  }
+}
+
+void Checker::check_types(const dev::Layer& layer, Pass pass, Tally& tally) {
+  const bool is_exact = scope_.data == Data::integers;
+  std::vector<std::pair<DataType, DataType>> types;  // Each with the precision of its values.
+  for (const DataType type : scope_.types) {
+    if (!is_integer(type) || pass != Pass::backward_filter) types.emplace_back(type, type);
+    if (type == DataType::fp32 && !is_exact) types.emplace_back(type, DataType::fp16);  // Which TF32 holds.
+  }
+  std::optional<Expected> expected;
+  for (const auto& [type, precision] : types) {
+    if (!is_exact || !expected) expected = expect(layer.problem(pass, DataType::fp32, NCHW), {scope_.data, precision});
+    for (const Layout layout : scope_.layouts) {
+      Problem problem = layer.problem(pass, type, layout);
+      if (is_exact && is_integer(type)) problem.epilogue.alpha = int8_alpha(problem);
+      // Rounding the output to a narrower type would hide the error of a sum.
+      if (!is_exact) (pass == Pass::backward_filter ? problem.w.type : problem.y.type) = DataType::fp32;
+      if (expected && expected->bias) problem.filter_gradient.bias = ChannelValuesDesc{DataType::fp32, layer.w.k()};
+      const std::string label = text(layer.name, " ", pass, " ", type, type == precision ? " " : " as tf32 ", layout);
+      if (expected && check_problem(problem, *expected, label, tally)) continue;
+      tally.passed_over.push_back(text(label, ": not enough memory"));
+      first_ = second_ = written_ = {};
     }
   }
 }
 
-void* Checker::filled(Room& room, const ArrayDesc& desc, Operand operand) {
+std::optional<Reference> Checker::computed(Room& room, const Problem& problem, const Values& values, bool x_is_ones) {
+  const std::size_t bytes = Reference::bytes_for(problem);
+  auto* const sums = reinterpret_cast<double*>(room.poisoned(place_, bytes));
+  if (sums == nullptr) return std::nullopt;
+  const Reference plain(problem, values, sums);
+  const Reference reference = x_is_ones ? plain.with_ones_for_x() : plain;
+  place_.set(sums, 0, bytes);
+  place_.run(reference);
+  return reference;
+}
+
+std::optional<Checker::Expected> Checker::expect(const Problem& problem, const Values& values) {
+  const std::optional<Reference> output = computed(sums_, problem, values, false);
+  if (!output) return std::nullopt;
+  // These modes admit every candidate, and are exact on small integers.
+  if (values.data == Data::integers) return Expected{values, Math::tf32 | Math::fp16_accumulate, 0, *output, {}};
+  Expected expected{values, Math::tf32, kNarrowError, *output, {}};
+  if (values.precision == DataType::fp32) expected = {values, Math::standard, kFp32Error, *output, {}};
+  if (values.precision == DataType::int8) expected.error = kIntegerError;
+  if (problem.pass == Pass::backward_filter) {
+    expected.bias = computed(bias_sums_, Reference::of_bias(problem), values, true);
+    if (!expected.bias) return std::nullopt;
+  }
+  return expected;
+}
+
+void* Checker::filled(Room& room, const ArrayDesc& desc, Operand operand, const Values& values) {
   void* const data = room.poisoned(place_, desc.span_bytes());
-  if (data != nullptr) place_.run(Fill{{desc, data}, operand});
+  if (data != nullptr) place_.run(Fill{{desc, data}, operand, values});
   return data;
 }
 
-std::vector<Plan> Checker::plans_for(const Problem& problem, const std::string& label, Tally& tally) const {
-  const Kernels& kernels = place_.kernels(problem.x.type);
+std::vector<Plan> Checker::plans_for(const Problem& problem, Math math, const std::string& label, Tally& tally) const {
   std::vector<Plan> plans;
-  for (const std::string& name : kernels.names(problem)) {
+  const Kernels& kernels = place_.kernels(problem.x.type);
+  for (const detail::Algorithm* algorithm : kernels.candidates(problem)) {
+    const std::string name = algorithm->info().name;
     if (std::count(scope_.left_out.begin(), scope_.left_out.end(), name) != 0) continue;
+    // Another library's kernels make no promise about long sums.
+    if (scope_.data != Data::integers && algorithm->info().role == detail::Role::fallback) continue;
     Options options;
-    options.math =
-        Math::tf32 | Math::fp16_accumulate | Math::winograd;  // They admit every candidate, and are exact on this data.
+    options.math = math | Math::winograd;
+    options.workspace_limit = scope_.workspace_limit;
     options.algorithm = name;
     const Result<Plan> plan = make_plan(problem, kernels, options);
     if (plan.ok()) {
@@ -100,21 +141,20 @@ std::vector<Plan> Checker::plans_for(const Problem& problem, const std::string& 
   return plans;
 }
 
-bool Checker::check_problem(const Problem& problem, const Reference& reference, const std::string& label,
-                            Tally& tally) {
-  const std::vector<Plan> plans = plans_for(problem, label, tally);
+bool Checker::check_problem(const Problem& problem, const Expected& expected, const std::string& label, Tally& tally) {
+  const std::vector<Plan> plans = plans_for(problem, expected.math, label, tally);
   Arguments args;
-  args.x = filled(first_, problem.x, problem.pass == Pass::backward_data ? Operand::y : Operand::x);
+  args.x = filled(first_, problem.x, problem.pass == Pass::backward_data ? Operand::y : Operand::x, expected.values);
   if (problem.pass == Pass::backward_filter) {
-    args.dy = filled(second_, problem.y, Operand::y);
+    args.dy = filled(second_, problem.y, Operand::y, expected.values);
   } else {
-    args.w = filled(second_, problem.w, Operand::w);
+    args.w = filled(second_, problem.w, Operand::w, expected.values);
   }
   unsigned char* const flags = faults_.poisoned(place_, plans.size());
   if (args.x == nullptr || (args.dy == nullptr && args.w == nullptr) || flags == nullptr) return false;
   bool has_memory = true;
   for (std::size_t i = 0; i < plans.size() && has_memory; ++i) {
-    has_memory = queue(plans[i], args, reference, flags + i, label, tally);
+    has_memory = queue(plans[i], args, expected, flags + i, label, tally);
   }
 
   std::vector<unsigned char> faults(plans.size());
@@ -130,7 +170,7 @@ bool Checker::check_problem(const Problem& problem, const Reference& reference, 
   return has_memory;
 }
 
-bool Checker::queue(const Plan& plan, Arguments args, const Reference& reference, unsigned char* fault,
+bool Checker::queue(const Plan& plan, Arguments args, const Expected& expected, unsigned char* fault,
                     const std::string& label, Tally& tally) {
   const Problem& problem = plan.problem();
   const ArrayDesc& desc = output_of(problem);
@@ -143,14 +183,27 @@ bool Checker::queue(const Plan& plan, Arguments args, const Reference& reference
   (problem.pass == Pass::backward_filter ? args.dw : args.y) = output;
   args.workspace = workspace;
   args.workspace_bytes = plan.workspace_bytes();
+  const TensorDesc bias(DataType::fp32, NCHW, {problem.w.shape.k(), 1, 1, 1});
+  unsigned char* const dbias = expected.bias ? bias_.poisoned(place_, bias.span_bytes()) : nullptr;
+  if (expected.bias && dbias == nullptr) return false;
+  args.dbias = dbias;
   ++tally.cases[text(problem.pass, " ", plan.algorithm())];
   if (const Status status = place_.run(plan, args); !status.ok()) {
     tally.faults.push_back(text(label, ": ", plan.algorithm(), ": ", status.message()));
     return true;
   }
   const Guarded guarded_workspace{workspace, static_cast<std::int64_t>(args.workspace_bytes)};
-  place_.run(
-      Compare{{desc, output}, reference, problem.epilogue.alpha, {output, output_bytes}, guarded_workspace, fault});
+  place_.run(Compare{{desc, output},
+                     expected.output,
+                     problem.epilogue.alpha,
+                     expected.error,
+                     {output, output_bytes},
+                     guarded_workspace,
+                     fault});
+  if (expected.bias) {
+    const Guarded guarded_bias{dbias, static_cast<std::int64_t>(bias.span_bytes())};
+    place_.run(Compare{{bias, dbias}, *expected.bias, 1, expected.error, guarded_bias, guarded_workspace, fault});
+  }
   return true;
 }
 

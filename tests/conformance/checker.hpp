@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,8 @@ struct Scope {
   std::vector<Layout> layouts{NCHW, NHWC, NCHW_VECT_C4, NCHW_VECT_C32};
   std::vector<std::string> left_out;  ///< Algorithms.
   double most_products = 1e18;        ///< A layer with more is passed over.
+  Data data = Data::integers;
+  std::size_t workspace_limit = SIZE_MAX;
 };
 
 struct Tally {
@@ -46,17 +49,32 @@ class Checker {
     std::size_t capacity_ = 0;
   };
 
-  std::vector<Plan> plans_for(const Problem& problem, const std::string& label, Tally& tally) const;
+  /// What one problem's results are held to.
+  struct Expected {
+    Values values;
+    Math math;
+    double error;
+    Reference output;
+    std::optional<Reference> bias;
+  };
+
+  void check_types(const dev::Layer& layer, Pass pass, Tally& tally);
+
+  /// These give nothing if there is not enough memory.
+  std::optional<Reference> computed(Room& room, const Problem& problem, const Values& values, bool x_is_ones);
+  std::optional<Expected> expect(const Problem& problem, const Values& values);
+
+  std::vector<Plan> plans_for(const Problem& problem, Math math, const std::string& label, Tally& tally) const;
 
   /// These return false if there is not enough memory.
-  bool check_problem(const Problem& problem, const Reference& reference, const std::string& label, Tally& tally);
-  bool queue(const Plan& plan, Arguments args, const Reference& reference, unsigned char* fault,
-             const std::string& label, Tally& tally);
-  void* filled(Room& room, const ArrayDesc& desc, Operand operand);
+  bool check_problem(const Problem& problem, const Expected& expected, const std::string& label, Tally& tally);
+  bool queue(const Plan& plan, Arguments args, const Expected& expected, unsigned char* fault, const std::string& label,
+             Tally& tally);
+  void* filled(Room& room, const ArrayDesc& desc, Operand operand, const Values& values);
 
   Place& place_;
   Scope scope_;
-  Room first_, second_, written_, sums_, faults_;
+  Room first_, second_, written_, sums_, faults_, bias_sums_, bias_;
 };
 
 }  // namespace convoy::conformance

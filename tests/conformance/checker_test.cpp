@@ -1,6 +1,8 @@
 // The conformance runner must notice each kind of fault.
 #include "tests/conformance/checker.hpp"
 
+#include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include <gtest/gtest.h>
@@ -32,13 +34,15 @@ dev::Layer layer() {
   return {"layer", {2, 6, 7, 5}, {6, 3, 3, 2}, Conv2d{}.groups(2).stride(2, 1).dilation(1, 2).padding(1)};
 }
 
-std::size_t faults_with(Sabotage sabotage) {
+std::size_t faults_with(Sabotage sabotage, Data data = Data::integers) {
   const Saboteur saboteur(sabotage);
   const Kernels kernels(&dev::all_cpu_kernels().backend(), {&saboteur});
   const auto place = make_cpu_place(kernels);
   Tally tally;
-  Checker(*place, {{Pass::forward}, {DataType::fp32}, {NCHW_VECT_C4}, {}}).check(layer(), tally);
-  EXPECT_EQ(tally.cases["forward saboteur"], 1);
+  Scope scope{{Pass::forward}, {DataType::fp32}, {NCHW_VECT_C4}, {}};
+  scope.data = data;
+  Checker(*place, scope).check(layer(), tally);
+  EXPECT_EQ(tally.cases["forward saboteur"], data == Data::integers ? 1 : 2);
   return tally.faults.size();
 }
 
@@ -51,6 +55,20 @@ TEST(Conformance, NoticesAWrongValueASpareLaneAndAStrayWrite) {
   EXPECT_EQ(faults_with([](const detail::Call& call) { y_of(call)[call.problem.y.span()] = 0; }), 1U);
   EXPECT_EQ(faults_with([](const detail::Call& call) { y_of(call)[-1] = 0; }), 1U);
   EXPECT_EQ(faults_with([](const detail::Call& call) { std::memset(call.args.workspace, 0, 1); }), 1U);
+}
+
+// FP32 is checked twice: as it is, and as TF32 with the wider bound.
+TEST(Conformance, HoldsRealValuesToTheBoundOfTheirType) {
+  static float drift = 0;
+  const auto faults_with_drift = [](float share) {
+    drift = share;
+    return faults_with([](const detail::Call& call) { y_of(call)[33] += drift * std::max(y_of(call)[33], 1.0F); },
+                       Data::positive);
+  };
+  EXPECT_EQ(faults_with_drift(5e-6F), 0U);
+  EXPECT_EQ(faults_with_drift(-2e-5F), 1U);
+  EXPECT_EQ(faults_with_drift(3e-4F), 2U);
+  EXPECT_EQ(faults_with_drift(NAN), 2U);
 }
 
 TEST(Conformance, CountsEveryPassTypeAndLayoutAndNamesWhatItPassesOver) {

@@ -22,6 +22,9 @@ constexpr const char* kUsage = R"(usage: convoy_conformance [OPTION VALUE]... TA
   --layout L,...      nchw, nhwc, nchw_vect4, nchw_vect32
   --without NAME,...  algorithms to leave out
   --most-products N   passes over rows with more multiply-adds
+  --data D            integers (the default) must come out exact; positive and constant are real values whose long
+                      sums must stay within the promised error, in FP32 outputs and with the bias's gradient
+  --workspace N       the limit in bytes, which may be 0; default none
 Exits with 1 if a result is wrong, 2 on any other failure, and 77 if there is no GPU.
 )";
 
@@ -79,6 +82,10 @@ void set(Settings& settings, const std::string& option, const std::string& value
     scope.left_out = split(value);
   } else if (option == "--most-products") {
     scope.most_products = static_cast<double>(positive(option, value));
+  } else if (option == "--data" && split(value).size() == 1) {
+    scope.data = chosen_among<Data>({Data::integers, Data::positive, Data::constant}, option, value).front();
+  } else if (option == "--workspace") {
+    scope.workspace_limit = value == "0" ? 0 : static_cast<std::size_t>(positive(option, value));
   } else {
     throw std::runtime_error(detail::text(option, " ", value, " is not understood; see --help"));
   }

@@ -138,6 +138,15 @@ TEST_F(Grouped, LargeDilationsAndStrides) {
   check_in_each_type(layer(2, 4, 8, 8, 30, 1, 7));
 }
 
+// Every phase of a stride has tiles of its own. Their count once overflowed, or ran to hundreds of millions.
+TEST_F(Grouped, DataGradientsWhoseStridesAreFarLongerThanTheImage) {
+  for (const auto& [down, across] : {std::pair{65534, 32770}, {46341, 46341}, {65534, 4123}}) {
+    Case c = layer(2, 4, 4, 8, 9).as(DataType::fp16, NHWC);
+    c.movement.stride = {down, across};
+    for (const auto& [name, cases] : check_case(gpu(), c.backward_data())) EXPECT_NE(name.rfind("grouped", 0), 0U);
+  }
+}
+
 TEST_F(Grouped, OneDimension) {
   Case c({3, 64, 1, 700}, {64, 4, 1, 41});
   c.movement.stride = {1, 4};
@@ -147,7 +156,7 @@ TEST_F(Grouped, OneDimension) {
 
 TEST_F(Grouped, MoreSlabsThanMultiprocessors) { check(layer(1, 9'000, 2, 2, 2).as(DataType::fp16, NHWC)); }
 
-TEST_F(Grouped, ManyLapsOfTheRing) {
+TEST_F(Grouped, ManyLapsOfThePipeline) {
   for (const auto age : {SmallGpu::Age::same, SmallGpu::Age::older}) {
     SmallGpu small(age);
     for (const Math math : {Math::strict, Math::standard}) {

@@ -48,7 +48,7 @@ class SmallGpu final : public Machine {
       device.bytes_per_second /= device.multiprocessors;
       device.multiprocessors = 1;
       if (age_ == Age::older) {
-        device.has_wgmma = false;
+        device.has_wgmma = device.has_tma = false;
         device.shared_memory_per_block = std::min<std::size_t>(device.shared_memory_per_block, 99 << 10);
         device.shared_memory_per_multiprocessor = device.shared_memory_per_block + 1024;
       }

@@ -20,10 +20,10 @@ void add_one_of_each(Kernels::Algorithms& list) {
   add_algorithms<gemm::Hopper<Half, 64, gemm::Feed::direct, NoFunctor, kForward>,
                  gemm::LeanHopper<Half, 96, gemm::Lean::split, kForward>,
                  gemm::Small<std::int8_t, gemm::SmallTile<32, 16, gemm::SmallInput::matrix>, NoFunctor>,
-                 gemm::Portable<gemm::PortableTile<gemm::TensorCoreProducts<Half>, 64, 64>, NoFunctor>,
-                 gradient::Hopper<BFloat16, 64>, gradient::Portable<gradient::TensorCoreProducts<Half>, 64, 64>>(list);
+                 gemm::Portable<gemm::PortableTile<gemm::TensorCoreProducts<Half>, 64, 64>, NoFunctor>>(list);
+  add_methods<gradient::Hopper<OnTensorCores<BFloat16>, 64>, gradient::Portable<OnTensorCores<Half>, 64, 64>>(list);
   add_methods<winograd::Winograd<winograd::CompensatedMma, NoFunctor>>(list);
-  add_algorithms<grouped::Correlation<grouped::TensorCoreProducts<BFloat16, 16>, NoFunctor, kForward>>(list);
+  add_methods<grouped::Correlation<OnTensorCores<BFloat16>, 16, NoFunctor, kForward>>(list);
   add_methods<depthwise::Tiled<std::int8_t, NoFunctor, kForward>, depthwise::Banded<Half, NoFunctor, kForward>>(list);
   family::Cudnn::add_to<kForward, Half, NoFunctor>(list);
 }

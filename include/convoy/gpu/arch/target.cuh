@@ -48,6 +48,12 @@ inline constexpr int kWarpSize = 32;
 CONVOY_DEVICE int lane_index() { return static_cast<int>(threadIdx.x % kWarpSize); }
 inline constexpr unsigned kAllLanes = 0xffffffffU;
 
+CONVOY_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
+CONVOY_DEVICE int block_threads() { return static_cast<int>(blockDim.x); }
+
+/// It goes through a shuffle, so that the compiler knows that the whole warp agrees on it.
+CONVOY_DEVICE int warp_index() { return __shfl_sync(kAllLanes, static_cast<int>(threadIdx.x / kWarpSize), 0); }
+
 }  // namespace CONVOY_GPU
 
 }  // namespace convoy::detail

@@ -1,8 +1,8 @@
 // One spatial axis of any pass, rewritten as small convolutions with no dilation and no inserted zeros.
 //
 // A data gradient is a convolution, with the filter reversed, of an input whose pixels are spread apart by the stride.
-// Outputs with the same remainder by that spread, a residue, meet the same few taps. Within a residue, the outputs of
-// one phase read only every dilation-th input, so a tile of them has a halo as narrow as that of an undilated filter.
+// Outputs with the same remainder by that spread, a phase, meet the same few taps. Within a phase, the outputs of one
+// subgrid read only every dilation-th input, so a tile of them has a halo as narrow as that of an undilated filter.
 #pragma once
 
 #include <algorithm>
@@ -14,11 +14,12 @@
 
 namespace convoy::detail::CONVOY_GPU::grouped {
 
-/// Pixels along an axis: number i of a phase is at first + phase * phase_step + i * step, if that is within the extent.
+/// Pixels along an axis: number i of a subgrid is at first + subgrid * subgrid_step + i * step, if that is within the
+/// extent.
 struct Line {
-  int first, phase_step, step, extent;
+  int first, subgrid_step, step, extent;
 
-  [[nodiscard]] CONVOY_DEVICE int at(int phase, int i) const { return first + phase * phase_step + i * step; }
+  [[nodiscard]] CONVOY_DEVICE int at(int subgrid, int i) const { return first + subgrid * subgrid_step + i * step; }
   [[nodiscard]] CONVOY_DEVICE bool holds(int position) const {
     return static_cast<unsigned>(position) < static_cast<unsigned>(extent);
   }
@@ -32,10 +33,10 @@ struct Span {
 
 struct Axis {
   int filter_taps;
-  Divisor residues, tap_step, phases;
-  int stride;  ///< Between the windows of a phase, in the inputs that it reads.
-  int taps;    ///< The most in a residue.
-  int points;  ///< The most outputs in a phase.
+  Divisor phases, tap_step, subgrids;
+  int stride;  ///< Between the windows of a subgrid, in the inputs that it reads.
+  int taps;    ///< The most in a phase.
+  int points;  ///< The most outputs in a subgrid.
 
   Axis(const Problem& problem, int axis) {
     const bool transposed = problem.pass == Pass::backward_data;
@@ -46,36 +47,36 @@ struct Axis {
     filter_taps = static_cast<int>(axis == 0 ? g.r : g.s);
     dilation_ = static_cast<int>(given.dilation);
     const int shared = std::gcd(spread, dilation_);
-    residues = Divisor(spread);
+    phases = Divisor(spread);
     tap_step = Divisor(spread / shared);
     taps = ceil_div(filter_taps, tap_step.value());
 
     // A lone tap can have any dilation, and this one skips the inputs that it never meets.
     const int step = taps == 1 ? hop : dilation_ / shared;
     const auto outputs = static_cast<int>(problem.y.shape[axis + 2]);
-    const int all_phases = step / std::gcd(hop, step);
+    const int all_subgrids = step / std::gcd(hop, step);
     stride = hop / std::gcd(hop, step);
-    phases = Divisor(std::min(all_phases, ceil_div(outputs, spread)));
-    points = ceil_div(ceil_div(outputs, spread), all_phases);
+    subgrids = Divisor(std::min(all_subgrids, ceil_div(outputs, spread)));
+    points = ceil_div(ceil_div(outputs, spread), all_subgrids);
 
     const auto padding =
         static_cast<int>(transposed ? given.window(filter_taps) - 1 - given.pad_before : given.pad_before);
     const int lift = ceil_div(std::max((tap_step.value() - 1) * dilation_ - padding, 0), spread);
     lifted_padding_ = padding + lift * spread;
     inputs_ = {lift, hop, step, static_cast<int>(problem.x.shape[axis + 2])};
-    outputs_ = {0, spread, spread * all_phases, outputs};
+    outputs_ = {0, spread, spread * all_subgrids, outputs};
   }
 
-  /// The inputs under so many outputs of a phase.
+  /// The inputs under so many outputs of a subgrid.
   [[nodiscard]] int patch_extent(int outputs) const { return (outputs - 1) * stride + taps; }
 
   /// Whether the inputs of a patch are adjacent in the tensor.
   [[nodiscard]] bool is_dense() const { return inputs_.step == 1; }
 
-  /// Residues are numbered by their first tap, which spares a modular inverse. Those that no tap reaches come last.
-  [[nodiscard]] CONVOY_DEVICE Span span(int residue, int first_point) const {
-    const auto [missed_by, first_tap] = tap_step.divide(residue);
-    const auto [before, first_output] = residues.divide(lifted_padding_ - first_tap * dilation_ + missed_by);
+  /// Phases are numbered by their first tap, which spares a modular inverse. Those that no tap reaches come last.
+  [[nodiscard]] CONVOY_DEVICE Span span(int phase, int first_point) const {
+    const auto [missed_by, first_tap] = tap_step.divide(phase);
+    const auto [before, first_output] = phases.divide(lifted_padding_ - first_tap * dilation_ + missed_by);
     Span span{inputs_, outputs_, first_tap, 0};
     span.inputs.first += first_point * stride * inputs_.step - before;
     span.outputs.first = first_output + first_point * outputs_.step;

@@ -1,11 +1,9 @@
 // The candidates for layers with a few channels in each group.
 #pragma once
 
-#include <type_traits>
-
 #include "convoy/gpu/common/families.cuh"
-#include "convoy/gpu/grouped/correlation.cuh"
-#include "convoy/gpu/grouped/gradient.cuh"
+#include "convoy/gpu/grouped/correlation/plan.cuh"
+#include "convoy/gpu/grouped/gradient/plan.cuh"
 
 namespace convoy {
 inline namespace CONVOY_BUILD {
@@ -14,22 +12,21 @@ namespace family {
 struct Grouped {
   template <Pass P, class T, class Functor>
   static void add_to(Kernels::Algorithms& list) {
-    namespace grouped = detail::gpu::grouped;
-    constexpr bool kIsFp32 = std::is_same_v<T, float>;
+    using detail::add_methods;
+    using detail::gpu::grouped::Correlation;
+    using detail::gpu::grouped::Gradient;
+    using Mma = detail::gpu::OnTensorCores<T>;
+    using Compensated = detail::gpu::OnTensorCores<T, true>;
+    using Fma = detail::gpu::OnOrdinaryCores<T>;
+    constexpr bool kIsFp32 = detail::Traits<T>::kIsFp32;
     if constexpr (P == Pass::backward_filter) {
-      detail::add_algorithms<grouped::Gradient<grouped::TensorCoreGradient<T>>>(list);
-      if constexpr (kIsFp32) {
-        detail::add_algorithms<grouped::Gradient<grouped::TensorCoreGradient<T, true>>,
-                               grouped::Gradient<grouped::ScalarGradient>>(list);
-      }
+      add_methods<Gradient<Mma>>(list);
+      if constexpr (kIsFp32) add_methods<Gradient<Compensated>, Gradient<Fma>>(list);
+    } else if constexpr (kIsFp32) {
+      add_methods<Correlation<Mma, 16, Functor, P>, Correlation<Compensated, 16, Functor, P>,
+                  Correlation<Fma, 16, Functor, P>>(list);
     } else {
-      detail::add_algorithms<grouped::Correlation<grouped::TensorCoreProducts<T, 16>, Functor, P>>(list);
-      if constexpr (kIsFp32) {
-        detail::add_algorithms<grouped::Correlation<grouped::TensorCoreProducts<T, 16, true>, Functor, P>,
-                               grouped::Correlation<grouped::ScalarProducts, Functor, P>>(list);
-      } else {
-        detail::add_algorithms<grouped::Correlation<grouped::TensorCoreProducts<T, 32>, Functor, P>>(list);
-      }
+      add_methods<Correlation<Mma, 16, Functor, P>, Correlation<Mma, 32, Functor, P>>(list);
     }
   }
 };

@@ -1,4 +1,4 @@
-// The output cut into tiles of planes by rows by columns. A plane is one phase of one image (axis.cuh).
+// The output cut into tiles of planes by rows by columns. A plane is one subgrid of one image (axis.cuh).
 #pragma once
 
 #include <cstdint>
@@ -32,14 +32,20 @@ struct Tile {
 };
 
 struct Plane {
-  int image, row_phase, column_phase;
+  int image, row_subgrid, column_subgrid;
   bool exists;
 };
 
 /// A pixel's place in its tile. Those that only fill the last fragment or batch are not in it.
-struct Spot {
+struct TilePixel {
   int plane, row, column;
   bool is_in_tile;
+};
+
+/// An output pixel, and where its window starts in the tile's patch.
+struct OutputPixel {
+  int image;  ///< Negative if the pixel does not exist.
+  int row, column, window;
 };
 
 struct Axes {
@@ -49,19 +55,19 @@ struct Axes {
   explicit Axes(const Problem& problem)
       : rows(problem, 0),
         columns(problem, 1),
-        planes(static_cast<int>(problem.y.shape.n()) * rows.phases.value() * columns.phases.value()) {}
+        planes(static_cast<int>(problem.y.shape.n()) * rows.subgrids.value() * columns.subgrids.value()) {}
 
-  [[nodiscard]] CONVOY_HOST_DEVICE int residues() const { return rows.residues.value() * columns.residues.value(); }
+  [[nodiscard]] CONVOY_HOST_DEVICE int phases() const { return rows.phases.value() * columns.phases.value(); }
 
   [[nodiscard]] std::int64_t tiles(const TileShape& tile) const {
     return std::int64_t{ceil_div(planes, tile.planes)} * ceil_div(rows.points, tile.rows) *
-           ceil_div(columns.points, tile.columns) * residues();
+           ceil_div(columns.points, tile.columns) * phases();
   }
 
   [[nodiscard]] CONVOY_DEVICE Plane plane(int index) const {
-    const auto [rest, column_phase] = columns.phases.divide(index);
-    const auto [image, row_phase] = rows.phases.divide(rest);
-    return {image, row_phase, column_phase, index < planes};
+    const auto [rest, column_subgrid] = columns.subgrids.divide(index);
+    const auto [image, row_subgrid] = rows.subgrids.divide(rest);
+    return {image, row_subgrid, column_subgrid, index < planes};
   }
 };
 
@@ -80,19 +86,19 @@ class Tiling {
   [[nodiscard]] CONVOY_HOST_DEVICE const TileShape& shape() const { return shape_; }
   [[nodiscard]] CONVOY_DEVICE int count() const { return count_; }
 
-  /// Residues count fastest, since they read the same inputs.
+  /// Phases count fastest, since they read the same inputs.
   [[nodiscard]] CONVOY_DEVICE Tile tile(int index) const {
-    const Quotient column_residue = axes_.columns.residues.divide(index);
-    const Quotient row_residue = axes_.rows.residues.divide(column_residue.quotient);
-    const Quotient across = across_.divide(row_residue.quotient);
+    const Quotient column_phase = axes_.columns.phases.divide(index);
+    const Quotient row_phase = axes_.rows.phases.divide(column_phase.quotient);
+    const Quotient across = across_.divide(row_phase.quotient);
     const Quotient down = down_.divide(across.quotient);
-    return {axes_.rows.span(row_residue.remainder, down.remainder * shape_.rows),
-            axes_.columns.span(column_residue.remainder, across.remainder * shape_.columns),
+    return {axes_.rows.span(row_phase.remainder, down.remainder * shape_.rows),
+            axes_.columns.span(column_phase.remainder, across.remainder * shape_.columns),
             down.quotient * shape_.planes};
   }
 
   /// Pixels are counted along rows. In a stacked tile that goes for the top pixel of each stack, its head.
-  [[nodiscard]] CONVOY_DEVICE Spot spot(int pixel) const {
+  [[nodiscard]] CONVOY_DEVICE TilePixel pixel_at(int pixel) const {
     const bool stacked = shape_.stack > 1;
     const auto bits = static_cast<unsigned>(pixel);
     const auto head = static_cast<int>(stacked ? bits / kBatchPixels * kFragmentPixels + bits % kFragmentPixels : bits);
@@ -102,29 +108,22 @@ class Tiling {
     return {plane, stack * shape_.stack + level, column, plane < shape_.planes};
   }
 
+  [[nodiscard]] CONVOY_DEVICE OutputPixel output_of(const Tile& tile, const TilePixel& at, const Pitches& patch) const {
+    const Plane plane = axes_.plane(tile.first_plane + at.plane);
+    const int row = tile.rows.outputs.at(plane.row_subgrid, at.row);
+    const int column = tile.columns.outputs.at(plane.column_subgrid, at.column);
+    const bool exists =
+        at.is_in_tile && plane.exists && tile.rows.outputs.holds(row) && tile.columns.outputs.holds(column);
+    const int window = at.plane * patch.plane + at.row * axes_.rows.stride * patch.row +
+                       at.column * axes_.columns.stride * patch.pixel;
+    return {exists ? plane.image : -1, row, column, at.is_in_tile ? window : 0};
+  }
+
  private:
   Axes axes_;
   TileShape shape_;
   Divisor across_, down_, columns_, stacks_;
   int count_;
 };
-
-/// An output pixel, and where its window starts in the tile's patch.
-struct Place {
-  int image;  ///< Negative if the pixel does not exist.
-  int row, column, window;
-};
-
-CONVOY_DEVICE Place place_of(const Tiling& tiling, const Tile& tile, const Spot& spot, const Pitches& patch) {
-  const Axes& axes = tiling.axes();
-  const Plane plane = axes.plane(tile.first_plane + spot.plane);
-  const int row = tile.rows.outputs.at(plane.row_phase, spot.row);
-  const int column = tile.columns.outputs.at(plane.column_phase, spot.column);
-  const bool exists =
-      spot.is_in_tile && plane.exists && tile.rows.outputs.holds(row) && tile.columns.outputs.holds(column);
-  const int window = spot.plane * patch.plane + spot.row * axes.rows.stride * patch.row +
-                     spot.column * axes.columns.stride * patch.pixel;
-  return {exists ? plane.image : -1, row, column, spot.is_in_tile ? window : 0};
-}
 
 }  // namespace convoy::detail::CONVOY_GPU::grouped

@@ -1,40 +1,34 @@
-// A dense filter gradient is a product for each group: its rows are the channels of dy, its columns those of x at each
-// tap, and its sums run over the pixels. This is how blocks share out the tiles of those products, and the pixels.
+// A dense filter gradient is a matrix product for each group: its rows are the channels of dy, its columns those of x
+// at each tap, and its sums run over the pixels. This is how blocks share out the tiles and the k-blocks of pixels.
 #pragma once
 
 #include <cstdint>
 
 #include "convoy/gpu/dense/pixel_index.cuh"
-#include "convoy/gpu/dense/wgrad/split_sums.cuh"
+#include "convoy/gpu/dense/wgrad/output.cuh"
 
 namespace convoy::detail::CONVOY_GPU::dense::wgrad {
 
+template <class T>
+inline constexpr int kVectorChannels = kFullAlignment / Traits<T>::kBytes;
+
+struct SplitK {
+  int splits = 1;
+  int run = 1;  ///< The k-blocks between two flushes to the second level of accumulators.
+};
+
 struct TileShape {
   int rows, columns;
-  int pixels;                    ///< In one step.
+  int pixels;                    ///< In one k-block.
   int column_unit;               ///< Each tap's channels are rounded up to a multiple of this.
-  bool keeps_to_images = false;  ///< Whether each image starts a new step.
-
-  [[nodiscard]] std::int64_t tap_columns(const Geometry& g) const { return round_up(g.c / g.groups, column_unit); }
-  [[nodiscard]] std::int64_t row_tiles(const Geometry& g) const { return ceil_div(g.k / g.groups, rows); }
-  [[nodiscard]] std::int64_t column_tiles(const Geometry& g) const {
-    return ceil_div(g.r * g.s * tap_columns(g), columns);
-  }
-  [[nodiscard]] std::int64_t tiles(const Geometry& g) const { return g.groups * row_tiles(g) * column_tiles(g); }
-  [[nodiscard]] std::int64_t steps(const Geometry& g) const {
-    return keeps_to_images ? g.n * ceil_div(g.p * g.q, pixels) : ceil_div(g.n * g.p * g.q, pixels);
-  }
-
-  [[nodiscard]] double operations(const Geometry& g) const {
-    return 2.0 * rows * columns * pixels * static_cast<double>(tiles(g)) * static_cast<double>(steps(g));
-  }
+  bool keeps_to_images = false;  ///< Whether each image starts a new k-block.
 };
 
 /// A block's work.
 struct Tile {
-  int part, group;
+  int split, group;
   int first_row, first_column;  ///< In the group's product.
-  int first_step, steps;
+  int first_k_block, k_blocks;
 };
 
 struct Column {
@@ -44,51 +38,55 @@ struct Column {
 
 struct Tiling {
   PixelIndex pixels;
-  bool rows_first;  ///< Neighbouring blocks should share the larger input, whose reads then meet in the caches.
-  Divisor inner_tiles, outer_tiles, groups, tap_columns, row_taps;
-  int tile_rows, tile_columns;
+  TileShape shape;
+  Divisor groups, tap_columns, row_taps;
   int rows, columns;  ///< Of one group's product.
-  int steps;
-  int parts = 1;
-  int part_steps = 0, longer_parts = 0;
+  bool rows_first;    ///< Neighbouring blocks should share the larger operand, whose reads then meet in the caches.
+  Divisor inner_tiles, outer_tiles;
+  int k_blocks;
   int row_dilation, column_dilation;
+  SplitK split_k;
+  int split_k_blocks = 0, longer_splits = 0;
 
-  Tiling(const Geometry& g, const TileShape& shape)
+  Tiling(const Geometry& g, const TileShape& tile)
       : pixels(g),
-        rows_first(g.k < g.c),
-        inner_tiles(rows_first ? shape.row_tiles(g) : shape.column_tiles(g)),
-        outer_tiles(rows_first ? shape.column_tiles(g) : shape.row_tiles(g)),
+        shape(tile),
         groups(g.groups),
-        tap_columns(shape.tap_columns(g)),
+        tap_columns(round_up(g.c / g.groups, tile.column_unit)),
         row_taps(g.s),
-        tile_rows(shape.rows),
-        tile_columns(shape.columns),
         rows(static_cast<int>(g.k / g.groups)),
-        columns(static_cast<int>(g.r * g.s * shape.tap_columns(g))),
-        steps(static_cast<int>(shape.steps(g))),
+        columns(static_cast<int>(g.r * g.s) * tap_columns.value()),
+        rows_first(g.k < g.c),
+        inner_tiles(rows_first ? ceil_div(rows, tile.rows) : ceil_div(columns, tile.columns)),
+        outer_tiles(rows_first ? ceil_div(columns, tile.columns) : ceil_div(rows, tile.rows)),
+        k_blocks(static_cast<int>(tile.keeps_to_images ? g.n * ceil_div(g.p * g.q, tile.pixels)
+                                                       : ceil_div(pixels.count, tile.pixels))),
         row_dilation(static_cast<int>(g.rows.dilation)),
         column_dilation(static_cast<int>(g.columns.dilation)) {}
 
-  void split(int count) {
-    parts = count;
-    part_steps = steps / count;
-    longer_parts = steps % count;
+  [[nodiscard]] int tiles() const { return inner_tiles.value() * outer_tiles.value() * groups.value(); }
+  [[nodiscard]] double operations() const {
+    return 2.0 * shape.rows * shape.columns * shape.pixels * tiles() * k_blocks;
   }
 
-  [[nodiscard]] dim3 grid() const {
-    return {static_cast<unsigned>(inner_tiles.value() * outer_tiles.value() * groups.value() * parts)};
+  /// Returns the grid.
+  dim3 split(const SplitK& chosen) {
+    split_k = chosen;
+    split_k_blocks = k_blocks / chosen.splits;
+    longer_splits = k_blocks % chosen.splits;
+    return {static_cast<unsigned>(tiles() * chosen.splits)};
   }
 
   [[nodiscard]] CONVOY_DEVICE Tile own_tile() const {
     const Quotient inner = inner_tiles.divide(static_cast<int>(blockIdx.x));
     const Quotient outer = outer_tiles.divide(inner.quotient);
-    const auto [part, group] = groups.divide(outer.quotient);
-    return {part,
+    const auto [split, group] = groups.divide(outer.quotient);
+    return {split,
             group,
-            (rows_first ? inner : outer).remainder * tile_rows,
-            (rows_first ? outer : inner).remainder * tile_columns,
-            part * part_steps + min(part, longer_parts),
-            part_steps + (part < longer_parts ? 1 : 0)};
+            (rows_first ? inner : outer).remainder * shape.rows,
+            (rows_first ? outer : inner).remainder * shape.columns,
+            split * split_k_blocks + min(split, longer_splits),
+            split_k_blocks + (split < longer_splits ? 1 : 0)};
   }
 
   [[nodiscard]] CONVOY_DEVICE Column column(int index) const {
@@ -98,24 +96,24 @@ struct Tiling {
   }
 
   template <class T>
-  CONVOY_DEVICE void put_bias(const SplitSums<T>& sums, const Tile& tile, int row, float sum) const {
-    if (tile.first_row + row < rows) sums.put_bias(tile.part, tile.group * rows + tile.first_row + row, sum);
+  CONVOY_DEVICE void put_bias(const GradientOutput<T>& output, const Tile& tile, int row, float sum) const {
+    if (tile.first_row + row < rows) output.put_bias(tile.split, tile.group * rows + tile.first_row + row, sum);
   }
 
   /// Passes on what a warp has staged in shared memory: `count` rows of `Columns` sums, `Pitch` apart, which begin at
   /// (`row`, `first`) in the tile. Where each of the tiling's taps stands for `taps_each` of the filter's, `which`
   /// picks one.
   template <int Columns, int Pitch, class T>
-  CONVOY_DEVICE void drain(const SplitSums<T>& sums, const Tile& tile, const float* stage, int row, int count,
-                           int first, int taps_each = 1, int which = 0) const {
-    constexpr int kRowsAtOnce = 4 * kWarpSize / Columns;
-    const int own_row = lane_index() / (Columns / 4);
-    const int own_column = lane_index() % (Columns / 4) * 4;
+  CONVOY_DEVICE void put(const GradientOutput<T>& output, const Tile& tile, const float* staged, int row, int count,
+                         int first, int taps_each = 1, int which = 0) const {
+    constexpr int kRowsAtOnce = kQuad * kWarpSize / Columns;
+    const int own_row = lane_index() / (Columns / kQuad);
+    const int own_column = lane_index() % (Columns / kQuad) * kQuad;
     const auto [tap, c] = tap_columns.divide(tile.first_column + first + own_column);
     const int existing = min(count, rows - tile.first_row - row);
-    sums.put(tile.part, {tile.group * rows + tile.first_row + row + own_row, tap * taps_each + which, c},
-             (existing - own_row + kRowsAtOnce - 1) / kRowsAtOnce, kRowsAtOnce,
-             [&](int i) { return load_words<4>(stage + (own_row + i * kRowsAtOnce) * Pitch + own_column); });
+    output.put(tile.split, {tile.group * rows + tile.first_row + row + own_row, tap * taps_each + which, c},
+               (existing - own_row + kRowsAtOnce - 1) / kRowsAtOnce, kRowsAtOnce,
+               [&](int i) { return load_words<kQuad>(staged + (own_row + i * kRowsAtOnce) * Pitch + own_column); });
   }
 };
 

@@ -1,4 +1,4 @@
-// The filter in the order of the tensor cores' fragments: by strip, step, filter row and column, with a block of 16
+// The filter in the order of the tensor cores' fragments: by strip, k-block, filter row and column, with a block of 16
 // outputs by 32 bytes of inputs for each half of a strip. The zeros off the diagonal are stored, and a data gradient's
 // filter is transposed and reversed here, so the kernel knows only one pass.
 #pragma once
@@ -13,17 +13,16 @@
 
 namespace convoy::detail::CONVOY_GPU::grouped {
 
-inline constexpr int kStepBytes = 32;
-inline constexpr int kStepWords = kStepBytes / 4;
+inline constexpr int kKBlockWords = kMmaBytes / 4;
 inline constexpr int kHalfChannels = 16;
-inline constexpr int kHalfBytes = kHalfChannels * kStepBytes;
+inline constexpr int kHalfBytes = kHalfChannels * kMmaBytes;
 
 /// Where the lane with g = lane / 4 and t = lane % 4 finds its 16 bytes of a block. The exchange among four lanes costs
 /// them nothing, and spares the scalar products a conflict of banks.
 CONVOY_DEVICE int fragment_offset(int g, int t) { return (4 * g + (t ^ (g / 2))) * kChunkBytes; }
 
-/// Where a word of a step lies for one output of a strip. The outputs are shuffled so that a thread's sums are for
-/// Strip / 4 consecutive channels.
+/// Where a word of a k-block lies for one output of a strip. The outputs are shuffled so that a thread's accumulators
+/// are for Strip / 4 consecutive channels.
 template <int Strip>
 CONVOY_DEVICE int weight_offset(int output, int word) {
   const int own = output % (Strip / 4);
@@ -38,14 +37,14 @@ class FilterPacker {
       : w_(problem, args),
         band_(band),
         packed_(static_cast<char*>(packed)),
-        steps_(band.most_steps()),
+        k_blocks_(band.most_k_blocks()),
         rows_(problem.w.shape.r()),
         columns_(problem.w.shape.s()),
         is_transposed_(problem.pass == Pass::backward_data) {}
 
-  /// A pair is the two words that a lane has for one product.
+  /// A pair is the two words that a lane has for one MMA.
   [[nodiscard]] CONVOY_HOST_DEVICE int pairs() const {
-    return band_.strips() * steps_.value() * rows_.value() * columns_.value() * Strip * 4;
+    return band_.strips() * k_blocks_.value() * rows_.value() * columns_.value() * Strip * 4;
   }
 
   CONVOY_DEVICE void pack_pair(unsigned index) const {
@@ -55,14 +54,14 @@ class FilterPacker {
     const auto tap = static_cast<int>(index / 4 / Strip);
     const auto [line, s] = columns_.divide(tap);
     const auto [layer, r] = rows_.divide(line);
-    const auto [strip, step] = steps_.divide(layer);
+    const auto [strip, k_block] = k_blocks_.divide(layer);
     const int output = strip * Strip + own_output;
     const ChannelRange group = band_.inputs_of(output, output);
     const Coordinates corner = is_transposed_ ? Coordinates{group.begin, band_.place_in_group(output),
                                                             rows_.value() - 1 - r, columns_.value() - 1 - s}
                                               : Coordinates{output, 0, r, s};
     const T* const weights = static_cast<const T*>(w_.data) + w_.offset(corner);
-    const int first = band_.reach(strip).first - group.begin + (step * kStepWords + word) * kPerWord;
+    const int first = band_.reach(strip).first - group.begin + (k_block * kKBlockWords + word) * kPerWord;
     const int inputs = output < band_.outputs() ? group.end - group.begin : 0;
     std::uint32_t bits[2 * kPerWord];
 #pragma unroll
@@ -74,19 +73,19 @@ class FilterPacker {
     Words<2> pair{};
 #pragma unroll
     for (int i = 0; i < 2 * kPerWord; ++i) pair[i / kPerWord] |= bits[i] << (i % kPerWord * 32 / kPerWord);
-    store_words(packed_ + tap * Strip * kStepBytes + weight_offset<Strip>(own_output, word), pair);
+    store_words(packed_ + tap * Strip * kMmaBytes + weight_offset<Strip>(own_output, word), pair);
   }
 
  private:
   FilterAccessor w_;
   Band band_;
   char* packed_;
-  Divisor steps_, rows_, columns_;
+  Divisor k_blocks_, rows_, columns_;
   bool is_transposed_;
 };
 
-template <class Packer>
-__global__ void pack_filter_kernel(const Packer packer) {
+template <class T, int Strip>
+__global__ void pack_filter_kernel(const FilterPacker<T, Strip> packer) {
   if (first_item() < packer.pairs()) packer.pack_pair(static_cast<unsigned>(first_item()));
 }
 

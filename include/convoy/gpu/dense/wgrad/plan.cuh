@@ -1,0 +1,162 @@
+// What the plans of the dense filter gradients share: repack the operands, multiply in splits, add the partials.
+//
+// Each kernel has a Plan, which is one tile configuration of it for one problem. A Plan has:
+//   Multiplier, kFeatures and name()
+//   check(request)                        whether the device, the math mode and the geometry allow the kernel
+//   in_place(request)                     the operands that it reads in place although they are not aligned NHWC
+//   configurations(request, operands)     all its Plans
+//   work(device)                          what its time depends on
+//   accumulation(k_blocks)                the longest chain of additions in a run of so many, dbias's included
+//   load(device) and launch(call, rows, output, split_k)
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "convoy/core/method.hpp"
+#include "convoy/gpu/common/operands/gradient_operands.cuh"
+#include "convoy/gpu/common/reduce/second_level.cuh"
+#include "convoy/gpu/dense/wgrad/tiling.cuh"
+
+namespace convoy::detail::CONVOY_GPU::dense::wgrad {
+
+struct InPlace {
+  bool x = false, dy = false;
+};
+
+/// Clocks are a multiprocessor's.
+struct Work {
+  std::int64_t tiles, k_blocks;
+  double operations;
+  double k_block_clocks;   ///< For which a k-block keeps the multiprocessor busy.
+  double k_block_latency;  ///< The least that one block takes for a k-block.
+  double block_clocks;     ///< To fill the pipeline, and to store the accumulators.
+  int resident_blocks;
+
+  [[nodiscard]] double seconds(const Request& request, int splits, std::size_t partial_bytes) const {
+    constexpr double kShareOfBandwidth = 0.9;
+    constexpr double kPartialBytesPerClock = 7.5;  // To write them and read them back.
+    const Device& device = request.device;
+    const std::int64_t blocks = ceil_div(tiles * splits, device.multiprocessors);
+    const auto waves = static_cast<double>(ceil_div(blocks, resident_blocks));
+    const double busy = static_cast<double>(ceil_div(k_blocks, splits)) *
+                        std::max(static_cast<double>(blocks) * k_block_clocks, waves * k_block_latency);
+    const double memory =
+        nominal_bytes(request.problem) / (kShareOfBandwidth * device.bytes_per_second) * device.clock_hz;
+    const double both = std::sqrt(std::sqrt(std::hypot(std::pow(busy, 4), std::pow(memory, 4))));  // A rounded maximum.
+    const double reduction = static_cast<double>(partial_bytes) / (kPartialBytesPerClock * device.multiprocessors);
+    return (partial_bytes > 0 ? 2 : 1) * kLaunchSeconds + (both + waves * block_clocks + reduction) / device.clock_hz;
+  }
+};
+
+template <class Plan>
+struct DenseGradient : Method<typename Plan::Multiplier::Element, NoFunctor, Pass::backward_filter> {
+  using T = typename Plan::Multiplier::Element;
+  static constexpr Unit kUnit = Plan::Multiplier::kUnit;
+  static constexpr bool kRoundsToTf32 = Plan::Multiplier::kRoundsToTf32;
+  static constexpr Features kFeatures = Plan::kFeatures;
+
+  struct Config {
+    Plan plan;
+    SplitK split_k;
+    int partials;
+    std::size_t workspace;
+  };
+
+  static std::string name() { return Plan::name(); }
+
+  static Status search(const Request& request, Search<Config>& search) {
+    constexpr int kMostWaves = 4;
+    const Problem& problem = request.problem;
+    const int multiprocessors = request.device.multiprocessors;
+    CONVOY_TRY(check_fits_family(problem));
+    CONVOY_TRY(Plan::check(request));
+    const GradientOperands<T> operands = operands_of(request);
+    CONVOY_TRY(operands.check());
+    const double repacking = operands.repack_seconds(request.device);
+    const std::int64_t quads = GradientOutput<T>::quads_of(problem);
+    const std::int64_t most_partials = Partials::most_splits(request.options, operands.bytes(), quads);
+    // A tile would write single elements of such a gradient, where the second pass writes runs of them.
+    const bool is_scattered = problem.w.strides.c() != 1 && most_partials > 0;
+    for (const Plan& plan : Plan::configurations(request, operands)) {
+      const Work work = plan.work(request.device);
+      const auto chain_of = [&](int k_blocks) { return plan.accumulation(k_blocks).then_added(kClosingSums); };
+      const int run = std::max(longest_run(search.limit(), chain_of), 1);
+      const std::int64_t most_splits = std::clamp<std::int64_t>(most_partials, 1, work.k_blocks);
+      // The best split fills some number of blocks on every multiprocessor, or is shorter to spare the second pass.
+      for (int blocks = kMostWaves * multiprocessors; blocks > 0;
+           blocks = blocks > multiprocessors ? blocks - multiprocessors : blocks / 2) {
+        const auto splits = static_cast<int>(std::clamp<std::int64_t>(blocks / work.tiles, 1, most_splits));
+        const int partials = splits > 1 || is_scattered ? splits : 0;
+        const std::size_t bytes = Partials::bytes(partials, quads);
+        const MemoryNeeds memory{0, operands.bytes() + bytes};
+        search.offer({plan, {splits, run}, partials, memory.scratch},
+                     {repacking + work.seconds(request, splits, bytes), work.operations, chain_of(run), memory});
+        if (splits == 1) break;
+      }
+    }
+    return {};
+  }
+
+  static std::shared_ptr<const Kernel> kernel(const Request& request, const Config& config) {
+    return make_kernel<Loaded>(operands_of(request), config);
+  }
+
+  /// Every group gets whole vectors of channels, and dy's pixels have to be evenly spaced too.
+  static GradientOperands<T> operands_of(const Request& request) {
+    const Problem& problem = request.problem;
+    const auto operand = [&, groups = problem.conv.group_count()](const TensorDesc& a, bool in_place, bool copies) {
+      const std::int64_t channels = round_up(a.shape.c() / groups, kVectorChannels<T>);
+      return in_place ? PackedOperand(a) : PackedOperand(a, groups, channels, copies);
+    };
+    const InPlace in_place = Plan::in_place(request);
+    return {operand(problem.x, in_place.x, false), operand(problem.y, in_place.dy, pixel_pitch(problem.y) == 0),
+            request.device};
+  }
+
+ private:
+  static Status check_fits_family(const Problem& problem) {
+    constexpr int kFewestInGroup = 8;  // Under that, repacked operands would be mostly padding.
+    const Geometry g = geometry_of(problem);
+    if (problem.x.empty()) return unsupported("x is empty");
+    if (g.groups > 1 && std::max(g.c, g.k) / g.groups < kFewestInGroup) {
+      return unsupported("its groups have under ", kFewestInGroup, " channels");
+    }
+    // Offsets into x and dy are 64-bit, but coordinates, counts of pixels and offsets into the partials are not.
+    if (std::max({g.k, g.c, g.rows.padded(g.h), g.columns.padded(g.w), g.rows.stride, g.columns.stride, g.rows.dilation,
+                  g.columns.dilation, reduction_length(problem) / 4, saturating_mul(g.r * g.s, 16),
+                  problem.w.shape.elements()}) > (1 << 28)) {
+      return unsupported("dy has over 2^30 pixels, or an extent or the filter's size is over 2^28");
+    }
+    return {};
+  }
+
+  struct CONVOY_LOCAL Loaded final : Kernel {
+    GradientOperands<T> operands;
+    Config config;
+    SplitKReduction<GradientOutput<T>> reduction;
+
+    Loaded(const GradientOperands<T>& read, const Config& chosen) : operands(read), config(chosen) {}
+
+    [[nodiscard]] MemoryNeeds memory() const override { return {0, config.workspace}; }
+
+    Status load(const Device& device) const override {
+      CONVOY_TRY(operands.load(device));
+      CONVOY_TRY(reduction.load(device));
+      return config.plan.load(device);
+    }
+
+    Status launch(const Call& call) const override {
+      const Result<GradientRows> rows = operands.prepare(call);
+      CONVOY_TRY(rows.status());
+      const GradientOutput<T> output(call, operands.rest_of_workspace(call), config.partials);
+      CONVOY_TRY(config.plan.launch(call, *rows, output, config.split_k));
+      return reduction.launch(output.partials(), output, call.stream);
+    }
+  };
+};
+
+}  // namespace convoy::detail::CONVOY_GPU::dense::wgrad
