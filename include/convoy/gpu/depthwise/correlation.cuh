@@ -210,7 +210,7 @@ class FilterReader {
   CONVOY_DEVICE void read(int first, int count, int threads, Put put) const {
     constexpr int kInFlight = 5;
     const int total = count * taps_.value();
-    for (int start = static_cast<int>(threadIdx.x); start < total; start += kInFlight * threads) {
+    for (int start = thread_index(); start < total; start += kInFlight * threads) {
       Accumulator<T> weights[kInFlight];
       Quotient filter[kInFlight], tap[kInFlight];
 #pragma unroll

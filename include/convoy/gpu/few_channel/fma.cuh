@@ -7,33 +7,26 @@
 
 #include <cstdint>
 
-#include "convoy/core/accumulation.hpp"
-#include "convoy/core/algorithm.hpp"
 #include "convoy/gpu/common/epilogue/block_epilogue.cuh"
+#include "convoy/gpu/common/operands/multipliers.cuh"
 #include "convoy/gpu/common/reduce/second_level.cuh"
 #include "convoy/gpu/few_channel/patch.cuh"
 
 namespace convoy::detail::CONVOY_GPU::few_channel {
 
 template <class T>
-class ScalarMma {
+class ScalarMma : public OnOrdinaryCores<T> {
  public:
-  using Element = T;
   using Acc = Accumulator<T>;
   static constexpr int kRunsPerThread = 4;
   static constexpr int kMostTeams = 4;
-  static constexpr bool kRoundsToTf32 = false;
   static constexpr int kRun = 4;
   using Accumulators = Block<Acc, kRun>[kRunsPerThread];
 
-  static constexpr const char* kName = "few_channel_fma";
-  static constexpr Unit kUnit = Unit::ordinary_cores;
   static constexpr int kChannelLaneStride = 1;  ///< Neighbouring lanes share pixels, which halves a wide load's cost.
   static constexpr int kSlotBytes = 4;
   static constexpr int kZeroSlots = 0;
   static constexpr int planes_for(int channels) { return channels; }
-
-  static Status check(const Request& /*request*/) { return {}; }
 
   /// Whole vectors, with room for the last segment's second one.
   static int pitch_for(const Taps& taps, int outputs) { return outputs + round_up(taps.reach(), kSegmentTaps); }
@@ -55,8 +48,7 @@ class ScalarMma {
   [[nodiscard]] double clocks(const Device& device) const {
     constexpr double kPerTap = kValues + 6;
     constexpr double kPerSegment = 3 * kRunsPerThread + 10;
-    const double warps_per_clock = device.fp32_rate / 2 / kWarpSize / device.multiprocessors / device.clock_hz;
-    return (taps_.count() * kPerTap + segments_ * kPerSegment) / warps_per_clock;
+    return OnOrdinaryCores<T>::clocks(device, kWarpSize * (taps_.count() * kPerTap + segments_ * kPerSegment));
   }
 
   /// [segment]: its byte offset in the patch, with a bit for each of its taps below that. Each fetches the next one's.
@@ -90,7 +82,7 @@ class ScalarMma {
   template <class SlotOf>
   CONVOY_DEVICE void accumulate(Accumulators& accumulators, const char* patch, const std::uint32_t* table,
                                 const std::uint32_t* chunk, int /*zero_point*/, SlotOf slot_of) const {
-    const auto lane = static_cast<int>(threadIdx.x % kWarpSize);
+    const int lane = lane_index();
     const char* runs[kRunsPerThread];
 #pragma unroll
     for (int b = 0; b < kRunsPerThread; ++b) {

@@ -7,9 +7,8 @@
 // registers.
 //
 //   warps           up to 4 teams of 4, all alike: fill the patch, then MMAs and epilogue
-//   barriers        one of the whole block, after the filter's copy; named barrier 1 + team, after each fill and before
-//   the next shared memory   the table of taps and the block's chunks of the filter, if they fit; then a patch for each
-//   team
+//   barriers        one of the whole block after the filter's copy; named barrier 1 + team before and after each fill
+//   shared memory   the table of taps and the block's chunks of the filter, if they fit; then each team's patch
 #pragma once
 
 #include <cstddef>
@@ -105,10 +104,9 @@ __global__ void __launch_bounds__(kTeamThreads* Mma::kMostTeams, 1)
   constexpr int kRun = Mma::kRun;
   constexpr int kWarpRuns = Schedule<Mma>::kWarpRuns;
   const Mma& mma = schedule.mma;
-  const int warp = __shfl_sync(kAllLanes, static_cast<int>(threadIdx.x / kWarpSize),
-                               0);  // The compiler then knows that it is uniform.
+  const int warp = warp_index();
   const int team = warp / kTeamWarps;
-  const auto lane = static_cast<int>(threadIdx.x % kWarpSize);
+  const int lane = lane_index();
   const auto member = static_cast<int>(threadIdx.x % kTeamThreads);
   auto* const resident_filter = reinterpret_cast<std::uint32_t*>(shared_memory());
   char* const patch = shared_memory() + schedule.resident_bytes + team * schedule.patch_bytes;

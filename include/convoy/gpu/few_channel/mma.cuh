@@ -7,27 +7,23 @@
 
 #include <cstdint>
 
-#include "convoy/core/algorithm.hpp"
-#include "convoy/gpu/arch/mma.cuh"
 #include "convoy/gpu/common/epilogue/block_epilogue.cuh"
-#include "convoy/gpu/common/operands/compensated_mma.cuh"
+#include "convoy/gpu/common/operands/multipliers.cuh"
 #include "convoy/gpu/few_channel/patch.cuh"
 
 namespace convoy::detail::CONVOY_GPU::few_channel {
 
 /// With `Compensated`, T is float and each product is three TF32 MMAs, which keeps FP32's accuracy.
 template <class T, bool Compensated = false>
-class TensorCoreMma {
+class TensorCoreMma : public OnTensorCores<T, Compensated> {
+  using Cores = OnTensorCores<T, Compensated>;
+
  public:
-  using Element = T;
   static constexpr int kRun = Traits<T>::kIsFp32 ? 4 : 8;
   static constexpr int kRunsPerThread = 16 / kRun;
   static constexpr int kMostTeams = Compensated ? 3 : 4;  ///< The split operands need more registers.
-  static constexpr bool kRoundsToTf32 = Traits<T>::kIsFp32 && !Compensated;
   using Accumulators = Block<Accumulator<T>, kRun>[kRunsPerThread];
 
-  static constexpr const char* kName = Compensated ? "few_channel_3xtf32" : "few_channel_mma";
-  static constexpr Unit kUnit = Unit::tensor_cores;
   static constexpr int kChannelLaneStride = 4;
 
   /// A slot is a whole pixel, except for TF32, which has a plane for each channel.
@@ -36,8 +32,6 @@ class TensorCoreMma {
 
   /// Zeros after the patch, which the taps that fill up the last k-block read: a zero weight would not remove infinity.
   static constexpr int kZeroSlots = kRun;
-
-  static Status check(const Request& request) { return check_tensor_cores<T, Compensated>(request); }
 
   /// A load spans four taps, which may lie in different lines. This pitch puts those in different banks.
   static int pitch_for(const Taps& taps, int outputs) {
@@ -51,7 +45,7 @@ class TensorCoreMma {
         k_blocks_(ceil_div(taps.count(), kTapsPerKBlock)),
         patch_bytes_(patch.slots() * kSlotBytes) {}
 
-  [[nodiscard]] double products_per_output() const { return k_blocks_ * Traits<T>::kMmaDepth * (Compensated ? 3 : 1); }
+  [[nodiscard]] double products_per_output() const { return k_blocks_ * Traits<T>::kMmaDepth * Cores::kMmasEach; }
 
   [[nodiscard]] Accumulation accumulation(std::int64_t length) const {
     return Compensated ? Accumulation{length, 3, k_blocks_} : Accumulation{length, k_blocks_, 0};
@@ -60,9 +54,7 @@ class TensorCoreMma {
   /// A multiprocessor's clocks for one warp's turn: the tensor cores' or shared memory's, whichever are more.
   [[nodiscard]] double clocks(const Device& device) const {
     constexpr double kPixels = kRunsAcrossWarp * kRunsPerThread * kRun;
-    const double per_clock =
-        mma_rate(device, device.tensor_rate(data_type_of<T>)) / device.multiprocessors / device.clock_hz;
-    return std::max(2 * kPixels * kWarpChannels * products_per_output() / per_clock,
+    return std::max(Cores::clocks(device, kPixels * kWarpChannels * k_blocks_ * Traits<T>::kMmaDepth),
                     k_blocks_ * (kPixels + kWarpChannels) * 32 / 128);
   }
 
@@ -90,7 +82,7 @@ class TensorCoreMma {
     const int first = Traits<T>::kIs16Bit ? part / 2 * 2 : plane;
     std::uint32_t bits = 0;
     for (int i = 0; i < 4 / kBytes; ++i) bits |= weights.bits(k, first + i, r, s) << (8 * kBytes * i);
-    return kRoundsToTf32 ? round_to_tf32(bits) : bits;
+    return Cores::kRoundsToTf32 ? round_to_tf32(bits) : bits;
   }
 
   CONVOY_DEVICE void store_pixel(char* patch, int slot, const Pixel<T>& pixel, int /*zero_point*/) const {
@@ -98,7 +90,7 @@ class TensorCoreMma {
 #pragma unroll
       for (int c = 0; c < kMaxChannels; ++c) {
         auto* const plane = reinterpret_cast<std::uint32_t*>(patch) + c * patch_.plane_slots();
-        if (c < patch_.planes) plane[slot] = kRoundsToTf32 ? round_to_tf32(pixel[c]) : pixel[c];
+        if (c < patch_.planes) plane[slot] = Cores::kRoundsToTf32 ? round_to_tf32(pixel[c]) : pixel[c];
       }
     } else {
       store_words(patch + slot * kSlotBytes, pixel);
@@ -112,7 +104,7 @@ class TensorCoreMma {
   template <class SlotOf>
   CONVOY_DEVICE void accumulate(Accumulators& accumulators, const char* patch, const std::uint32_t* table,
                                 const std::uint32_t* chunk, int zero_point, SlotOf slot_of) const {
-    const auto lane = static_cast<int>(threadIdx.x % kWarpSize);
+    const int lane = lane_index();
     int pixels[kRunsPerThread];  // Byte offsets. A lane loads B's column lane / 4, which is not one that it owns.
 #pragma unroll
     for (int b = 0; b < kRunsPerThread; ++b) {
@@ -137,10 +129,8 @@ class TensorCoreMma {
         for (int i = 0; i < kRun; i += 2) {
           const Words<2> pair = load_pixels(first + i * kSlotBytes, second + i * kSlotBytes);
           auto& c = accumulators[b].channel;
-          multiply_fragments<T, Compensated>(filter[0], pair, c[0].pixel[i], c[0].pixel[i + 1], c[1].pixel[i],
-                                             c[1].pixel[i + 1]);
-          multiply_fragments<T, Compensated>(filter[1], pair, c[2].pixel[i], c[2].pixel[i + 1], c[3].pixel[i],
-                                             c[3].pixel[i + 1]);
+          Cores::multiply(filter[0], pair, c[0].pixel[i], c[0].pixel[i + 1], c[1].pixel[i], c[1].pixel[i + 1]);
+          Cores::multiply(filter[1], pair, c[2].pixel[i], c[2].pixel[i + 1], c[3].pixel[i], c[3].pixel[i + 1]);
         }
       }
     }

@@ -157,7 +157,7 @@ struct FewChannel : Method<typename Mma::Element, Functor, Pass::forward> {
   static constexpr Features kFeatures = Feature::input_zero_point;
   static constexpr bool kRoundsToTf32 = Mma::kRoundsToTf32;
 
-  static std::string name() { return Mma::kName; }
+  static std::string name() { return text("few_channel_", Mma::kName); }
 
   static Status search(const Request& request, Search<Config>& search) {
     CONVOY_TRY(check_fits_family(request.problem));

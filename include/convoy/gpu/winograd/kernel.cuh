@@ -100,7 +100,7 @@ template <class Mma>
 class PatchLoader {
  public:
   CONVOY_DEVICE PatchLoader(const Input& input, const TileIndex& tiles, int first_tile) : in_(input) {
-    const auto thread = static_cast<int>(threadIdx.x);
+    const int thread = thread_index();
     const int slot = in_.by_channels ? thread / kDepth : TileIndex::slot_of(thread % kTiles);
     depth_ = in_.by_channels ? thread % kDepth
                              : (thread / kTiles) ^ (thread / (kTiles / 2) % 2);  // Keeps the stores in different banks.
@@ -171,7 +171,7 @@ class Output {
   template <class Mma, class Functor>
   CONVOY_DEVICE void finish(const Accumulators (&accumulators)[kWarpPositions], float* stage, int first_channel,
                             int first_tile, const Functor& functor) const {
-    const auto thread = static_cast<int>(threadIdx.x);
+    const int thread = thread_index();
     const int channel = by_channels_ ? thread % kStageChannels : thread / (kTiles / kOwnTiles);
     const int slot = (by_channels_ ? thread / kStageChannels : thread % (kTiles / kOwnTiles)) * kOwnTiles;
     TilePlace places[kOwnTiles];
@@ -325,7 +325,7 @@ __global__ void __launch_bounds__(kThreads, 1)
                     const __grid_constant__ Input input, const __grid_constant__ Output output, const Functor functor) {
   auto* const shared = reinterpret_cast<float*>(shared_memory());
   const auto [tile_block, channel_block] = schedule.channel_blocks.divide(static_cast<int>(blockIdx.x));
-  const int first_position = static_cast<int>(threadIdx.x) / kWarpSize * kWarpPositions;
+  const int first_position = thread_index() / kWarpSize * kWarpPositions;
   const int first_step = static_cast<int>(blockIdx.y) * schedule.steps_per_split;
   const int steps = min(schedule.steps_per_split, schedule.filter.steps - first_step);
 
@@ -338,7 +338,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   __syncthreads();
 
   // The two warps that share a scheduler take turns, so that one multiplies while the other transforms.
-  const int transforms_before = static_cast<int>(threadIdx.x) / (kThreads / 2);
+  const int transforms_before = thread_index() / (kThreads / 2);
   Accumulators accumulators[kWarpPositions] = {};
   int step = 0;
 #pragma unroll 1

@@ -5,18 +5,11 @@
 // those of channel 8 i + channel_lane() and slot 8 * slot_lane() + j.
 #pragma once
 
-#include "convoy/core/algorithm.hpp"
 #include "convoy/gpu/arch/async_copy.cuh"
-#include "convoy/gpu/common/operands/compensated_mma.cuh"
+#include "convoy/gpu/common/operands/multipliers.cuh"
 #include "convoy/gpu/winograd/transforms.cuh"
 
 namespace convoy::detail::CONVOY_GPU::winograd {
-
-/// Fitted on an H200.
-struct Costs {
-  static constexpr double kShareOfMmaRate = 0.44, kShareOfFmaRate = 0.51;
-  static constexpr double kClocksAtEnds = 7500;  ///< A block spends these before its first step and after its last.
-};
 
 inline constexpr int kPieceFloats = kChannels * kDepth;
 
@@ -51,20 +44,8 @@ class FilterStream {
 
 /// Each product takes three TF32 MMAs. A lane copies its own fragments of the filter, a step ahead, so none waits for
 /// another.
-class CompensatedMma {
+class CompensatedMma : public OnTensorCores<float, true> {
  public:
-  static constexpr const char* kName = "winograd_3xtf32";
-  static constexpr Unit kUnit = Unit::tensor_cores;
-  static constexpr int kProductsEach = 3;
-
-  static Status check(const Request& request) { return check_tensor_cores<float, true>(request); }
-
-  static Accumulation accumulation(int steps) { return {std::int64_t{steps} * kDepth, 3, steps}; }
-
-  static double operations_per_second(const Device& device) {
-    return Costs::kShareOfMmaRate * mma_rate(device, device.tensor_tf32_rate) / kProductsEach;
-  }
-
   static CONVOY_DEVICE PieceEntry entry(int index) {
     const int owner = index / 4 % kWarpSize;
     return {index / 128 * 16 + index % 2 * 8 + owner / 4, owner % 4 * 2 + index / 2 % 2};
@@ -124,16 +105,8 @@ class CompensatedMma {
 };
 
 /// FP32 multiply-adds. While one piece is multiplied, the next moves from registers to the warp's own shared memory.
-class ScalarMma {
+class ScalarMma : public OnOrdinaryCores<float> {
  public:
-  static constexpr const char* kName = "winograd_fma";
-  static constexpr Unit kUnit = Unit::ordinary_cores;
-  static constexpr int kProductsEach = 1;
-
-  static Status check(const Request& /*request*/) { return {}; }
-  static Accumulation accumulation(int steps) { return Accumulation::on_ordinary_cores(std::int64_t{steps} * kDepth); }
-  static double operations_per_second(const Device& device) { return Costs::kShareOfFmaRate * device.fp32_rate; }
-
   static CONVOY_DEVICE PieceEntry entry(int index) {
     return {index / 32 % 2 * 32 + index % 4 * 8 + index / 4 % 8, index / kChannels};
   }

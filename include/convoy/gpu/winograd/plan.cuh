@@ -12,6 +12,12 @@
 
 namespace convoy::detail::CONVOY_GPU::winograd {
 
+/// Fitted on an H200.
+struct Costs {
+  static constexpr double kShareOfMmaRate = 0.44, kShareOfFmaRate = 0.51;
+  static constexpr double kClocksAtEnds = 7500;  ///< A block spends these before its first step and after its last.
+};
+
 inline Status check_fits_family(const Request& request) {
   const Problem& problem = request.problem;
   const Geometry g = geometry_of(problem);
@@ -85,7 +91,7 @@ struct Winograd : Method<float, Functor, P> {
   using Config = winograd::Config;
   static constexpr Unit kUnit = Mma::kUnit;
 
-  static std::string name() { return Mma::kName; }
+  static std::string name() { return text("winograd_", Mma::kName); }
 
   static Status search(const Request& request, Search<Config>& search) {
     constexpr double kStepOperations = 2.0 * kPositions * kChannels * kTiles * kDepth;
@@ -96,7 +102,8 @@ struct Winograd : Method<float, Functor, P> {
     const FilterShape filter(problem);
     const std::int64_t blocks = filter.channel_blocks * ceil_div(TileIndex(problem.y.shape).count(), kTiles);
     if (blocks > INT32_MAX) return unsupported("it has too many tiles");
-    const double step_seconds = kStepOperations * device.multiprocessors / Mma::operations_per_second(device);
+    const double step_seconds = Mma::clocks(device, kStepOperations / 2) / device.clock_hz /
+                                (Mma::kIsCompensated ? Costs::kShareOfMmaRate : Costs::kShareOfFmaRate);
     const double filter_seconds = static_cast<double>(filter.bytes()) / device.bytes_per_second;
     for (int most = 1; most <= OutputPartials::most_splits(problem.y); ++most) {
       const int steps = ceil_div(filter.steps, most);
@@ -111,11 +118,11 @@ struct Winograd : Method<float, Functor, P> {
       if (splits > 1) seconds += OutputPartials::seconds(problem.y, splits, device);
       // A forward filter is usually prepared ahead, but in training it changes with every step.
       if (P == Pass::backward_data) seconds += kLaunchSeconds + 3 * filter_seconds;
-      Accumulation chain = Mma::accumulation(steps);
+      Accumulation chain = Mma::accumulation(std::int64_t{steps} * kDepth);
       chain.additions += kTransformAdditions;
       search.offer(
           {blocks, steps, splits, memory},
-          {seconds, static_cast<double>(blocks) * filter.steps * kStepOperations * Mma::kProductsEach, chain, memory});
+          {seconds, static_cast<double>(blocks) * filter.steps * kStepOperations * Mma::kMmasEach, chain, memory});
     }
     return {};
   }

@@ -217,7 +217,7 @@ __global__ void __launch_bounds__(kBandThreads, kMostBandBlocks)
   }
 
   const int count = (t.shape.taps() + (p.sink.has_bias() ? 1 : 0)) * t.channels;
-  for (auto i = static_cast<int>(threadIdx.x); i < count; i += kBandThreads) {
+  for (int i = thread_index(); i < count; i += kBandThreads) {
     const auto [tap, channel] = p.channels.divide(i);
     p.sink.put(split, channel_tile * t.channels + channel, tap, p.totals_of(channel)[tap]);
   }

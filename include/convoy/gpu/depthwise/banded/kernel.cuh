@@ -377,7 +377,7 @@ __global__ void __launch_bounds__(kBandThreads, kMostBandBlocks)
     }
     const bool is_suspect = __syncthreads_or(isfinite(probe) ? 0 : 1) != 0;
 #pragma unroll 1
-    for (auto line = static_cast<int>(threadIdx.x); line < p.lines.count; line += kBandThreads)
+    for (int line = thread_index(); line < p.lines.count; line += kBandThreads)
       finish_line(p, tile, channel_tile * t.channels, line, is_suspect, functor);
   }
 }

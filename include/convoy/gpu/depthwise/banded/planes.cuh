@@ -129,7 +129,7 @@ class PlaneSource {
   /// ready after wait_for_copies() and a barrier.
   CONVOY_DEVICE void fill(int image, int channel, int row, int column) const {
     const bool last = planes.pieces.channels_last;
-    for (auto i = static_cast<int>(threadIdx.x); i < planes.loads; i += kBandThreads) {
+    for (int i = thread_index(); i < planes.loads; i += kBandThreads) {
       const Quotient inner = planes.inner.divide(i);
       const Quotient outer = planes.outer.divide(inner.quotient);
       const auto [own_image, row_group] = planes.row_groups.divide(outer.quotient);
@@ -389,8 +389,5 @@ struct PlaneRow {
     return static_cast<unsigned>(at) < static_cast<unsigned>(planes.rows) ? offset + at * planes.pitch : 0;
   }
 };
-
-/// The compiler knows that it is the same for a whole warp.
-CONVOY_DEVICE int warp_index() { return __shfl_sync(kAllLanes, static_cast<int>(threadIdx.x / kWarpSize), 0); }
 
 }  // namespace convoy::detail::CONVOY_GPU::depthwise

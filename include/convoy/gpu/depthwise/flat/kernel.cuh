@@ -90,7 +90,7 @@ class FlatTile {
     const auto shift = static_cast<int>(reinterpret_cast<std::uintptr_t>(from) % 16);
     copy(from, shift, ((planes - 1) * p.rows.inputs + input_rows_) * pitch());
 
-    const Quotient across = p.strips_across.divide(static_cast<int>(threadIdx.x));
+    const Quotient across = p.strips_across.divide(thread_index());
     const Quotient down = p.strips.divide(across.quotient);
     column_ = across.remainder * kFlatColumns;
     strip_ = down.remainder;
@@ -201,8 +201,7 @@ class FlatTile {
     const auto identity = p_.rest.affine_of(0);
     const int shift = first_output_ & (kVector - 1);
 #pragma unroll 1
-    for (int i = kVector * static_cast<int>(threadIdx.x); i < shift + outputs_;
-         i += kVector * static_cast<int>(blockDim.x)) {
+    for (int i = kVector * thread_index(); i < shift + outputs_; i += kVector * block_threads()) {
       Words<4> words[kVector / 4];
 #pragma unroll
       for (int j = 0; j < kVector / 4; ++j)
@@ -230,12 +229,11 @@ class FlatTile {
   /// The few elements before the first whole vector and after the last are copied one by one.
   CONVOY_DEVICE void copy(const char* from, int shift, int bytes) const {
     char* const to = shared_memory() + shift;
-    const auto thread = static_cast<int>(threadIdx.x);
+    const int thread = thread_index();
     const int head = min(-shift & 15, bytes);
     const int body = (bytes - head) & ~15;
 #pragma unroll 1
-    for (int i = head + 16 * thread; i < head + body; i += 16 * static_cast<int>(blockDim.x))
-      copy_async(to + i, from + i);
+    for (int i = head + 16 * thread; i < head + body; i += 16 * block_threads()) copy_async(to + i, from + i);
     commit_copies();
     const int loose = thread * kBytes + (thread * kBytes < head ? 0 : body);
     if (loose < bytes) *reinterpret_cast<BitsOf<kBytes>*>(to + loose) = load_constant_bits<kBytes>(from + loose);

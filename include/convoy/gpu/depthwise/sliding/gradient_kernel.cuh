@@ -95,7 +95,7 @@ struct GradientAccumulators {
     const int count = (Window::kWeights + (p.sink.has_bias() ? 1 : 0)) * p.block_filters.value();
     const int vector_step = Window::kChannelsLast ? 1 : walk.block_workers;
     const int worker_step = Window::kChannelsLast ? walk.block_vectors : 1;
-    for (int i = static_cast<int>(threadIdx.x); i < count; i += kSlidingThreads) {
+    for (int i = thread_index(); i < count; i += kSlidingThreads) {
       const auto [tap, filter] = p.block_filters.divide(i);
       const float* from =
           staged + (tap * kChannels + filter % kChannels) * Params::kStagedPitch + filter / kChannels * vector_step;

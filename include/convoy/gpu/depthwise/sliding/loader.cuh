@@ -56,7 +56,7 @@ struct Walk {
   template <class Window>
   [[nodiscard]] CONVOY_DEVICE Assignment assignment() const {
     const auto [split, group] = vector_groups.divide(static_cast<int>(blockIdx.x));
-    const auto thread = static_cast<int>(threadIdx.x);
+    const int thread = thread_index();
     if constexpr (Window::kChannelsLast) {
       const auto [worker, vector] = inner_threads.divide(split * block_threads + thread);
       const bool is_used = thread < block_threads && worker < workers;

@@ -40,7 +40,7 @@ class GradientJob {
       : p_(p), runs_(tiles * p.tiling.job_turns, kFlushStrips<T>) {
     const Tiling& t = p.tiling;
     const bool last = t.input.channels_last;
-    const Quotient inner = (last ? t.channels : t.job_threads).divide(static_cast<int>(threadIdx.x));
+    const Quotient inner = (last ? t.channels : t.job_threads).divide(thread_index());
     const Quotient outer = (last ? t.job_threads : t.channels).divide(inner.quotient);
     channel_ = last ? inner.remainder : outer.remainder;
     member_ = last ? outer.remainder : inner.remainder;

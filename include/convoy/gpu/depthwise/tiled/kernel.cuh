@@ -140,8 +140,7 @@ __global__ void __launch_bounds__(kTiledThreads, 4)
   __syncthreads();
 
   const bool last = t.input.channels_last;
-  for (int i = static_cast<int>(threadIdx.x); i < t.strips * t.columns.value() * t.channels.value();
-       i += kTiledThreads) {
+  for (int i = thread_index(); i < t.strips * t.columns.value() * t.channels.value(); i += kTiledThreads) {
     const Quotient inner = (last ? t.channels : t.columns).divide(i);
     const Quotient outer = (last ? t.columns : t.channels).divide(inner.quotient);
     const int tile_channel = last ? inner.remainder : outer.remainder;

@@ -121,7 +121,7 @@ class BoxSource {
     const int first_column = max(column, 0) & (box.channels_last ? -1 : -box.piece);
     if (threadIdx.x == 0) decode.store_zero(to + rows * box.pitch);
     const int bytes = box.piece * Traits<T>::kBytes;
-    for (int i = static_cast<int>(threadIdx.x); i < box.row_pieces.value() * box.parallel_rows; i += kTiledThreads) {
+    for (int i = thread_index(); i < box.row_pieces.value() * box.parallel_rows; i += kTiledThreads) {
       const int own_row = box.row_pieces.divide(i).quotient;
       const int piece = i - own_row * box.row_pieces.value();
       const auto [outer, inner] = box.inner_pieces.divide(piece);
