@@ -88,7 +88,8 @@ class BlockEpilogue {
     if (is_native_) {
       float values[Count * kBlockValues];
       change_each(values, [&](float, int i) {
-        return static_cast<float>(blocks[i / kBlockValues].channel[i / Run % kBlockChannels].pixel[i % Run]);
+        const Acc accumulator = blocks[i / kBlockValues].channel[i / Run % kBlockChannels].pixel[i % Run];
+        return static_cast<float>(accumulator);
       });
       Policy<Locate> policy{{}, *this, n, k, locate};
       if (e_.is_affine()) policy.template fetch<kBlockChannels>(channels);
@@ -262,9 +263,8 @@ class BlockEpilogue {
 #pragma unroll
     for (int c = 0; c < kBlockChannels; ++c) {
       const int channels = static_cast<int>(e_.stored_channels) - first - c;
-      const int count = channels <= 0 || pixel >= place.pixels ? 0
-                        : trades                               ? ceil_div(channels, kBlockChannels)
-                                                               : place.pixels;
+      const int most = trades ? ceil_div(channels, kBlockChannels) : place.pixels;
+      const int count = channels > 0 && pixel < place.pixels ? most : 0;
       auto* to = origin + at.channel_offset(c);
 #pragma unroll
       for (int i = 0; i < Run; ++i, to += step) {

@@ -26,9 +26,15 @@ struct FlatPlan {
   Axis rows, columns;
   int planes;  ///< Counts the channels of all images.
   int tile_planes = 1, tile_rows = 1, strip_rows = 1;
-  Divisor channels{}, row_tiles{};
-  Divisor strips{}, strips_across{};  ///< Each plane of a tile has that many down and across, a thread for each.
+  Divisor channels, row_tiles;
+  Divisor strips, strips_across;  ///< Each plane of a tile has that many down and across, a thread for each.
   int zero_at = 0, staged_start = 0, weights_start = 0;
+
+  FlatPlan(const Correlation& shape, const Shape2d& y)
+      : rows(shape.images_as_rows ? shape.columns : shape.rows),
+        columns(shape.images_as_rows ? Axis(Pass::forward, {}, 1, 1, 1) : shape.columns),
+        planes(static_cast<int>(y.n() * y.c())),
+        channels(y.c()) {}
 
   [[nodiscard]] CONVOY_HOST_DEVICE bool is_1d() const { return columns.taps == 1; }
 };

@@ -51,8 +51,8 @@ inline void offer_flat_tile(const Request& request, FlatPlan plan, int most_rows
   plan.staged_start = plan.zero_at + 16;
   plan.weights_start =
       plan.staged_start + 4 * round_up(plan.tile_planes * plan.tile_rows * plan.columns.outputs + 7, 8);
-  const auto shared =
-      static_cast<std::size_t>(plan.weights_start + (plan.is_1d() ? 4 * plan.tile_planes * rows.taps : 0));
+  const int bytes = plan.weights_start + (plan.is_1d() ? 4 * plan.tile_planes * rows.taps : 0);
+  const auto shared = static_cast<std::size_t>(bytes);
   if (shared > device.shared_memory_per_block) return;
   plan.row_tiles = Divisor(ceil_div(rows.outputs, plan.tile_rows));
   plan.strips = Divisor(strips);
@@ -98,10 +98,6 @@ struct Flat : DepthwiseMethod<T, NoFunctor, P> {
     if (problem.y.shape.elements() > INT32_MAX - (1 << 20)) return unsupported("y has over 2^31 elements");
     const Correlation shape(problem);
     const Axis& columns = shape.columns;
-    const Axis point(Pass::forward, {}, 1, 1, 1);
-    FlatPlan plan{shape.images_as_rows ? columns : shape.rows, shape.images_as_rows ? point : columns,
-                  static_cast<int>(problem.y.shape.n() * problem.y.shape.c())};
-    plan.channels = Divisor(shape.groups);
     const auto is_plain = [](const Axis& axis) { return axis.up == 1 && axis.dilation == 1; };
     const bool is_common_square = (columns.taps == 3 || columns.taps == 5) && columns.down <= 2 &&
                                   shape.rows.taps == columns.taps && shape.rows.down == columns.down;
@@ -113,7 +109,8 @@ struct Flat : DepthwiseMethod<T, NoFunctor, P> {
     if (Traits<T>::kIsInteger && shape.taps() > exact_products(problem))
       return unsupported("the filter is too long for exact sums in FP32");
     for (const int threads : {128, kMostFlatThreads}) {
-      for (const int rows : {2, 4, 7, 10, 14, 20, 28}) offer_flat_tile(request, plan, rows, threads, search);
+      for (const int rows : {2, 4, 7, 10, 14, 20, 28})
+        offer_flat_tile(request, {shape, problem.y.shape}, rows, threads, search);
     }
     return {};
   }
