@@ -51,6 +51,9 @@ TEST_F(TypedGpuCalls, EveryKernelRunsAFunctorWithItsStateAndTheCoordinates) {
   depthwise.movement.dilation = {2, 3};
   check_functor(depthwise, takers);
   EXPECT_GE(takers, 3);
+  takers = 0;
+  check_functor(Case({3, 32, 9, 21}, {72, 32, 3, 3}, 1, 1).as(DataType::fp16, NHWC), takers);
+  EXPECT_GE(takers, 4);
 }
 
 TEST(Families, NarrowTheCandidatesButKeepTheGeneralKernel) {

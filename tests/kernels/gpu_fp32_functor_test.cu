@@ -18,7 +18,7 @@ struct ScalarKernels {
   static void add_to(Kernels::Algorithms& list) {
     namespace gemm = detail::gpu::dense;
     namespace winograd = detail::gpu::winograd;
-    detail::add_algorithms<gemm::Portable<gemm::PortableTile<gemm::ScalarProducts<T>, 64, 64>, Functor>>(list);
+    detail::add_methods<gemm::PortableMethod<gemm::PortableTile<gemm::ScalarMma<T>, 64, 64>, Functor, P>>(list);
     detail::add_methods<winograd::Winograd<winograd::ScalarMma, Functor>>(list);
   }
 };

@@ -11,7 +11,9 @@ constexpr const char* kWhole = "gemm_wgmma_lean_128";
 constexpr const char* kSplit = "gemm_wgmma_lean_split_96";
 constexpr const char* kPlanes = "gemm_wgmma_lean_planes_128";
 constexpr const char* kLanes = "gemm_wgmma_lean_lanes_128";
-constexpr std::array kActivations{Activation::identity, Activation::clamp, Activation::leaky_relu};
+constexpr std::array kActivations{Activation::identity, Activation::clamp, Activation::leaky_relu,
+                                  Activation::silu,     Activation::gelu,  Activation::hard_swish,
+                                  Activation::sigmoid};
 
 class LeanGemm : public ::testing::TestWithParam<DataType> {
  protected:
@@ -19,7 +21,7 @@ class LeanGemm : public ::testing::TestWithParam<DataType> {
     require(gpu());
     if (IsSkipped() || HasFailure()) return;
     if (!gpu().kernels(GetParam()).backend().describe(0)->has_wgmma) {
-      GTEST_SKIP() << "this GPU, as compiled for, has no warpgroup products";
+      GTEST_SKIP() << "this GPU, as compiled for, has no wgmma";
     }
   }
 
@@ -48,10 +50,12 @@ class LeanGemm : public ::testing::TestWithParam<DataType> {
     if (seed % 3 == 0) c.x.gaps = c.y.gaps = {0, 16, 0, 0};
     if (is_integer(GetParam()) && seed % 4 == 1) c.x.type = c.y.type = DataType::uint8;
     if (is_integer(GetParam())) c.y.quantization = {4, c.y.type == DataType::uint8 ? 100 : 0};
+    if (is_integer(GetParam()) && seed % 8 == 1) c.x.quantization.zero_point = 121;
+    if (is_integer(GetParam()) && seed % 8 == 2) c.x.quantization.zero_point = -7;
     c.epilogue.bias = c.epilogue.scale = DataType::fp32;
-    c.epilogue.activation = kActivations[seed % 3];
+    c.epilogue.activation = kActivations[seed % 7];
     c.epilogue.slope = std::array{0.25F, 2.0F, -0.5F, 1.0F, 0.0F}[seed / 3 % 5];
-    if (seed % 6 == 1) {
+    if (seed % 14 == 1) {
       c.epilogue.lower = 0;
       c.epilogue.upper = HUGE_VALF;
     }
@@ -80,7 +84,7 @@ TEST_P(LeanGemm, Fp32NeedsThePermissionForTf32) {
   EXPECT_EQ(takers[kWhole], GetParam() == DataType::fp32 ? 0 : 1);
 }
 
-// One block then takes all the tiles, so the ring laps, the filter may stay and one consumer leads.
+// One block then takes all the tiles, so the pipeline laps, the filter may stay and one consumer leads.
 TEST_P(LeanGemm, RandomCasesOnOneMultiprocessor) {
   SmallGpu small(SmallGpu::Age::same);
   Takers takers;
@@ -103,6 +107,27 @@ TEST_P(LeanGemm, PlainMatricesWithEveryArrangementOfConsumers) {
   }
 }
 
+// A tile holds part of one image, or many small ones.
+TEST_P(LeanGemm, ABiasForEachImageBesideAWholeResidual) {
+  int seed = 0;
+  for (const Case& geometry : {Case({21, 32, 4, 5}, {80, 32, 3, 3}, 1, 1), Case({3, 256, 16, 24}, {64, 256, 1, 1})}) {
+    for (const bool is_before : {true, false}) {
+      Case c = typed(geometry);
+      Storage per_image = c.y;
+      per_image.type = std::array{DataType::fp32, DataType::fp16, DataType::int8, DataType::bf16}[seed++];
+      per_image.broadcast_axis = kPixelAxes;
+      c.epilogue.activation = Activation::leaky_relu;
+      (is_before ? c.epilogue.residual_before : c.epilogue.residual_after) = per_image;
+      Takers takers;
+      check_case(gpu(), c.as(GetParam(), NCHW), takers, "gemm_wgmma");
+      (is_before ? c.epilogue.residual_after : c.epilogue.residual_before) = c.y;
+      check_case(gpu(), c, takers, "gemm_wgmma");
+      EXPECT_EQ(takers[kWhole], 1) << c;
+      EXPECT_EQ(takers["gemm_wgmma_96"], 2) << c;
+    }
+  }
+}
+
 TEST_P(LeanGemm, PlanesOfWholeAndPartBoxes) {
   if (GetParam() == DataType::fp32) GTEST_SKIP() << "TF32 has no kernel for planes";
   SmallGpu small(SmallGpu::Age::same);
@@ -114,7 +139,7 @@ TEST_P(LeanGemm, PlanesOfWholeAndPartBoxes) {
   for (Case c : {Case({5, 72, 4, 4}, {32, 72, 1, 1}), Case({3, 136, 14, 24}, {224, 136, 1, 1}), padded,
                  Case({2, 64, 32, 32}, {64, 64, 1, 1}), Case({2, 64, 16, 48}, {96, 64, 3, 3}, 2, 1)}) {
     c.epilogue.bias = DataType::fp32;
-    c.epilogue.activation = kActivations[seed++ % 3];
+    c.epilogue.activation = kActivations[seed++ % 7];
     for (const Layout layout : layouts) {
       Case planar = c.as(GetParam(), layout);
       if (is_integer(GetParam()) && seed % 2 == 0) planar.x.type = planar.y.type = DataType::uint8;

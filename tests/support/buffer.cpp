@@ -43,7 +43,8 @@ Buffer::Placement::Placement(Kind kind, const Storage& storage, const Index& sha
   elements = lanes;
   for (std::size_t place = 4; place-- > 0;) {
     const std::size_t axis = letters.find(name[place]);
-    if (static_cast<int>(axis) == storage.broadcast_axis) continue;
+    if (static_cast<int>(axis) == storage.broadcast_axis || (axis >= 2 && storage.broadcast_axis == kPixelAxes))
+      continue;
     const std::int64_t positions = axis == 1 ? (shape[1] + lanes - 1) / lanes : shape[axis];
     strides[axis] = step;
     elements += (positions - 1) * step;

@@ -13,13 +13,15 @@
 namespace convoy::test {
 
 /// How an array lies in its buffer.
+inline constexpr int kPixelAxes = 4;  ///< Both the rows and the columns.
+
 struct Storage {
   DataType type = DataType::fp32;
   Layout layout = NCHW;
   FilterLayout filter_layout = KCRS;
   Index gaps{};             ///< Unused positions after each axis, as in a slice of a larger array.
   std::int64_t offset = 0;  ///< Elements from an aligned address to the first one.
-  int broadcast_axis = -1;  ///< Its stride is 0.
+  int broadcast_axis = -1;  ///< Its stride is 0. It may be kPixelAxes.
   Quantization quantization;
 };
 

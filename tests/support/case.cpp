@@ -56,7 +56,7 @@ void draw_epilogue(Case& c, Random& random, bool tidy) {
     Storage z =
         random_storage(random, pick(random, {c.y.type, c.y.type, float_type(), DataType::int8, DataType::uint8}), tidy);
     if (one_in(random, 2)) z.layout = c.y.layout;
-    if (one_in(random, 6)) z.broadcast_axis = static_cast<int>(uniform(random, 0, 3));
+    if (one_in(random, 6)) z.broadcast_axis = static_cast<int>(uniform(random, 0, kPixelAxes));
     return z;
   };
   e.alpha = pick(random, {1.0F, 1.0F, 0.5F, -2.0F});

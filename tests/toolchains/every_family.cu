@@ -17,10 +17,10 @@ void add_one_of_each(Kernels::Algorithms& list) {
   constexpr Pass kForward = Pass::forward;
   add_algorithms<Direct<Half, Negate>, DirectFilterGradient<BFloat16>>(list);
   add_methods<few_channel::FewChannel<few_channel::TensorCoreMma<Half>, NoFunctor, few_channel::ImageSource>>(list);
-  add_algorithms<gemm::Hopper<Half, 64, gemm::Feed::direct, NoFunctor, kForward>,
-                 gemm::LeanHopper<Half, 96, gemm::Lean::split, kForward>,
-                 gemm::Small<std::int8_t, gemm::SmallTile<32, 16, gemm::SmallInput::matrix>, NoFunctor>,
-                 gemm::Portable<gemm::PortableTile<gemm::TensorCoreProducts<Half>, 64, 64>, NoFunctor>>(list);
+  add_methods<gemm::HopperMethod<Half, 64, gemm::Feed::direct, NoFunctor, kForward>,
+              gemm::LeanMethod<Half, 96, gemm::Lean::split, NoFunctor, kForward>,
+              gemm::SmallMethod<std::int8_t, gemm::SmallTile<32, 16, gemm::SmallInput::matrix>, NoFunctor>,
+              gemm::PortableMethod<gemm::PortableTile<gemm::TensorCoreMma<Half>, 64, 64>, NoFunctor, kForward>>(list);
   add_methods<gradient::Hopper<OnTensorCores<BFloat16>, 64>, gradient::Portable<OnTensorCores<Half>, 64, 64>>(list);
   add_methods<winograd::Winograd<winograd::CompensatedMma, NoFunctor>>(list);
   add_methods<grouped::Correlation<OnTensorCores<BFloat16>, 16, NoFunctor, kForward>>(list);

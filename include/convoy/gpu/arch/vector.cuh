@@ -31,6 +31,12 @@ CONVOY_DEVICE std::uint32_t pinned(std::uint32_t value) {
   return __shfl_sync(kAllLanes, value, static_cast<int>(threadIdx.x % kWarpSize));
 }
 
+/// The whole warp calls it, from Ampere on.
+CONVOY_DEVICE int warp_minimum(int value) {
+  asm volatile("redux.sync.min.s32 %0, %0, 0xffffffff;" : "+r"(value));
+  return value;
+}
+
 /// Element `index` of the array of T that the words hold.
 template <class T, int Count>
 CONVOY_DEVICE T element_of(const Words<Count>& words, int index) {

@@ -4,10 +4,10 @@
 #include <type_traits>
 
 #include "convoy/gpu/common/families.cuh"
-#include "convoy/gpu/dense/sm80/portable.cuh"
-#include "convoy/gpu/dense/sm80/small.cuh"
-#include "convoy/gpu/dense/sm90/hopper.cuh"
-#include "convoy/gpu/dense/sm90/lean.cuh"
+#include "convoy/gpu/dense/sm80/portable/plan.cuh"
+#include "convoy/gpu/dense/sm80/small/plan.cuh"
+#include "convoy/gpu/dense/sm90/general/plan.cuh"
+#include "convoy/gpu/dense/sm90/lean/plan.cuh"
 #include "convoy/gpu/dense/wgrad/family.cuh"
 
 namespace convoy {
@@ -21,24 +21,18 @@ struct BasicHopperDense {
 
   template <Pass P, class T, class Functor>
   static void add_to([[maybe_unused]] Kernels::Algorithms& list) {
+    using Traits = detail::Traits<T>;
     if constexpr (P != Pass::backward_filter && detail::gpu::is_compiled_for(900, 900)) {
-      constexpr bool kHasLean = std::is_same_v<Functor, detail::NoFunctor>;
-      add<P, T, Functor, Feed::direct, 64, 128>(list);
-      // The lean kernels leave these widths little to do in a forward pass over 16-bit NHWC.
-      constexpr bool kNeedsFewWidths = kHasLean && OnlyNhwc && sizeof(T) == 2 && P == Pass::forward;
-      if constexpr (!kNeedsFewWidths) {
-        add<P, T, Functor, Feed::direct, 96>(list);
-        // With FP32 results to buffer, a wider tile leaves the ring too short.
-        if constexpr (sizeof(T) < 4) add<P, T, Functor, Feed::direct, 192>(list);
-      }
-      if constexpr (std::is_same_v<T, float>) add<P, T, Functor, Feed::compensated, 64, 96, 128>(list);
-      if constexpr (sizeof(T) == 1 && P == Pass::forward && !OnlyNhwc) add<P, T, Functor, Feed::transposed, 128>(list);
-      if constexpr (kHasLean) {
-        add_lean<P, T, Lean::pixels, 64, 96, 128, 192>(list);
-        add_lean<P, T, Lean::split, 96>(list);
-        if constexpr (!OnlyNhwc && sizeof(T) < 4) add_lean<P, T, Lean::planes, 64, 128, 192>(list);
-        if constexpr (!OnlyNhwc && sizeof(T) == 1) add_lean<P, T, Lean::lanes, 64, 96, 128, 192>(list);
-      }
+      add<P, T, Functor, Feed::direct, 64, 128, 96>(list);
+      // With FP32 results to buffer, a wider tile would leave too few stages.
+      if constexpr (!Traits::kIsFp32) add<P, T, Functor, Feed::direct, 192>(list);
+      if constexpr (Traits::kIsFp32) add<P, T, Functor, Feed::compensated, 64, 96, 128>(list);
+      if constexpr (Traits::kBytes == 1 && P == Pass::forward && !OnlyNhwc)
+        add<P, T, Functor, Feed::transposed, 128>(list);
+      add_lean<P, T, Functor, Lean::pixels, 64, 96, 128, 192>(list);
+      add_lean<P, T, Functor, Lean::split, 96>(list);
+      if constexpr (!OnlyNhwc && !Traits::kIsFp32) add_lean<P, T, Functor, Lean::planes, 64, 128, 192>(list);
+      if constexpr (!OnlyNhwc && Traits::kBytes == 1) add_lean<P, T, Functor, Lean::lanes, 64, 96, 128, 192>(list);
     }
   }
 
@@ -48,12 +42,12 @@ struct BasicHopperDense {
 
   template <Pass P, class T, class Functor, Feed F, int... Widths>
   static void add(Kernels::Algorithms& list) {
-    detail::add_algorithms<detail::gpu::dense::Hopper<T, Widths, F, Functor, P>...>(list);
+    detail::add_methods<detail::gpu::dense::HopperMethod<T, Widths, F, Functor, P>...>(list);
   }
 
-  template <Pass P, class T, Lean Kind, int... Widths>
+  template <Pass P, class T, class Functor, Lean Kind, int... Widths>
   static void add_lean(Kernels::Algorithms& list) {
-    detail::add_algorithms<detail::gpu::dense::LeanHopper<T, Widths, Kind, P>...>(list);
+    detail::add_methods<detail::gpu::dense::LeanMethod<T, Widths, Kind, Functor, P>...>(list);
   }
 };
 
@@ -64,8 +58,10 @@ struct BasicSmallDense {
 
   template <Pass P, class T, class Functor>
   static void add_to([[maybe_unused]] Kernels::Algorithms& list) {
-    if constexpr (P == Pass::forward && sizeof(T) <= 2) add<T, Functor, 32, 16, Input::matrix, Input::windows>(list);
-    if constexpr (P == Pass::forward && sizeof(T) <= 2 && !OnlyNhwc) add<T, Functor, 32, 32, Input::planes>(list);
+    if constexpr (P == Pass::forward && !detail::Traits<T>::kIsFp32) {
+      add<T, Functor, 32, 16, Input::matrix, Input::windows>(list);
+      if constexpr (!OnlyNhwc) add<T, Functor, 32, 32, Input::planes>(list);
+    }
   }
 
  private:
@@ -73,8 +69,8 @@ struct BasicSmallDense {
 
   template <class T, class Functor, int Channels, int Pixels, Input... Inputs>
   static void add(Kernels::Algorithms& list) {
-    namespace gemm = detail::gpu::dense;
-    detail::add_algorithms<gemm::Small<T, gemm::SmallTile<Channels, Pixels, Inputs>, Functor>...>(list);
+    namespace dense = detail::gpu::dense;
+    detail::add_methods<dense::SmallMethod<T, dense::SmallTile<Channels, Pixels, Inputs>, Functor>...>(list);
   }
 };
 
@@ -84,31 +80,33 @@ template <bool BesideHopper>
 struct BasicPortableDense {
   template <Pass P, class T, class Functor>
   static void add_to([[maybe_unused]] Kernels::Algorithms& list) {
-    namespace gemm = detail::gpu::dense;
+    namespace dense = detail::gpu::dense;
+    constexpr bool kIsFp32 = detail::Traits<T>::kIsFp32;
+    constexpr bool kIsFp16 = std::is_same_v<T, Half>;
     if constexpr (P != Pass::backward_filter) {
       if constexpr (detail::gpu::kMayHaveTensorCores<T>) {
-        add<P, Functor, gemm::TensorCoreProducts<T>, 64, 128, 64>(list);
-        if constexpr (sizeof(T) < 4) add<P, Functor, gemm::TensorCoreProducts<T>, 128, 128>(list);
-        if constexpr (sizeof(T) == 4) add<P, Functor, gemm::CompensatedProducts, 64, 128, 64>(list);
-        if constexpr (std::is_same_v<T, Half>) add<P, Functor, gemm::TensorCoreFp16Sums, 64, 128>(list);
+        add<P, Functor, dense::TensorCoreMma<T>, 64, 128, 64>(list);
+        if constexpr (!kIsFp32) add<P, Functor, dense::TensorCoreMma<T>, 128, 128>(list);
+        if constexpr (kIsFp32) add<P, Functor, dense::CompensatedMma, 64, 128, 64>(list);
+        if constexpr (kIsFp16) add<P, Functor, dense::TensorCoreFp16Sums, 64, 128>(list);
       }
       if constexpr (detail::gpu::kNeedsScalarKernels<T>) {
-        add<P, Functor, gemm::ScalarProducts<T>, 64, 128, 64>(list);
-        if constexpr (sizeof(T) == 4) add<P, Functor, gemm::ScalarProducts<T>, 128, 64>(list);
-        if constexpr (std::is_same_v<T, Half>) add<P, Functor, gemm::ScalarFp16Sums, 64, 64>(list);
+        add<P, Functor, dense::ScalarMma<T>, 64, 128, 64>(list);
+        if constexpr (kIsFp32) add<P, Functor, dense::ScalarMma<T>, 128, 64>(list);
+        if constexpr (kIsFp16) add<P, Functor, dense::ScalarFp16Sums, 64, 64>(list);
       }
     }
   }
 
  private:
-  /// A kernel for each count of channels.
-  template <Pass P, class Functor, class Products, int Pixels, int... Channels>
+  /// Adds a kernel for each count of channels.
+  template <Pass P, class Functor, class Mma, int Pixels, int... Channels>
   static void add(Kernels::Algorithms& list) {
-    namespace gemm = detail::gpu::dense;
+    namespace dense = detail::gpu::dense;
     constexpr bool kMayYield =
-        BesideHopper && sizeof(typename Products::Element) == 2 && detail::gpu::is_compiled_for(900, 900);
-    detail::add_algorithms<
-        gemm::Portable<gemm::PortableTile<Products, Channels, Pixels, kMayYield && Channels == 128>, Functor, P>...>(
+        BesideHopper && detail::Traits<typename Mma::Element>::kIs16Bit && detail::gpu::is_compiled_for(900, 900);
+    detail::add_methods<
+        dense::PortableMethod<dense::PortableTile<Mma, Channels, Pixels, kMayYield && Channels == 128>, Functor, P>...>(
         list);
   }
 };

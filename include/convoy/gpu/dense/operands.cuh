@@ -10,19 +10,16 @@
 #include <utility>
 
 #include "convoy/core/algorithm.hpp"
+#include "convoy/gpu/common/epilogue/zero_point.cuh"
 #include "convoy/gpu/common/operands/head_start.cuh"
 #include "convoy/gpu/common/operands/packed_operand.cuh"
-#include "convoy/gpu/dense/border_sums.cuh"
 
 namespace convoy::detail::CONVOY_GPU::dense {
 
-/// For a kernel that takes its tiles from Slices. Its Operands have the last word.
+/// The limits that all dense kernels share. A kernel's Operands may still decline.
 inline Status check_fits_slices(const Problem& problem) {
   const Geometry g = geometry_of(problem);
   if (problem.x.empty() || problem.w.empty()) return unsupported("x or the filter is empty");
-  if (problem.w.type == DataType::uint8 || problem.w.has_zero_point()) {
-    return unsupported("the filter is uint8 or has a zero point");
-  }
   // Offsets are 64-bit, but coordinates and counts of pixels are not.
   if (std::max({g.k, g.c, g.rows.padded(g.h), g.columns.padded(g.w), g.rows.stride, g.columns.stride, g.rows.dilation,
                 g.columns.dilation, problem.y.shape.elements() / problem.y.shape.c() / 4,
@@ -42,12 +39,6 @@ inline Status check_fits_slices(const Problem& problem) {
     return unsupported("x is uint8 or has a zero point, and too many outputs see its padding");
   }
   return {};
-}
-
-/// For a kernel that knows nothing of groups.
-inline Status check_fits_family(const Problem& problem) {
-  const std::int64_t groups = problem.conv.group_count();
-  return groups == 1 ? check_fits_slices(problem) : unsupported("it has ", groups, " groups");
 }
 
 enum class InputReading : std::uint8_t {
@@ -73,7 +64,7 @@ struct OperandAddresses {
 template <class T>
 class CONVOY_LOCAL Operands {
  public:
-  static constexpr int kGroupChannels = kFullAlignment / sizeof(T);
+  static constexpr int kVectorChannels = kFullAlignment / sizeof(T);
 
   Operands(const Problem& problem, const Device& device, InputReading reading, const OperandNeeds& needs = {})
       : reading_(reading),
@@ -81,7 +72,7 @@ class CONVOY_LOCAL Operands {
         lowered_by_(needs.signs_bytes && problem.x.type == DataType::uint8 ? 128 : 0),
         groups_(problem.conv.group_count()),
         real_channels_(problem.x.shape.c() / groups_),
-        channels_(round_up(real_channels_, groups_ > 1 ? needs.group_bytes / int{sizeof(T)} : kGroupChannels)),
+        channels_(round_up(real_channels_, groups_ > 1 ? needs.group_bytes / int{sizeof(T)} : kVectorChannels)),
         has_border_sums_(lowered_by_ != 0 || problem.x.quantization.zero_point != 0),
         transposes_filter_(needs.transposes_filter && problem.pass == Pass::backward_data &&
                            (groups_ == 1 || channels_ == real_channels_) && has_aligned_pixels(problem.w)),
@@ -140,7 +131,7 @@ class CONVOY_LOCAL Operands {
                          reinterpret_cast<std::int32_t*>(static_cast<char*>(packed) + w_.packed_bytes()));
   }
 
-  /// Not for a dependent launch, which may touch no memory that early. A copy of x is in L2 already.
+  /// A copy of x needs no head start, because it is in L2 already.
   [[nodiscard]] HeadStart head_start(const Call& call) const {
     HeadStart start;
     const Geometry g = geometry_of(call.problem);
@@ -159,7 +150,8 @@ class CONVOY_LOCAL Operands {
         x_.rows(call.args.x, call.args.workspace),
         w,
         {has_border_sums_ ? reinterpret_cast<const std::int32_t*>(w.data + w_.packed_bytes()) : nullptr,
-         static_cast<int>(call.problem.y.shape.c()), classes_, call.problem.x.quantization.zero_point, lowered_by_}};
+         static_cast<int>(call.problem.y.shape.c()), classes_, call.problem.x.quantization.zero_point, lowered_by_,
+         BorderClasses(geometry_of(call.problem))}};
   }
 
  private:
@@ -181,6 +173,30 @@ class CONVOY_LOCAL Operands {
   std::int64_t border_sums_;
   Repack<T> repack_;
   void (*border_kernel_)(Geometry, BorderClasses, FilterAccessor, std::int32_t*);
+};
+
+/// What the dense kernels' plans share.
+template <class T>
+class CONVOY_LOCAL DenseKernel : public Kernel {
+ public:
+  [[nodiscard]] MemoryNeeds memory() const override { return operands_.memory(); }
+  Status pack_filter(const Call& call, void* packed) const final { return operands_.pack_filter(call, packed); }
+
+ protected:
+  DenseKernel(const Request& request, const Operands<T>& operands)
+      : operands_(operands), is_dependent_(request.options.dependent_launch && request.device.has_dependent_launch) {}
+
+  [[nodiscard]] bool is_dependent() const { return is_dependent_; }
+
+  /// A dependent launch may touch no memory that early.
+  [[nodiscard]] HeadStart head_start(const Call& call) const {
+    return is_dependent_ ? HeadStart{} : operands_.head_start(call);
+  }
+
+  Operands<T> operands_;
+
+ private:
+  bool is_dependent_;
 };
 
 }  // namespace convoy::detail::CONVOY_GPU::dense

@@ -34,6 +34,11 @@ inline const TensorDesc* addend_of(const Problem& problem, int index) {
   return z ? &*z : nullptr;
 }
 
+inline const void* addend_data(const Arguments& args, int index) {
+  if (index == kOldOutput) return args.y;
+  return index == kResidualBefore ? args.residual_before : args.residual_after;
+}
+
 /// The base of a store policy. With i an index into the thread's values, a policy has:
 ///   multiplier(i), bias(i)        those of the value's channel
 ///   add(values, addend, index)    values[i] += addend.weight * addend.z there, for one of the kAddends
@@ -55,10 +60,10 @@ class EpilogueArithmetic : public BoundEpilogue {
   /// If the kernel `can_rectify`, and ReLU comes last, it is left to PackRectified, where it is free.
   EpilogueArithmetic(const Problem& problem, const Arguments& args, bool can_rectify = false)
       : BoundEpilogue(problem, args), quantizer_(problem.y, stores_exact_sum) {
-    const InputAccessor tensors[kAddends] = {residual_before, residual_after, InputAccessor(problem.y, args.y)};
     for (int i = 0; i < kAddends; ++i) {
-      if (addend_of(problem, i) == nullptr) continue;
-      addends_[i] = {tensors[i], i == kOldOutput ? beta : 1};
+      const TensorDesc* const z = addend_of(problem, i);
+      if (z == nullptr) continue;
+      addends_[i] = {{*z, addend_data(args, i)}, i == kOldOutput ? beta : 1};
       addend_bits_ |= 1 << i;
     }
     rectifies_ = can_rectify && activation.is_relu() && addend_bits_ >> kResidualAfter == 0;

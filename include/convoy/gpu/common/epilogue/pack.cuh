@@ -162,11 +162,16 @@ CONVOY_DEVICE float real_of(T element, [[maybe_unused]] Quantization quantizatio
 
 /// For an element of `z` that was loaded as T, which stands for UINT8 too if it is int8_t.
 template <class T>
-CONVOY_DEVICE float real_of(T element, const InputAccessor& z) {
-  if (Traits<T>::kIsInteger && z.type == DataType::uint8) {
-    return real_of(static_cast<std::uint8_t>(bit_cast<BitsOf<sizeof(T)>>(element)), z.quantization);
+CONVOY_DEVICE float real_of(T element, [[maybe_unused]] const InputAccessor& z) {
+  if constexpr (Traits<T>::kIsInteger) {
+    // A byte in the last place of 2^23 converts without an instruction for it. INT8 is UINT8 with 128 more.
+    static_assert(sizeof(T) == 1);
+    const int flip = z.type == DataType::int8 ? 128 : 0;
+    const float framed = __uint_as_float((0x4b000000 | flip) ^ static_cast<std::uint8_t>(element));
+    return z.quantization.scale * (framed - static_cast<float>((1 << 23) + z.quantization.zero_point + flip));
+  } else {
+    return to_float(element);
   }
-  return real_of(element, z.quantization);
 }
 
 /// Packs one value for y's type, and stores it at `to`.

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "convoy/gpu/dense/pixel_index.cuh"
+#include "convoy/gpu/common/indexing/pixel_index.cuh"
 #include "convoy/gpu/dense/wgrad/output.cuh"
 
 namespace convoy::detail::CONVOY_GPU::dense::wgrad {

@@ -1,0 +1,28 @@
+// The terms that the cost models share. A model counts a multiprocessor's clocks, with constants that were fitted on
+// one GPU, and these carry them over to another by the rates in its description.
+#pragma once
+
+#include <cmath>
+
+#include "convoy/core/counts.hpp"
+#include "convoy/gpu/runtime/launch.cuh"
+
+namespace convoy::detail::CONVOY_GPU {
+
+/// A maximum with rounded corners: units that work side by side still hold each other up a little.
+template <class... Times>
+double slowest_of(Times... times) {
+  return std::sqrt(std::sqrt(((times * times * times * times) + ...)));
+}
+
+/// The clocks that one multiprocessor's tensor cores need for so many operations, at their peak rate.
+inline double mma_clocks(double operations, DataType operand, const Device& device) {
+  return operations * device.multiprocessors * device.clock_hz / device.tensor_rate(operand);
+}
+
+/// The time to touch every operand once, for a kernel that reaches this share of the memory's peak rate.
+inline double memory_seconds(const Problem& problem, const Device& device, double share_of_peak) {
+  return nominal_bytes(problem) / (share_of_peak * device.bytes_per_second);
+}
+
+}  // namespace convoy::detail::CONVOY_GPU

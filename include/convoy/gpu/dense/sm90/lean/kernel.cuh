@@ -1,0 +1,607 @@
+// The lean Hopper kernel: dense convolution with one group and an aligned output of the input's type. It is a quarter
+// of the general kernel's size, and faster for that. The instruction cache is cold in each launch and an instruction's
+// first use costs about 8 clocks, so each consumer rehearses its epilogue on no tile while the first loads are under
+// way.
+//
+// Warps     0 to 7   One or two consumer warpgroups. Each multiplies, finishes its tile in registers and stores it.
+//           last     The producer, of which one thread issues every TMA load.
+// Barriers  pipeline       A full and an empty barrier for each stage. An addend comes through the stages too.
+//           gathered[c]    With split-K, counts the bytes of the partials that the cluster sends to consumer c.
+//           kConsumerBarrier + c, kLeadIsTaken
+// Shared    LeanBarriers | the stages' pixels | the stages' filter, or all of it | each consumer's buffer and partials
+//
+// Blocks are persistent. With split-K the blocks of a cluster share one tile instead: each sends its partials to the
+// block that owns their pixels, which adds them in the order of the ranks.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "convoy/gpu/arch/cluster.cuh"
+#include "convoy/gpu/arch/named_barriers.cuh"
+#include "convoy/gpu/arch/tma.cuh"
+#include "convoy/gpu/common/epilogue/vect_c_stores.cuh"
+#include "convoy/gpu/common/operands/head_start.cuh"
+#include "convoy/gpu/common/pipeline/tma_pipeline.cuh"
+#include "convoy/gpu/dense/sm90/lean/transposer.cuh"
+#include "convoy/gpu/runtime/launch.cuh"
+
+namespace convoy::detail::CONVOY_GPU::dense {
+
+inline constexpr int kMostLeanStages = 8;
+inline constexpr int kLeanThreads = kMostConsumers * kWarpgroupThreads + kWarpSize;
+
+/// The kinds of lean kernel.
+enum class Lean : std::uint8_t {
+  pixels,  ///< It writes NHWC.
+  split,   ///< The same, and the blocks of a cluster split a tile's reduction.
+  planes,  ///< It writes NCHW. Each image's pixels are counted up to whole boxes.
+  lanes,   ///< It writes VECT_C.
+};
+
+CONVOY_HOST_DEVICE constexpr bool writes_nhwc(Lean kind) { return kind == Lean::pixels || kind == Lean::split; }
+
+/// A kernel that writes NCHW or VECT_C32 may also read it in place, under a plain 1 x 1 filter.
+CONVOY_HOST_DEVICE constexpr bool may_read_planes(Lean kind) { return !writes_nhwc(kind); }
+
+/// Whether the consumers transpose each stage, for which each needs pixels of its own.
+CONVOY_HOST_DEVICE constexpr bool transposes_bytes(Lean kind, InputForm form, std::size_t element_bytes) {
+  return kind == Lean::planes && form == InputForm::planes && element_bytes == 1;
+}
+
+/// A pixel of VECT_C32 is one row of one MMA. TMA is slow with such short rows, so it copies four as one. Its swizzle
+/// then differs from the MMA's, which shuffles the pixels (TilePlace).
+inline constexpr int kRowPixels = kKBlockBytes / kMmaBytes;
+
+/// With split-K, a block finishes one unit of a consumer's pixels.
+inline constexpr int kUnitPixels = 32;
+inline constexpr int kUnitPartialBytes = kSubtileChannels * kUnitPixels * 4;
+
+CONVOY_HOST_DEVICE constexpr int splits_of(Lean kind, int consumer_pixels) {
+  return kind == Lean::split ? consumer_pixels / kUnitPixels : 1;
+}
+
+/// The channels in a box of the output or of an addend.
+CONVOY_HOST_DEVICE constexpr int box_channels(int element_bytes) {
+  return element_bytes == 4 ? kKBlockBytes / 4 : kSubtileChannels;
+}
+
+/// A consumer's results leave in parts of its pixels. A buffer for all its FP32 results would leave the pipeline too
+/// short.
+CONVOY_HOST_DEVICE constexpr int parts_of(Lean kind, int consumer_pixels, int element_bytes) {
+  if (kind == Lean::split) return splits_of(kind, consumer_pixels);
+  return element_bytes == 4 ? 2 : 1;
+}
+
+struct alignas(1024) LeanBarriers {
+  TmaPipeline<kMostLeanStages> pipeline;
+  Mbarrier gathered[kMostConsumers];
+};
+
+/// The taps along one axis, in the order of the window.
+struct LeanTaps {
+  int first, step, dilation;
+};
+
+struct TileCorner {
+  int channel, pixel;
+};
+
+/// What the first load needs comes first, since every 64 bytes are a miss in the constant cache.
+struct LeanSchedule {
+  int consumers, stages;
+  Divisor channel_tiles;
+  int tile_channels, tile_pixels;
+  InputForm form;  ///< windows, matrix or planes.
+  bool transposes_filter, has_same_pixels;
+  bool keeps_filter;  ///< The whole filter stays in shared memory, in a block whose tiles all have the same channels.
+  int tiles, blocks, split_k_blocks;
+  int addend_stages;  ///< Those that a tile's addend takes, each with the channels of one box.
+  int pixel_stage_bytes, filter_stage_bytes, filter_start;
+  Divisor tap_k_blocks, row_taps;
+  LeanTaps rows, columns;
+  int epilogue_start, epilogue_bytes, buffer_bytes;
+  CountedImages counted;
+  int splits, k_blocks, loaded_addend;
+  int lead;  ///< The k-blocks by which the first consumer starts ahead, so that one multiplies during the other's
+             ///< epilogue.
+  bool x_is_unsigned;
+
+  [[nodiscard]] int consumer_pixels() const { return tile_pixels / (has_same_pixels ? 1 : kMostConsumers); }
+  [[nodiscard]] int block_tiles() const { return ceil_div(tiles * splits, blocks); }
+
+  /// Channels vary fastest, so that blocks which run together read the same pixels.
+  [[nodiscard]] CONVOY_DEVICE TileCorner corner_of(int tile) const {
+    const Quotient at = channel_tiles.divide(tile);
+    return {at.remainder * tile_channels, at.quotient * tile_pixels};
+  }
+};
+
+/// The tiles and k-blocks of one block. With a split it has one tile.
+template <int Splits>
+struct LeanWork {
+  int rank = static_cast<int>(blockIdx.x % Splits), first_tile = static_cast<int>(blockIdx.x / Splits), k_blocks;
+
+  CONVOY_DEVICE explicit LeanWork(const LeanSchedule& s)
+      : k_blocks(Splits > 1 ? min(s.split_k_blocks, s.k_blocks - rank * s.split_k_blocks) : s.split_k_blocks) {}
+};
+
+struct LeanMaps {
+  CUtensorMap x, w, y, addend;
+};
+
+CONVOY_DEVICE LeanBarriers& lean_barriers() { return *reinterpret_cast<LeanBarriers*>(shared_memory()); }
+
+/// The one thread that issues the loads, each as soon as its stage is empty.
+template <class T, int N, Lean Kind>
+class LeanProducer {
+ public:
+  CONVOY_DEVICE LeanProducer(const LeanSchedule& s, const LeanMaps& maps, const PixelIndex& pixels)
+      : s_(s), work_(s), maps_(maps), pixels_(pixels) {}
+
+  CONVOY_DEVICE void run() {
+    bool loads_filter = true;
+    int tile = work_.first_tile;
+    do {
+      const TileCorner corner = s_.corner_of(tile);
+      load_operands(corner, loads_filter);
+      if constexpr (writes_nhwc(Kind)) load_addend(corner);
+      loads_filter = !s_.keeps_filter;
+      tile += s_.blocks;
+    } while (Kind != Lean::split && tile < s_.tiles);
+  }
+
+ private:
+  static constexpr int kKBlockChannels = kKBlockBytes / sizeof(T);
+  static constexpr int kBoxPixels = Kind == Lean::planes ? kSubtilePixels : N;
+  static constexpr int kConsumerBoxes = N / kBoxPixels;
+
+  [[nodiscard]] CONVOY_DEVICE bool reads_planes() const {
+    return may_read_planes(Kind) && s_.form == InputForm::planes;
+  }
+
+  [[nodiscard]] CONVOY_DEVICE Mbarrier& full() const { return lean_barriers().pipeline.full_barriers[state_.stage]; }
+
+  /// Waits for the next stage, and returns the address of its pixels.
+  CONVOY_DEVICE std::uint32_t acquire(int bytes) const {
+    lean_barriers().pipeline.acquire(state_, bytes);
+    return shared_address(shared_memory()) + sizeof(LeanBarriers) + state_.stage * s_.pixel_stage_bytes;
+  }
+
+  template <class Each>
+  CONVOY_DEVICE void for_each_box(Each each) const {
+#pragma unroll
+    for (int box = 0; box < kConsumerBoxes; ++box) each(box);
+    if (s_.has_same_pixels) return;
+#pragma unroll
+    for (int box = kConsumerBoxes; box < kMostConsumers * kConsumerBoxes; ++box) each(box);
+  }
+
+  /// Returns the corner of a box's first window. Planes count as one long row.
+  [[nodiscard]] CONVOY_DEVICE PixelPlace place_of(int pixel) const {
+    if (Kind == Lean::planes || reads_planes()) {
+      const auto [n, in_plane] = s_.counted.counted_plane.divide(pixel);
+      if (reads_planes()) return {n, 0, in_plane};
+      pixel = n * s_.counted.plane + in_plane;
+    }
+    return pixels_.window(pixel);
+  }
+
+  CONVOY_DEVICE void load_operands(TileCorner corner, bool loads_filter) {
+    const bool is_matrix = Kind != Lean::planes && s_.form == InputForm::matrix;
+    PixelPlace places[kMostConsumers * kConsumerBoxes] = {};
+    if (!is_matrix) for_each_box([&](int box) { places[box] = place_of(corner.pixel + box * kBoxPixels); });
+    Quotient in_tap{};
+    Quotient tap{};  // Its row and column.
+    if constexpr (Kind == Lean::split) {
+      in_tap = s_.tap_k_blocks.divide(work_.rank * s_.split_k_blocks);
+      tap = s_.row_taps.divide(in_tap.quotient);
+    }
+    const int bytes = s_.pixel_stage_bytes + (loads_filter ? s_.filter_stage_bytes : 0);
+    int k_block = 0;
+#pragma unroll 1
+    do {
+      const std::uint32_t to = acquire(bytes);
+      const int c = in_tap.remainder * kKBlockChannels;
+      const auto start = [&](int box) { return to + box * kBoxPixels * kKBlockBytes; };
+      if (is_matrix) {
+        for_each_box([&](int box) { load_box(start(box), maps_.x, full(), c, corner.pixel + box * kBoxPixels); });
+      } else if (reads_planes()) {
+        for_each_box([&](int box) { load_plane(start(box), c, places[box]); });
+      } else {
+        for_each_box([&](int box) { load_window(start(box), c, places[box], tap); });
+      }
+      if (loads_filter) load_filter(s_.keeps_filter ? k_block : state_.stage, corner.channel, c, tap);
+      state_.advance(s_.stages);
+      if (++in_tap.remainder < s_.tap_k_blocks.value()) continue;
+      in_tap.remainder = 0;
+      if (++tap.remainder < s_.row_taps.value()) continue;
+      tap = {tap.quotient + 1, 0};
+    } while (++k_block < work_.k_blocks);
+  }
+
+  CONVOY_DEVICE void load_plane(std::uint32_t to, int c, const PixelPlace& at) const {
+    if constexpr (Kind == Lean::lanes) {
+      load_box(to, maps_.x, full(), 0, at.column / kRowPixels, c / kMmaBytes, at.n);
+    } else {
+      load_box(to, maps_.x, full(), at.column, c, at.n);
+    }
+  }
+
+  CONVOY_DEVICE void load_window(std::uint32_t to, int c, const PixelPlace& at, Quotient tap) const {
+    load_windows(to, maps_.x, full(), c, at.column, at.row, at.n, tap.remainder * s_.columns.dilation,
+                 tap.quotient * s_.rows.dilation);
+  }
+
+  CONVOY_DEVICE void load_filter(int stage, int k, int c, Quotient tap) const {
+    const std::uint32_t to = shared_address(shared_memory()) + s_.filter_start + stage * s_.filter_stage_bytes;
+    const int r = s_.rows.first + tap.quotient * s_.rows.step;
+    const int s = s_.columns.first + tap.remainder * s_.columns.step;
+    if (!Traits<T>::kIs16Bit || !s_.transposes_filter) return load_box(to, maps_.w, full(), c, s, r, k);
+    load_box(to, maps_.w, full(), k, s, r, c);
+    if (s_.tile_channels > kSubtileChannels) {
+      load_box(to + kSubtileChannels * kKBlockBytes, maps_.w, full(), k + kSubtileChannels, s, r, c);
+    }
+  }
+
+  CONVOY_DEVICE void load_addend(TileCorner corner) {
+#pragma unroll 1
+    for (int i = 0; i < s_.addend_stages; ++i, corner.channel += box_channels(sizeof(T))) {
+      const std::uint32_t to = acquire(s_.tile_pixels * box_channels(sizeof(T)) * sizeof(T));
+      for_each_box([&](int box) {
+        load_box(to + box * N * kKBlockBytes, maps_.addend, full(), corner.channel, corner.pixel + box * N);
+      });
+      state_.advance(s_.stages);
+    }
+  }
+
+  const LeanSchedule& s_;
+  LeanWork<splits_of(Kind, N)> work_;
+  const LeanMaps& maps_;
+  const PixelIndex& pixels_;
+  PipelineState state_;
+};
+
+/// How a k-block's operand lies at address 0, and the sixteenths from one MMA to the next.
+struct OperandLayout {
+  MatrixDescriptor first;
+  std::uint32_t step;
+};
+
+CONVOY_HOST_DEVICE constexpr OperandLayout operand_layout(bool is_transposed) {
+  if (is_transposed) return {transposed_matrix_descriptor(kSubtileChannels), 2 * kSubtileChannels};
+  return {matrix_descriptor(kKBlockBytes), 2};
+}
+
+/// What a consumer needs to finish a tile, beside the schedule and the maps.
+template <class Functor>
+struct LeanEpilogue {
+  const EpilogueArithmetic& arithmetic;
+  const ZeroPointCorrection& correction;
+  const PixelIndex& pixels;
+  const Functor& functor;
+};
+
+/// One warpgroup that multiplies.
+template <class T, int N, Lean Kind, class Functor>
+class LeanConsumer {
+ public:
+  CONVOY_DEVICE LeanConsumer(const LeanSchedule& s, const LeanMaps& maps, const LeanEpilogue<Functor>& epilogue,
+                             unsigned warp)
+      : s_(s),
+        work_(s),
+        maps_(maps),
+        epilogue_(epilogue),
+        e_(epilogue.arithmetic),
+        index_(static_cast<int>(warp / kWarpgroupWarps)),
+        warp_(static_cast<int>(warp % kWarpgroupWarps)),
+        own_channels_(s.has_same_pixels ? index_ * kSubtileChannels : 0),
+        own_pixels_(s.has_same_pixels ? 0 : index_ * N),
+        buffer_(shared_memory() + s.epilogue_start + index_ * s.epilogue_bytes) {}
+
+  CONVOY_DEVICE void run() {
+    TileCorner corner{};
+    for (int next = work_.first_tile;; next += s_.blocks) {
+      const bool is_real = next != work_.first_tile;
+      multiply(is_real ? work_.k_blocks : 0, corner.channel);
+      if constexpr (Kind == Lean::split) {
+        finish_own_unit(corner, is_real);
+      } else {
+        finish_tile(corner, is_real);
+      }
+      if (next >= s_.tiles) break;
+      corner = s_.corner_of(next);
+      corner = {corner.channel + own_channels_, corner.pixel + own_pixels_};
+      if (!is_real) join();
+    }
+    await_stores();
+  }
+
+ private:
+  using Acc = Accumulator<T>;
+  static constexpr int kSplits = splits_of(Kind, N);
+  static constexpr int kPartPixels = N / parts_of(Kind, N, sizeof(T));
+  static constexpr int kBoxChannels = box_channels(sizeof(T));
+  static constexpr int kRowBytes = kBoxChannels * sizeof(T);
+  static constexpr int kUnitQuads = kUnitPixels / 2 / 4;
+  static constexpr int kQuadBytes = kUnitPartialBytes / kUnitQuads;
+
+  CONVOY_DEVICE void meet() const { sync_threads(kConsumerBarrier + index_, kWarpgroupThreads); }
+
+  /// Where this consumer's pixels start in a stage.
+  [[nodiscard]] CONVOY_DEVICE char* own_stage(int stage) const {
+    return shared_memory() + sizeof(LeanBarriers) + stage * s_.pixel_stage_bytes + own_pixels_ * kKBlockBytes;
+  }
+
+  static CONVOY_DEVICE auto& pipeline() { return lean_barriers().pipeline; }
+
+  CONVOY_DEVICE void await_stores() const {
+    if (Kind != Lean::lanes && warp_ == 0 && elect_one()) wait_until_stores_have_read<0>();
+  }
+
+  /// Waits, between the rehearsal and the first tile, for all that must come before global memory is touched.
+  CONVOY_DEVICE void join() {
+    if constexpr (Kind == Lean::split) {
+      wait_for_cluster();
+    } else if (s_.lead > 0) {
+      if (index_ == 0) k_blocks_to_lead_ = s_.lead;
+      if (index_ == 1) meet_at(kLeadIsTaken, kConsumersThreads);
+    }
+    dependent_launch_wait();
+  }
+
+  CONVOY_DEVICE void multiply(int k_blocks, int first_channel) {
+#pragma unroll
+    for (int i = 0; i < N / 2; ++i) accumulators_[i] = 0;
+    pin_registers(accumulators_);
+    if (k_blocks > 0) channels_.load(e_, first_channel, warp_, lane_index());
+    if constexpr (Traits<T>::kIsInteger) {
+      s_.x_is_unsigned ? multiply_by<std::uint8_t>(k_blocks) : multiply_by<T>(k_blocks);
+    } else if constexpr (!Traits<T>::kIs16Bit) {
+      multiply_by<T>(k_blocks);
+    } else if (Kind == Lean::planes && s_.form == InputForm::planes) {
+      if constexpr (Kind == Lean::planes) {
+        s_.transposes_filter ? multiply_by<BothTransposed<T>>(k_blocks) : multiply_by<Transposed<T>>(k_blocks);
+      }
+    } else {
+      s_.transposes_filter ? multiply_by<FirstTransposed<T>>(k_blocks) : multiply_by<T>(k_blocks);
+    }
+    factors_ = channels_.factors(e_);
+    wait_for_wgmma<0>();
+    pin_registers(accumulators_);
+    if (k_blocks > 0) pipeline().release(previous_);
+  }
+
+  template <class Operands>
+  CONVOY_DEVICE void multiply_by(int k_blocks) {
+    constexpr bool kTransposesBoth = std::is_same_v<Operands, BothTransposed<T>>;
+    constexpr OperandLayout kFilter = operand_layout(kTransposesBoth || std::is_same_v<Operands, FirstTransposed<T>>);
+    const bool has_lanes = Kind == Lean::lanes && s_.form == InputForm::planes;
+    const OperandLayout input = has_lanes ? OperandLayout{matrix_descriptor(kMmaBytes), N * kMmaBytes / 16}
+                                          : operand_layout(kTransposesBoth || std::is_same_v<Operands, Transposed<T>>);
+    const std::uint32_t start = matrix_address(shared_memory());
+    const MatrixDescriptor filters =
+        kFilter.first.moved(start + (s_.filter_start + own_channels_ * kKBlockBytes) / 16U);
+    const MatrixDescriptor pixels =
+        input.first.moved(start + (sizeof(LeanBarriers) + own_pixels_ * kKBlockBytes) / 16U);
+#pragma unroll 1
+    for (int k_block = 0; k_block < k_blocks; ++k_block) {
+      const std::uint32_t filter = (s_.keeps_filter ? k_block : state_.stage) * s_.tile_channels * (kKBlockBytes / 16);
+      const std::uint32_t stage = state_.stage * s_.tile_pixels * (kKBlockBytes / 16);
+      pipeline().wait_until_full(state_);
+      if (transposes_bytes(Kind, s_.form, sizeof(T))) transpose_stage();
+      begin_wgmma();
+#pragma unroll
+      for (int i = 0; i < kKBlockMmas; ++i) {
+        wgmma<Operands>(accumulators_, filters.moved(filter + i * kFilter.step), pixels.moved(stage + i * input.step));
+      }
+      commit_wgmma();
+      if (Kind != Lean::split && --k_blocks_to_lead_ == 0) arrive_at(kLeadIsTaken, kConsumersThreads);
+      k_blocks_to_lead_ = max(k_blocks_to_lead_, 0);
+      wait_for_wgmma<1>();  // This k-block stays in flight, and the one before it is done with its stage.
+      if (k_block > 0) pipeline().release(previous_);
+      previous_ = state_.stage;
+      state_.advance(s_.stages);
+    }
+  }
+
+  CONVOY_DEVICE void transpose_stage() const {
+    ByteTransposer<N> bytes(own_stage(state_.stage), warp_);
+    bytes.load();
+    meet();
+    bytes.store();
+    async_proxy_fence();
+    meet();
+  }
+
+  /// Waits for every stage of the addend, since one may be released only after it has landed. Returns where a buffer
+  /// would start that had this warp's box of it, from `pixel` on.
+  [[nodiscard]] CONVOY_DEVICE const char* await_addend(int stages, int pixel) const {
+    const int box = sizeof(T) == 4 ? warp_ / 2 : 0;
+    const char* own = buffer_;
+    PipelineState at = state_;
+#pragma unroll 1
+    for (int i = 0; i < stages; ++i, at.advance(s_.stages)) {
+      pipeline().wait_until_full(at);
+      if ((i - box) * kBoxChannels != own_channels_) continue;
+      own = own_stage(at.stage) + (pixel - box * kPartPixels) * kRowBytes;
+    }
+    return own;
+  }
+
+  /// The rehearsal's tile has no images.
+  [[nodiscard]] CONVOY_DEVICE TilePlace place_of(TileCorner corner, bool is_real) const {
+    return {epilogue_.pixels,
+            {s_.counted.counted_plane, s_.counted.plane, is_real ? s_.counted.images : 0},
+            corner.channel,
+            corner.pixel,
+            {},
+            Kind == Lean::lanes && s_.form == InputForm::planes};
+  }
+
+  template <int Pixels>
+  CONVOY_DEVICE void finish(WgmmaTile<T, Pixels>& values, Acc* accumulators, const TilePlace& place,
+                            const char* addend) const {
+    values.template finish<writes_nhwc(Kind)>(accumulators, e_, epilogue_.correction, factors_, place,
+                                              {s_.loaded_addend, addend}, epilogue_.functor);
+  }
+
+  CONVOY_DEVICE void store_vect_c(const WgmmaTile<T, N>& values, const TilePlace& place) const {
+    const VectCBuffer<N> buffer(buffer_, warp_);
+    with_own_packer<T>(e_, [&](const auto& packer) { buffer.fill(values, packer, place.is_shuffled); });
+    meet();
+    buffer.drain(e_, place);
+  }
+
+  CONVOY_DEVICE void store(const WgmmaTile<T, kPartPixels>& values, TileCorner corner, bool is_real) const {
+    with_own_packer<T>(e_, [&](const auto& packer) {
+      if constexpr (Kind != Lean::planes) {
+        values.write(packer, buffer_);
+      } else if constexpr (sizeof(T) == 1) {
+        values.write_byte_planes(packer, buffer_, 0);
+      } else {
+        values.write_planes(packer, buffer_);
+      }
+    });
+    async_proxy_fence();
+    meet();
+    if (!is_real || warp_ != 0 || !elect_one()) return;
+    if constexpr (Kind == Lean::planes) {
+#pragma unroll 1
+      for (int first = 0; first < N; first += kSubtilePixels) {
+        const auto [n, in_plane] = s_.counted.counted_plane.divide(corner.pixel + first);
+        store_box(maps_.y, shared_address(buffer_) + first * kSubtileChannels * sizeof(T), in_plane, corner.channel, n);
+      }
+    } else {
+#pragma unroll
+      for (int first = 0; first < kSubtileChannels; first += kBoxChannels) {
+        store_box(maps_.y, shared_address(buffer_) + first * kPartPixels * sizeof(T), corner.channel + first,
+                  corner.pixel);
+      }
+    }
+    commit_stores();
+  }
+
+  CONVOY_DEVICE void finish_tile(TileCorner corner, bool is_real) {
+    const int addend_stages = writes_nhwc(Kind) && is_real ? s_.addend_stages : 0;
+    // The widest tiles have no registers to keep addresses in from one tile to the next.
+    const int lane = N > 128 ? static_cast<int>(pinned(lane_index())) : lane_index();
+#pragma unroll
+    for (int first = 0; first < N; first += kPartPixels) {
+      WgmmaTile<T, kPartPixels> values(warp_, lane);
+      const TilePlace place = place_of({corner.channel, corner.pixel + first}, is_real);
+      finish(values, accumulators_ + first / 2, place, await_addend(addend_stages, first));
+      await_stores();
+      meet();
+      if (first + kPartPixels == N) {
+#pragma unroll 1
+        for (int i = 0; i < addend_stages; ++i, state_.advance(s_.stages)) pipeline().release(state_.stage);
+      }
+      if constexpr (Kind == Lean::lanes) {
+        store_vect_c(values, place);
+      } else {
+        store(values, {corner.channel, corner.pixel + first}, is_real);
+      }
+    }
+  }
+
+  CONVOY_DEVICE void send_units(std::uint32_t gathered) const {
+#pragma unroll
+    for (int owner = 0; owner < kSplits; ++owner) {
+      const std::uint32_t to = address_in_cluster(gathered + work_.rank * kUnitPartialBytes, owner);
+      const std::uint32_t barrier = address_in_cluster(lean_barriers().gathered[index_].address(), owner);
+#pragma unroll
+      for (int quad = 0; quad < kUnitQuads; ++quad) {
+        const auto bits = [&](int i) {
+          return bit_cast<std::uint32_t>(accumulators_[4 * (owner * kUnitQuads + quad) + i]);
+        };
+        send_in_cluster(to + quad * kQuadBytes, {{bits(0), bits(1), bits(2), bits(3)}}, barrier);
+      }
+    }
+  }
+
+  CONVOY_DEVICE void finish_own_unit(TileCorner corner, bool is_real) {
+    const char* const gathered = buffer_ + s_.buffer_bytes + threadIdx.x % kWarpgroupThreads * sizeof(Words<4>);
+    Acc accumulators[kUnitPixels / 2] = {};
+    if (is_real) {
+      send_units(shared_address(gathered));
+      lean_barriers().gathered[index_].wait_for_other_blocks(0);
+#pragma unroll
+      for (int quad = 0; quad < kSplits * kUnitQuads; ++quad) {
+        const Words<4> words = load_words<4>(gathered + quad * kQuadBytes);
+#pragma unroll
+        for (int i = 0; i < 4; ++i) accumulators[quad % kUnitQuads * 4 + i] += bit_cast<Acc>(words[i]);
+      }
+    }
+    const int pixel = is_real ? work_.rank * kUnitPixels : 0;
+    WgmmaTile<T, kUnitPixels> values(warp_, lane_index());
+    finish(values, accumulators, place_of({corner.channel, corner.pixel + pixel}, is_real),
+           await_addend(is_real ? s_.addend_stages : 0, pixel));
+    __syncwarp();  // The rehearsal reads its addend from the buffer that is written next.
+    store(values, {corner.channel, corner.pixel + pixel}, is_real);
+  }
+
+  const LeanSchedule& s_;
+  LeanWork<kSplits> work_;
+  const LeanMaps& maps_;
+  LeanEpilogue<Functor> epilogue_;
+  const EpilogueArithmetic& e_;
+  int index_, warp_;
+  int own_channels_, own_pixels_;  ///< Where this consumer's part of the tile starts.
+  char* buffer_;
+  ThreadChannels channels_;
+  ChannelFactors factors_{};
+  PipelineState state_;
+  int previous_ = 0;
+  int k_blocks_to_lead_ = 0;
+  Acc accumulators_[N / 2];
+};
+
+/// Each of the first four warps initialises some of the barriers, since the first load waits for all of this.
+template <int N, Lean Kind>
+CONVOY_DEVICE void set_up_barriers(const LeanSchedule& s, unsigned warp) {
+  LeanBarriers& barriers = lean_barriers();
+  if (warp >= kWarpgroupWarps || !elect_one()) return;
+#pragma unroll
+  for (int stage = 0; stage < kMostLeanStages; stage += kWarpgroupWarps) {
+    barriers.pipeline.initialize(stage + warp, 1, s.consumers * kWarpgroupWarps);
+  }
+  if (Kind == Lean::split && warp < kMostConsumers) {
+    barriers.gathered[warp].initialize(1);
+    barriers.gathered[warp].arrive_expecting(splits_of(Kind, N) * kUnitPartialBytes);
+  }
+  Mbarrier::publish();
+}
+
+template <class T, int N, Lean Kind, class Functor>
+__global__ void __launch_bounds__(CONVOY_HAS_WARPGROUPS ? kLeanThreads : kWarpSize, 1)
+    lean_kernel([[maybe_unused]] const HeadStart head_start, [[maybe_unused]] const __grid_constant__ LeanSchedule s,
+                [[maybe_unused]] const __grid_constant__ PixelIndex pixels,
+                [[maybe_unused]] const __grid_constant__ EpilogueArithmetic arithmetic,
+                [[maybe_unused]] const __grid_constant__ LeanMaps maps,
+                [[maybe_unused]] const __grid_constant__ ZeroPointCorrection correction,
+                [[maybe_unused]] const __grid_constant__ Functor functor) {
+#if CONVOY_HAS_WARPGROUPS
+  const unsigned warp = __shfl_sync(kAllLanes, threadIdx.x / kWarpSize, 0);  // The shuffle shows it to be uniform.
+  if (warp == kWarpgroupWarps && elect_one()) {
+    prefetch_map(maps.x);
+    prefetch_map(maps.w);
+    if constexpr (Kind != Lean::lanes) prefetch_map(maps.y);
+  }
+  set_up_barriers<N, Kind>(s, warp);
+  head_start.take();
+  __syncthreads();
+  // No block may send its partials before the others' barriers are there.
+  if constexpr (Kind == Lean::split) arrive_in_cluster_relaxed();
+  if (warp == s.consumers * kWarpgroupWarps) {
+    dependent_launch_wait();
+    if (elect_one()) LeanProducer<T, N, Kind>(s, maps, pixels).run();
+    __syncwarp();
+    if constexpr (Kind == Lean::split) wait_for_cluster();
+  } else {
+    LeanConsumer<T, N, Kind, Functor>(s, maps, {arithmetic, correction, pixels, functor}, warp).run();
+  }
+#endif
+}
+
+}  // namespace convoy::detail::CONVOY_GPU::dense
