@@ -1,5 +1,5 @@
-// From pitched BGR camera frames to the output of a network's first layer, in one kernel inside a CUDA graph. The graph
-// is captured once. Each replay takes new frames and new crops, because their descriptors lie in device memory.
+// From 1080p NV12 camera frames, through a letterbox, to the output of a detector's first layer, in one CUDA graph. The
+// graph is captured once. Each replay takes new frames and a new zoom, because their descriptors lie in device memory.
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -14,11 +14,11 @@ namespace {
 
 constexpr int kCameras = 2;
 constexpr int kFramesInRing = 3;  // A camera fills one buffer while the network reads another.
-constexpr int kFrameHeight = 1208;
+constexpr int kFrameHeight = 1080;
 constexpr int kFrameWidth = 1920;
 constexpr int kSteps = 5;
-const convoy::Shape2d kInput{kCameras, 3, 512, 960};
-const convoy::Shape2d kFilter{32, 3, 5, 5};
+const convoy::Shape2d kInput{kCameras, 3, 640, 640};
+const convoy::Shape2d kFilter{32, 3, 3, 3};
 
 void check(const convoy::Status& status) {
   if (status.ok()) return;
@@ -45,16 +45,18 @@ T* upload(const std::vector<T>& values) {
   return memory;
 }
 
-/// Stands in for a camera's buffer: noise, in rows with the pitch that CUDA likes.
+/// Stands in for a camera's buffer: noise, in rows with the pitch that CUDA likes. The rows of U and V follow Y's.
 convoy::Image make_frame(std::mt19937& random) {
-  constexpr std::size_t kRowBytes = 3 * std::size_t{kFrameWidth};
-  std::vector<unsigned char> bgr(kRowBytes * kFrameHeight);
-  std::generate(bgr.begin(), bgr.end(), [&] { return static_cast<unsigned char>(random()); });
-  void* pixels = nullptr;
+  constexpr std::size_t kRows = kFrameHeight * 3 / 2;
+  std::vector<unsigned char> nv12(kRows * kFrameWidth);
+  std::generate(nv12.begin(), nv12.end(), [&] { return static_cast<unsigned char>(random()); });
+  unsigned char* planes = nullptr;
   std::size_t pitch = 0;
-  check(cudaMallocPitch(&pixels, &pitch, kRowBytes, kFrameHeight));
-  check(cudaMemcpy2D(pixels, pitch, bgr.data(), kRowBytes, kRowBytes, kFrameHeight, cudaMemcpyHostToDevice));
-  return {pixels, kFrameHeight, kFrameWidth, static_cast<std::int64_t>(pitch)};
+  check(cudaMallocPitch(&planes, &pitch, kFrameWidth, kRows));
+  check(cudaMemcpy2D(planes, pitch, nv12.data(), kFrameWidth, kFrameWidth, kRows, cudaMemcpyHostToDevice));
+  convoy::Image frame{planes, kFrameHeight, kFrameWidth, static_cast<std::int64_t>(pitch)};
+  frame.chroma = planes + kFrameHeight * pitch;
+  return frame;
 }
 
 float largest_difference(const __half* a, const __half* b, std::size_t count) {
@@ -74,11 +76,12 @@ float largest_difference(const __half* a, const __half* b, std::size_t count) {
 int main() {
   using Activations = convoy::Tensor<__half, convoy::NHWC>;
   const auto normalize = convoy::Normalize{}
-                             .order({2, 1, 0})
-                             .mean({123.675F, 116.28F, 103.53F})
-                             .stddev({58.395F, 57.12F, 57.375F})
+                             .from_nv12(convoy::YuvMatrix::bt709)
+                             .resize(convoy::Interpolation::opencv_bilinear)
+                             .border({114})
+                             .stddev({255})
                              .out_of_bounds(convoy::OutOfBounds::pad);
-  const auto conv = convoy::Conv2d{}.stride(2).padding(2);
+  const auto conv = convoy::Conv2d{}.stride(2).padding(1);
   const convoy::Shape2d output = conv.output_shape(kInput, kFilter);
   const auto outputs = static_cast<std::size_t>(output.elements());
 
@@ -103,6 +106,8 @@ int main() {
   convoy::Arguments args(epilogue.pointers());
   args.prepared_filter = *prepared;
   args.y = y.data();
+  args.workspace_bytes = plan->workspace_bytes();  // It holds the resized frames.
+  args.workspace = allocate<char>(args.workspace_bytes);
 
   auto* const descriptors = allocate<convoy::Image>(kCameras);
   cudaGraph_t graph = nullptr;
@@ -115,15 +120,15 @@ int main() {
   const Activations x{allocate<__half>(static_cast<std::size_t>(kInput.elements())), kInput};
   const Activations unfused{allocate<__half>(outputs), output};
   for (int step = 0; step < kSteps; ++step) {
-    // For each step: describe the new frames, with a window that pans to the right, and replay.
-    const convoy::RelativeCrop crop{static_cast<int>(kInput.h()), static_cast<int>(kInput.w()), 0.5F,
-                                    static_cast<float>(step) / (kSteps - 1)};
-    const auto window = convoy::window_of(crop, kFrameHeight, kFrameWidth);
-    check(window.status());
+    // For each step: describe the new frames, with a window that closes in on the middle, and replay.
+    const convoy::Window window{60 * step, 200 * step, kFrameHeight - 120 * step, kFrameWidth - 400 * step};
+    const auto placement = convoy::letterbox({window.height, window.width}, {kInput.h(), kInput.w()});
+    check(placement.status());
     std::array<convoy::Image, kCameras> frames;
     for (std::size_t camera = 0; camera < frames.size(); ++camera) {
       frames[camera] = ring[camera * kFramesInRing + step % kFramesInRing];
-      frames[camera].window = *window;
+      frames[camera].window = window;
+      frames[camera].target = placement->target;
       frames[camera].mirror = camera == 1;  // It faces backwards.
     }
     check(cudaMemcpyAsync(descriptors, frames.data(), sizeof(frames), cudaMemcpyHostToDevice, stream));
@@ -134,7 +139,9 @@ int main() {
     check(convoy::conv2d<convoy::Families<>>(x, w, unfused, conv, epilogue, stream));
     check(cudaStreamSynchronize(stream));
     const float difference = largest_difference(y.data(), unfused.data(), outputs);
-    std::printf("step %d: window %s, at most %g from two calls\n", step, to_string(*window).c_str(), difference);
+    std::printf("step %d: %s becomes %s, so a box at x = 400 is at %.1f; at most %g from two calls\n", step,
+                to_string(window).c_str(), to_string(placement->target).c_str(),
+                static_cast<float>(window.left) + placement->image_x(400), difference);
     if (difference > 0.01F) return 1;
   }
   return 0;
