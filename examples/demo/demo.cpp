@@ -172,8 +172,7 @@ convoy::Status demonstrate(const Layer& layer, Processor&& processor) {
   return path.status();
 }
 
-convoy::Status run(const std::string& path) {
-  const convoy::Result<Picture> photo = read_picture(path);
+convoy::Status run(const convoy::Result<Picture>& photo) {
   CONVOY_TRY(photo.status());
   const Layer layer(*photo);
 #if defined(__CUDACC__)
@@ -197,7 +196,7 @@ int main(int argc, char** argv) {
     std::fprintf(stderr, "usage: convoy_demo [photograph]\n");
     return 2;
   }
-  const convoy::Status status = run(argc == 2 ? argv[1] : CONVOY_DEMO_PHOTO);
+  const convoy::Status status = run(argc == 2 ? read_picture(argv[1]) : read_sample(CONVOY_DEMO_PHOTO));
   if (!status.ok()) std::fprintf(stderr, "convoy_demo: %s\n", status.message().c_str());
   return status.ok() ? 0 : 1;
 }

@@ -33,7 +33,7 @@ def as_ppm(name: str, folder: Path) -> Path:
 def input_of(path: Path) -> torch.Tensor:
     picture = functional.pil_to_tensor(Image.open(path)).double() / 255
     picture = functional.resize(picture, [235], functional.InterpolationMode.BICUBIC, antialias=True)
-    picture = functional.crop(picture, (picture.shape[1] - 224) // 2, (picture.shape[2] - 224) // 2, 224, 224)
+    picture = functional.center_crop(picture, [224, 224])
     normalised: torch.Tensor = functional.normalize(picture, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
     return normalised.float()
 

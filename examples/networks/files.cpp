@@ -1,24 +1,16 @@
 #include "files.hpp"
 
 #include <algorithm>
-#include <climits>
 #include <cmath>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
-#include <memory>
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 
 #include <convoy/core/convert.hpp>
 
-#if !defined(__clang_analyzer__)
-#define STB_IMAGE_IMPLEMENTATION
-#endif
-#define STBI_ONLY_PNG
-#define STBI_ONLY_JPEG
-#define STBI_ONLY_PNM
-#include <stb_image.h>
+#include "decode_picture.hpp"
 
 namespace networks {
 namespace {
@@ -104,34 +96,10 @@ Weights parse_safetensors(std::string_view content) {
   return weights;
 }
 
-/// stb_image fills in what a JPEG or a PPM lacks, without a word.
-bool is_cut_short(std::string_view content, std::size_t samples) {
-  if (content[0] == '\xff') {
-    // Skips the segments before the first scan, since a thumbnail among them has an end marker of its own.
-    const auto byte = [&](std::size_t i) { return static_cast<std::size_t>(static_cast<unsigned char>(content[i])); };
-    std::size_t at = 2;
-    while (at + 3 < content.size() && byte(at) == 0xff && byte(at + 1) != 0xda) {
-      at += byte(at + 1) == 0xff ? 1 : 2 + 256 * byte(at + 2) + byte(at + 3);
-    }
-    return content.find("\xff\xd9", at) == std::string_view::npos;
-  }
-  if (content[0] != 'P') return false;
-  return content.size() < samples + 4 || content.substr(content.size() - samples - 4, 3) != "255";
-}
-
 Picture parse_picture(std::string_view content) {
-  if (content.size() > INT_MAX) refuse("it is too large");
-  Picture picture;
-  int channels = 0;
-  const std::unique_ptr<stbi_uc, void (*)(void*)> rgb(
-      stbi_load_from_memory(reinterpret_cast<const stbi_uc*>(content.data()), static_cast<int>(content.size()),
-                            &picture.width, &picture.height, &channels, 3),
-      stbi_image_free);
-  const std::size_t pixels = static_cast<std::size_t>(picture.width) * static_cast<std::size_t>(picture.height);
-  if (!rgb || pixels == 0) refuse("it is cut short, damaged, or no PNG, JPEG or binary PPM");
-  if (is_cut_short(content, pixels * static_cast<std::size_t>(channels))) refuse("it is cut short, or not of 8 bits");
-  picture.rgb.assign(rgb.get(), rgb.get() + 3 * pixels);
-  return picture;
+  convoy::Result<Picture> picture = decode_picture<Picture>(content);
+  if (!picture.ok()) refuse(picture.status().message());
+  return std::move(*picture);
 }
 
 std::vector<std::string> parse_labels(std::string_view content) {

@@ -23,7 +23,7 @@ struct Picture {
   std::vector<std::uint8_t> rgb;
 };
 
-/// PNG, JPEG, or binary PPM or PGM.
+/// Any format that GraphicsMagick knows. It is turned upright, if the file says how it was taken.
 Picture read_picture(const std::string& path);
 
 /// A name on each line, or a Hugging Face config.json that has id2label.

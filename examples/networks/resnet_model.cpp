@@ -1,7 +1,6 @@
 #include "resnet_model.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <stdexcept>
 
@@ -116,55 +115,30 @@ class Builder {
   Model model_;
 };
 
-/// The weights with which the input pixels from `first` on make one output pixel.
-struct Taps {
-  int first;
-  std::vector<double> weights;
-};
-
-/// Bicubic with antialiasing, as in Pillow and PyTorch, for the middle kSize pixels of `extent` scaled to `scaled`.
-std::vector<Taps> bicubic_taps(int extent, std::int64_t scaled) {
-  const double step = extent / static_cast<double>(scaled);
-  const double width = std::max(step, 1.0);
-  std::vector<Taps> all;
-  for (std::int64_t out = (scaled - kSize) / 2; all.size() < kSize; ++out) {
-    const double centre = (static_cast<double>(out) + 0.5) * step;
-    Taps& taps = all.emplace_back(Taps{std::max(0, static_cast<int>(std::lround(centre - 2 * width))), {}});
-    double sum = 0;
-    for (int in = taps.first; in < std::min<long>(extent, std::lround(centre + 2 * width)); ++in) {
-      const double d = std::min(std::fabs(in + 0.5 - centre) / width, 2.0);
-      sum += taps.weights.emplace_back(d < 1 ? (1.5 * d - 2.5) * d * d + 1 : ((2.5 - 0.5 * d) * d - 4) * d + 2);
-    }
-    for (double& weight : taps.weights) weight /= sum;
-  }
-  return all;
-}
-
 }  // namespace
 
 Model resnet(Weights weights) { return Builder(std::move(weights)).build(); }
 
 std::vector<float> resnet_input(const Picture& picture) {
-  constexpr std::array kMean{0.485, 0.456, 0.406};
-  constexpr std::array kDeviation{0.229, 0.224, 0.225};
-  const std::int64_t shorter = std::min(picture.height, picture.width);
-  const std::vector<Taps> columns = bicubic_taps(picture.width, std::int64_t{kScaledSize} * picture.width / shorter);
-  const std::size_t pitch = std::size_t{3} * static_cast<std::size_t>(picture.width);
-  std::vector<float> input;
-  for (const Taps& row : bicubic_taps(picture.height, std::int64_t{kScaledSize} * picture.height / shorter)) {
-    std::vector<double> line(pitch);
-    for (std::size_t r = 0; r < row.weights.size(); ++r) {
-      for (std::size_t i = 0; i < pitch; ++i) line[i] += row.weights[r] * picture.rgb[(row.first + r) * pitch + i];
-    }
-    for (const Taps& column : columns) {
-      for (std::size_t c = 0; c < 3; ++c) {
-        double sum = 0;
-        for (std::size_t s = 0; s < column.weights.size(); ++s)
-          sum += column.weights[s] * line[3 * (column.first + s) + c];
-        input.push_back(static_cast<float>((sum / 255 - kMean[c]) / kDeviation[c]));
-      }
-    }
-  }
+  const auto check = [](const convoy::Status& status) {
+    if (!status.ok()) throw std::runtime_error(status.message());
+  };
+  const auto placement = convoy::center_crop({picture.height, picture.width}, {kSize, kSize}, kScaledSize);
+  check(placement.status());
+  // Bytes would do, as for Pillow. Floats are not rounded on the way, as in PyTorch, so the logits can be compared
+  // closely.
+  const std::vector<float> pixels(picture.rgb.begin(), picture.rgb.end());
+  convoy::Image image{pixels.data(), picture.height, picture.width};
+  image.target = placement->target;
+  const auto normalize = convoy::Normalize{}
+                             .resize(convoy::Interpolation::pillow_bicubic)
+                             .mean({123.675F, 116.28F, 103.53F})
+                             .stddev({58.395F, 57.12F, 57.375F});
+  std::vector<float> input(std::size_t{3} * kSize * kSize);
+  const convoy::Tensor<float, convoy::NHWC> y{input.data(), {1, 3, kSize, kSize}};
+  convoy::CpuContext cpu;
+  check(convoy::crop_mirror_normalize(convoy::ImageBatch::on_host(&image, 1, 3, convoy::PixelType::fp32), y, normalize,
+                                      cpu));
   return input;
 }
 

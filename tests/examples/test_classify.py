@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import skimage
 import torch
-from PIL import Image
+from PIL import ExifTags, Image, ImageOps
 from safetensors.torch import load_file, save_file
 from torchvision.models.resnet import BasicBlock, Bottleneck, ResNet
 
@@ -118,3 +118,15 @@ def test_a_photograph_that_is_cut_short_is_refused(suffix: str, weights: Path, t
     assert convoy_logits([PROGRAM, str(weights), str(path)]).shape == (1, 7)
     path.write_bytes(path.read_bytes()[:-300])
     assert "cut short" in refusal(weights, path)
+
+
+@pytest.mark.parametrize("orientation", range(2, 9))
+def test_a_jpeg_is_turned_upright(orientation: int, weights: Path, tmp_path: Path) -> None:
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    Image.open(CAT).save(tmp_path / "turned.jpg", exif=exif, subsampling=0)
+    ImageOps.exif_transpose(Image.open(tmp_path / "turned.jpg")).save(tmp_path / "upright.png")
+    turned, upright = convoy_logits(
+        [PROGRAM, str(weights), str(tmp_path / "turned.jpg"), str(tmp_path / "upright.png")]
+    )
+    assert (turned - upright).norm() <= 1e-4 * upright.norm()

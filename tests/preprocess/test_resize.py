@@ -4,11 +4,13 @@ import functools
 import os
 import struct
 import subprocess
+from typing import Any
 
 import cv2
 import numpy as np
 import skimage.data
 from PIL import Image
+from PIL.Image import Resampling
 
 PROGRAM = os.environ.get("CONVOY_RESIZE_PIPE", "build/test/tests/preprocess/convoy_resize_pipe")
 NEAREST, OPENCV_BILINEAR, PILLOW_BILINEAR, PILLOW_BICUBIC = 1, 2, 3, 4
@@ -17,9 +19,12 @@ NV12_LEVELS = 2
 BT601, BT601_FULL, BT709, BT709_FULL = 1, 2, 3, 4
 LETTERBOX = -1
 
+Pixels = np.ndarray[Any, Any]
+Size = tuple[int, int]
+
 
 @functools.cache
-def cases():
+def cases() -> list[tuple[Pixels, Size]]:
     """Photographs, and the heights and widths to give them."""
     astronaut, coffee, cat = skimage.data.astronaut(), skimage.data.coffee(), skimage.data.chelsea()
     hubble, retina = skimage.data.hubble_deep_field(), skimage.data.retina()
@@ -41,47 +46,58 @@ def cases():
 
 
 @functools.cache
-def pipes():
+def pipes() -> list[subprocess.Popen[bytes]]:
     devices = ["cpu", "gpu"] if "CONVOY_REQUIRE_GPU" in os.environ else ["cpu"]
     return [subprocess.Popen([PROGRAM, device], stdin=subprocess.PIPE, stdout=subprocess.PIPE) for device in devices]
 
 
-def by_convoy(pixels, size, method, *, nv12=0, shorter_side=0, window=(0, 0, 0, 0), mirror=False):
+def by_convoy(
+    pixels: Pixels,
+    size: Size,
+    method: int,
+    *,
+    nv12: int = 0,
+    shorter_side: int = 0,
+    window: tuple[int, ...] = (0, 0, 0, 0),
+    mirror: bool = False,
+) -> Pixels:
     height = pixels.shape[0] * 2 // 3 if nv12 else pixels.shape[0]
     request = struct.pack("12i", height, pixels.shape[1], *size, method, mirror, nv12, shorter_side, *window)
+    answers = []
     for pipe in pipes():
+        assert pipe.stdin and pipe.stdout
         pipe.stdin.write(request + pixels.tobytes())
         pipe.stdin.flush()
-    answers = [pipe.stdout.read(size[0] * size[1] * 3) for pipe in pipes()]
+        answers.append(pipe.stdout.read(size[0] * size[1] * 3))
     assert len(set(answers)) == 1, "the GPU and the CPU differ"
     return np.frombuffer(answers[0], np.uint8).reshape(*size, 3)
 
 
-def by_library(rgb, size, method):
+def by_library(rgb: Pixels, size: Size, method: int) -> Pixels:
     if method == OPENCV_BILINEAR:
         return cv2.resize(rgb, size[::-1], interpolation=cv2.INTER_LINEAR)
-    filters = {NEAREST: Image.NEAREST, PILLOW_BILINEAR: Image.BILINEAR, PILLOW_BICUBIC: Image.BICUBIC}
+    filters = {NEAREST: Resampling.NEAREST, PILLOW_BILINEAR: Resampling.BILINEAR, PILLOW_BICUBIC: Resampling.BICUBIC}
     return np.asarray(Image.fromarray(rgb).resize(size[::-1], filters[method]))
 
 
-def distance(a, b):
+def distance(a: Pixels, b: Pixels) -> float:
     assert a.shape == b.shape
-    return np.abs(a.astype(float) - b).max()
+    return float(np.abs(a.astype(float) - b).max())
 
 
-def as_nv12(rgb):
+def as_nv12(rgb: Pixels) -> Pixels:
     height, width, _ = rgb.shape
     planar = cv2.cvtColor(rgb, cv2.COLOR_RGB2YUV_I420)
     return np.vstack([planar[:height], planar[height:].reshape(2, -1).T.reshape(-1, width)])
 
 
-def test_filters_match_the_libraries_that_they_are_named_after():
+def test_filters_match_the_libraries_that_they_are_named_after() -> None:
     for rgb, size in cases():
         for method, levels in LEVELS.items():
             assert distance(by_convoy(rgb, size, method), by_library(rgb, size, method)) <= levels, (size, method)
 
 
-def test_nearest_is_pillows():
+def test_nearest_is_pillows() -> None:
     # With even targets from odd extents, no centre falls on the edge between two pixels, where Pillow's rounding errors
     # would decide.
     rgb = skimage.data.chelsea()[:299]
@@ -89,7 +105,7 @@ def test_nearest_is_pillows():
         assert distance(by_convoy(rgb, size, NEAREST), by_library(rgb, size, NEAREST)) == 0
 
 
-def test_a_window_is_resized_as_its_copy_would_be():
+def test_a_window_is_resized_as_its_copy_would_be() -> None:
     rgb = skimage.data.astronaut()
     for top, left, height, width in [(30, 171, 200, 133), (511, 511, 1, 1), (100, 0, 1, 512)]:
         for method, levels in LEVELS.items():
@@ -98,7 +114,7 @@ def test_a_window_is_resized_as_its_copy_would_be():
             assert distance(actual, expected[:, ::-1]) <= levels
 
 
-def test_nv12_matches_a_conversion_by_opencv_and_then_the_filter():
+def test_nv12_matches_a_conversion_by_opencv_and_then_the_filter() -> None:
     for rgb, size in cases():
         nv12 = as_nv12(rgb)
         converted = cv2.cvtColor(nv12, cv2.COLOR_YUV2RGB_NV12)
@@ -107,7 +123,7 @@ def test_nv12_matches_a_conversion_by_opencv_and_then_the_filter():
             assert distance(actual, by_library(converted, size, method)) <= NV12_LEVELS, (size, method)
 
 
-def test_nv12_in_each_matrix_and_range():
+def test_nv12_in_each_matrix_and_range() -> None:
     """OpenCV converts only BT.601, so BT.709 is the inverse of that standard's equations."""
     nv12 = as_nv12(skimage.data.astronaut())
     chroma = nv12[512:].reshape(256, 256, 2).repeat(2, axis=0).repeat(2, axis=1)
@@ -126,14 +142,14 @@ def test_nv12_in_each_matrix_and_range():
         assert distance(by_convoy(nv12, (512, 512), 0, nv12=colours), expected.clip(0, 255)) <= 1, colours
 
 
-def test_a_letterbox_is_opencvs_resize_inside_a_grey_border():
+def test_a_letterbox_is_opencvs_resize_inside_a_grey_border() -> None:
     rgb = skimage.data.coffee()
     inner = by_library(rgb, (427, 640), OPENCV_BILINEAR)
     expected = cv2.copyMakeBorder(inner, 106, 107, 0, 0, cv2.BORDER_CONSTANT, value=(114, 114, 114))
     assert distance(by_convoy(rgb, (640, 640), OPENCV_BILINEAR, shorter_side=LETTERBOX), expected) <= 1
 
 
-def test_a_centre_crop_is_cut_from_the_resized_photograph():
+def test_a_centre_crop_is_cut_from_the_resized_photograph() -> None:
     rgb = skimage.data.chelsea()
     expected = by_library(rgb, (256, 384), PILLOW_BILINEAR)[16:240, 80:304]
     assert distance(by_convoy(rgb, (224, 224), PILLOW_BILINEAR, shorter_side=256), expected) <= 1
