@@ -10,16 +10,19 @@
 #include <vector>
 
 #include "bench/common/shape_table.hpp"
+#include "convoy/core/convert.hpp"
 #include "convoy/core/status.hpp"
 
 namespace convoy::bench {
 
-/// A layer with data that FP16 holds exactly, so that every contender gets the same numbers.
+/// One pass over a layer. Every contender gets the same numbers: FP16 holds them exactly, or UINT8 and INT8 do.
 struct Workload {
   dev::Layer layer;
-  bool is_nhwc;             ///< With a KRSC filter. Otherwise NCHW, with KCRS.
-  std::vector<float> x, w;  ///< In those layouts.
-  std::vector<float> bias;  ///< If there is one, ReLU follows it.
+  Pass pass;
+  bool is_nhwc;                ///< With a KRSC filter. Otherwise NCHW, with KCRS.
+  std::vector<float> x, w, y;  ///< In those layouts. The pass reads two of them, and y stands for dy.
+  std::vector<float> bias;     ///< If there is one, ReLU follows it.
+  std::vector<float> scales;   ///< If there are any, x is UINT8, and w and y are INT8.
 };
 
 struct Contender {
@@ -34,7 +37,13 @@ inline std::shared_ptr<void> allocate(std::size_t bytes) {
   return {::operator new(bytes, kAlignment), [](void* memory) { ::operator delete(memory, kAlignment); }};
 }
 
-/// In FP32, with its weights reordered beforehand. Unsupported if the program was built without oneDNN.
+inline void store_all(void* to, DataType type, const std::vector<float>& values) {
+  std::int64_t index = 0;
+  for (const float value : values) detail::store_real(to, index++, type, {}, value);
+}
+
+/// In FP32 or INT8, with the filter, or its gradient, in the layout that oneDNN prefers. Unsupported if the program was
+/// built without oneDNN.
 Result<Contender> make_onednn_contender(const Workload& workload);
 
 }  // namespace convoy::bench

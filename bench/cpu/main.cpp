@@ -19,6 +19,7 @@ namespace {
 const char* const kUsage = R"(usage: convoy_cpu_bench --shapes FILE [options] > results.csv
   --shapes FILE     a table of layers, such as bench/shapes/resnet50.csv; may be repeated
   --batch N         replaces the table's batch size
+  --pass P          forward (default), backward_data or backward_filter
   --layout L        nhwc (default) or nchw
   --epilogue E      none (default) or bias_relu
   --milliseconds N  of timed runs, for each layer and contender (default 200)
@@ -34,6 +35,12 @@ struct Settings {
 Status apply(Settings& settings, const std::string& name, const std::string& value) {
   if (name == "--shapes") {
     settings.tables.push_back(value);
+  } else if (name == "--pass") {
+    for (const Pass pass : {Pass::forward, Pass::backward_data, Pass::backward_filter}) {
+      settings.contest.pass = pass;
+      if (value == to_string(pass)) return {};
+    }
+    return detail::invalid("--pass is \"", value, "\"; give forward, backward_data or backward_filter");
   } else if (name == "--layout") {
     if (value != "nhwc" && value != "nchw") return detail::invalid("--layout is \"", value, "\"; give nhwc or nchw");
     settings.contest.is_nhwc = value == "nhwc";
@@ -60,6 +67,9 @@ Result<Settings> parse(const std::vector<std::string>& words) {
     CONVOY_TRY(apply(settings, words[i], words[i + 1]));
   }
   if (settings.tables.empty()) return detail::invalid("--shapes is missing");
+  if (settings.contest.has_bias_and_relu && settings.contest.pass != Pass::forward) {
+    return detail::invalid("--epilogue is bias_relu, which a gradient does not have; leave it out");
+  }
   return settings;
 }
 
@@ -72,11 +82,11 @@ std::string quoted_cell(const std::string& text) {
 /// One side's time over another's, across a table.
 class Ratio {
  public:
-  Ratio(const char* title, Side over, Side under) : title_(title), over_(over), under_(under) {}
+  Ratio(Side over, Side under) : over_(over), under_(under) {}
 
   void add(const dev::Layer& layer, const std::array<Measurement, kSides>& m) {
-    if (m[over_].microseconds < 0) return;
-    const double ratio = m[over_].microseconds / m[under_].microseconds;
+    if (m[over_].algorithm.empty()) return;
+    const double ratio = m[over_].least_us / m[under_].least_us;
     logarithms_ += static_cast<double>(layer.count) * std::log(ratio);
     weight_ += static_cast<double>(layer.count);
     least_ = std::min(least_, ratio);
@@ -85,11 +95,11 @@ class Ratio {
 
   void print() const {
     if (weight_ == 0) return;
-    std::fprintf(stderr, "  %s: %.3f (%.2f to %.2f)\n", title_, std::exp(logarithms_ / weight_), least_, most_);
+    std::fprintf(stderr, "  %s / %s: %.3f (%.2f to %.2f)\n", kSideNames[over_], kSideNames[under_],
+                 std::exp(logarithms_ / weight_), least_, most_);
   }
 
  private:
-  const char* title_;
   Side over_, under_;
   double logarithms_ = 0, weight_ = 0;
   double least_ = HUGE_VAL, most_ = 0;
@@ -101,22 +111,25 @@ Status run_table(const std::string& path, const Settings& settings) {
   const Result<Device> device = dev::all_cpu_kernels().backend().describe(-1);
   const std::string table = std::filesystem::path(path).stem().string();
   const int threads = CpuContext{}.thread_count();
-  std::array ratios{Ratio("oneDNN / FP32", kOnednn, kFp32), Ratio("FP16 / FP32", kFp16, kFp32),
-                    Ratio("FP16 / FP16 accumulate", kFp16, kFp16Accumulate)};
+  std::array ratios{Ratio(kOnednn, kFp32),         Ratio(kOnednnInt8, kInt8), Ratio(kFp16, kFp32),
+                    Ratio(kFp16Accumulate, kFp16), Ratio(kInt8, kFp32),       Ratio(kInt8WithoutDot, kFp32)};
   for (dev::Layer& layer : *layers) {
     if (settings.batch > 0) layer.x[0] = settings.batch;
     const auto measured = run_contest(layer, settings.contest);
     if (!measured.ok()) return detail::invalid(layer.name, ": ", measured.status().message());
-    std::string row =
-        detail::text(quoted_cell(table), ",", quoted_cell(layer.name), ",", layer.count, ",",
-                     settings.contest.is_nhwc ? NHWC : NCHW, ",", layer.x.n(), ",", threads, ",", device->name);
-    for (const Measurement& m : *measured) {
-      row += detail::text(",", quoted_cell(m.algorithm), ",", m.microseconds, ",", m.spread, ",", m.error);
+    for (int side = 0; side < kSides; ++side) {
+      const Measurement& m = (*measured)[side];
+      if (m.algorithm.empty()) continue;
+      const std::string row = detail::text(quoted_cell(table), ",", quoted_cell(layer.name), ",", layer.count, ",",
+                                           settings.contest.pass, ",", settings.contest.is_nhwc ? NHWC : NCHW, ",",
+                                           layer.x.n(), ",", threads, ",", device->name, ",", kSideNames[side], ",",
+                                           quoted_cell(m.algorithm), ",", m.least_us, ",", m.median_us, ",", m.error);
+      if (std::puts(row.c_str()) < 0 || std::fflush(stdout) != 0)
+        return detail::invalid("the results cannot be written");
     }
-    if (std::puts(row.c_str()) < 0 || std::fflush(stdout) != 0) return detail::invalid("the results cannot be written");
     for (Ratio& ratio : ratios) ratio.add(layer, *measured);
   }
-  std::fprintf(stderr, "%s on %s, threads %d. Geometric means of times, weighted by count:\n", table.c_str(),
+  std::fprintf(stderr, "%s on %s, threads %d. Geometric means of least times, weighted by count:\n", table.c_str(),
                device->name.c_str(), threads);
   for (const Ratio& ratio : ratios) ratio.print();
   return {};
@@ -126,11 +139,7 @@ Status run(const Settings& settings) {
   if (detail::math_in_force({}) != Math::standard) {
     return detail::invalid("CONVOY_FP16_ACCUMULATE is set; unset it, since both modes are measured");
   }
-  std::string header = "table,name,count,layout,n,threads,device";
-  for (const char* side : {"onednn", "fp32", "fp16", "fp16_accumulate"}) {
-    for (const char* column : {"algorithm", "us", "spread", "error"}) header += detail::text(",", side, "_", column);
-  }
-  std::puts(header.c_str());
+  std::puts("table,name,count,pass,layout,n,threads,device,side,algorithm,least_us,median_us,error");
   for (const std::string& table : settings.tables) CONVOY_TRY(run_table(table, settings));
   return {};
 }

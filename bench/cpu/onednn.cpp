@@ -2,8 +2,9 @@
 
 #if defined(CONVOY_BENCH_HAS_ONEDNN)
 
-#include <cstring>
+#include <array>
 #include <unordered_map>
+#include <utility>
 
 #include <dnnl.hpp>
 
@@ -12,19 +13,34 @@ namespace {
 
 using Memory = dnnl::memory;
 using Tag = Memory::format_tag;
+using Type = Memory::data_type;
 
-Memory::desc describe(const Memory::dims& extents, Tag tag) { return {extents, Memory::data_type::f32, tag}; }
+DataType type_of(const Memory& memory) {
+  const Type type = memory.get_desc().get_data_type();
+  if (type == Type::f32) return DataType::fp32;
+  return type == Type::s8 ? DataType::int8 : DataType::uint8;
+}
 
-Memory filled(const Memory::desc& desc, const dnnl::engine& engine, const std::vector<float>& values) {
-  Memory memory(desc, engine);
-  if (!values.empty()) std::memcpy(memory.get_data_handle(), values.data(), values.size() * sizeof(float));
-  return memory;
+dnnl::primitive_attr attributes_of(const Workload& workload) {
+  dnnl::primitive_attr attributes;
+  attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);  // So that no run allocates.
+  if (!workload.scales.empty()) {
+    attributes.set_scales_mask(DNNL_ARG_WEIGHTS, workload.layer.conv.group_count() > 1 ? 3 : 1);
+  }
+  if (!workload.bias.empty()) {
+    dnnl::post_ops relu;
+    relu.append_eltwise(dnnl::algorithm::eltwise_relu, 0, 0);
+    attributes.set_post_ops(relu);
+  }
+  return attributes;
 }
 
 Contender make(const Workload& workload) {
   const auto& [name, x, w, conv, count] = workload.layer;
   const Shape2d y = workload.layer.y();
   const ConvAxis rows = conv.axis(0, x, w), columns = conv.axis(1, x, w);
+  const Memory::dims strides{rows.stride, columns.stride}, gaps{rows.dilation - 1, columns.dilation - 1};
+  const Memory::dims before{rows.pad_before, columns.pad_before}, after{rows.pad_after, columns.pad_after};
   const std::int64_t groups = conv.group_count();
   const Tag layout = workload.is_nhwc ? Tag::nhwc : Tag::nchw;
   Memory::dims filter{w.k() / groups, w.c(), w.r(), w.s()};
@@ -34,41 +50,59 @@ Contender make(const Workload& workload) {
     filter_layout = workload.is_nhwc ? Tag::gohwi : Tag::goihw;
   }
 
-  dnnl::primitive_attr attributes;
-  attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);  // So that no run allocates.
-  Memory::desc bias;
-  if (!workload.bias.empty()) {
-    bias = describe({w.k()}, Tag::x);
-    dnnl::post_ops relu;
-    relu.append_eltwise(dnnl::algorithm::eltwise_relu, 0, 0);
-    attributes.set_post_ops(relu);
-  }
   const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
   dnnl::stream stream(engine);
-  const dnnl::convolution_forward::primitive_desc plan(
-      engine, dnnl::prop_kind::forward_inference, dnnl::algorithm::convolution_auto,
-      describe({x.n(), x.c(), x.h(), x.w()}, layout), describe(filter, Tag::any), bias,
-      describe({y.n(), y.c(), y.h(), y.w()}, layout), {rows.stride, columns.stride},
-      {rows.dilation - 1, columns.dilation - 1}, {rows.pad_before, columns.pad_before},
-      {rows.pad_after, columns.pad_after}, attributes);
+  const auto filled = [&](const Memory::desc& desc, const std::vector<float>& values) {
+    Memory memory(desc, engine);
+    store_all(memory.get_data_handle(), type_of(memory), values);
+    return memory;
+  };
+  const Type type = workload.scales.empty() ? Type::f32 : Type::s8;
+  const Memory::desc source({x.n(), x.c(), x.h(), x.w()}, type == Type::s8 ? Type::u8 : type, layout);
+  const Memory::desc destination({y.n(), y.c(), y.h(), y.w()}, type, layout);
+  const Memory::desc any_filter(filter, type, Tag::any), channels({w.k()}, Type::f32, Tag::x);
+  const Memory input = filled(source, workload.x), output = filled(destination, workload.y);
+  Memory given = filled({filter, type, filter_layout}, workload.w);
 
-  Memory given = filled(describe(filter, filter_layout), engine, workload.w);
-  Memory reordered(plan.weights_desc(), engine);
-  dnnl::reorder(given, reordered).execute(stream, given, reordered);
+  constexpr auto kAlgorithm = dnnl::algorithm::convolution_auto;
+  const dnnl::primitive_attr attributes = attributes_of(workload);
+  const dnnl::convolution_forward::primitive_desc forward(
+      engine, workload.pass == Pass::forward ? dnnl::prop_kind::forward_inference : dnnl::prop_kind::forward_training,
+      kAlgorithm, source, any_filter, workload.bias.empty() ? Memory::desc() : channels, destination, strides, gaps,
+      before, after, attributes);
+  dnnl::primitive_desc plan = forward;
+  std::unordered_map<int, Memory> arguments{{DNNL_ARG_SRC, input}, {DNNL_ARG_DST, output}};
+  if (workload.pass == Pass::backward_data) {
+    plan = dnnl::convolution_backward_data::primitive_desc(engine, kAlgorithm, source, any_filter, destination, strides,
+                                                           gaps, before, after, forward, attributes);
+    arguments = {{DNNL_ARG_DIFF_SRC, input}, {DNNL_ARG_DIFF_DST, output}};
+  }
+  const bool writes_filter = workload.pass == Pass::backward_filter;
+  if (writes_filter) {
+    plan = dnnl::convolution_backward_weights::primitive_desc(engine, kAlgorithm, source, any_filter, destination,
+                                                              strides, gaps, before, after, forward, attributes);
+    arguments = {{DNNL_ARG_SRC, input}, {DNNL_ARG_DIFF_DST, output}};
+  }
+  Memory preferred(writes_filter ? plan.diff_weights_desc(0) : plan.weights_desc(0), engine);
+  dnnl::reorder(given, preferred).execute(stream, given, preferred);
   stream.wait();
-  const Memory output(plan.dst_desc(), engine);
-  const std::unordered_map<int, Memory> arguments{{DNNL_ARG_SRC, filled(plan.src_desc(), engine, workload.x)},
-                                                  {DNNL_ARG_WEIGHTS, reordered},
-                                                  {DNNL_ARG_BIAS, filled(bias, engine, workload.bias)},
-                                                  {DNNL_ARG_SCRATCHPAD, Memory(plan.scratchpad_desc(), engine)},
-                                                  {DNNL_ARG_DST, output}};
+  arguments[writes_filter ? DNNL_ARG_DIFF_WEIGHTS : DNNL_ARG_WEIGHTS] = preferred;
+  arguments[DNNL_ARG_SCRATCHPAD] = Memory(plan.scratchpad_desc(), engine);
+  if (!workload.bias.empty()) arguments[DNNL_ARG_BIAS] = filled(channels, workload.bias);
+  if (!workload.scales.empty()) arguments[DNNL_ARG_ATTR_SCALES | DNNL_ARG_WEIGHTS] = filled(channels, workload.scales);
+
+  const Memory result = std::array{output, input, given}.at(static_cast<std::size_t>(workload.pass));
   return {plan.impl_info_str(),
-          [engine, stream, arguments, convolution = dnnl::convolution_forward(plan)]() mutable {
+          [engine, stream, arguments, convolution = dnnl::primitive(plan)]() mutable {
             convolution.execute(stream, arguments);
             stream.wait();
             return Status{};
           },
-          [output](std::int64_t index) { return static_cast<const float*>(output.get_data_handle())[index]; }};
+          [=, is_stale = writes_filter](std::int64_t index) mutable {
+            if (std::exchange(is_stale, false)) dnnl::reorder(preferred, given).execute(stream, preferred, given);
+            stream.wait();
+            return detail::load_real(result.get_data_handle(), index, type_of(result));
+          }};
 }
 
 }  // namespace

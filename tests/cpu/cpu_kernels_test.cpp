@@ -2,9 +2,8 @@
 #include <cmath>
 #include <cstdlib>
 
-#include "convoy/cpu/instruction_set.hpp"
-#include "tests/cpu/scoped_variable.hpp"
-#include "tests/support/harness.hpp"
+#include "tests/cpu/instruction_sets.hpp"
+#include "tests/support/gradient_harness.hpp"
 
 namespace convoy::test {
 namespace {
@@ -12,14 +11,8 @@ namespace {
 using detail::cpu::InstructionSet;
 using detail::cpu::traits_of;
 
-constexpr std::array kFloatTypes{DataType::fp32, DataType::fp16, DataType::bf16};
-
-class CpuKernels : public ::testing::TestWithParam<InstructionSet> {
+class CpuKernels : public OnEachInstructionSet {
  protected:
-  void SetUp() override {
-    if (!detail::cpu::is_available(GetParam())) GTEST_SKIP() << "this processor lacks " << traits_of(GetParam()).name;
-  }
-
   static bool has_fp16_arithmetic() { return traits_of(GetParam()).has_fp16_arithmetic; }
 
   /// An FP16 case also runs with FP16 sums, on small integers, which even those hold exactly.
@@ -36,24 +29,25 @@ class CpuKernels : public ::testing::TestWithParam<InstructionSet> {
   template <class Adjust>
   static void check_random(const std::string& algorithm, const CaseLimits& limits, const Adjust& adjust) {
     Takers takers;
-    const int cases = scaled_count(90);
+    const int cases = scaled_count(120);
     for (int seed = 0; seed < cases && !HasFailure(); ++seed) {
-      Case c = random_case(seed, kFloatTypes.at(seed % 3), limits);
+      Case c = random_case(seed, kOperandTypes.at(seed % 4), limits);
       adjust(c);
-      check(c, algorithm, takers);
+      check(seed % 3 == 2 && algorithm != "cpu_full_filter" ? c.backward_data() : c, algorithm, takers);
     }
     EXPECT_GE(takers[algorithm], cases / 3);
-    if (has_fp16_arithmetic() && algorithm != "cpu_full_filter") {
-      EXPECT_GE(takers[algorithm + "_fp16"], cases / 9);
-    }
+    if (algorithm == "cpu_full_filter") return;
+    EXPECT_GE(takers[algorithm + "_fp16"], has_fp16_arithmetic() ? cases / 12 : 0);
+    EXPECT_GE(takers[algorithm + "_dot"], has_dot_products() ? cases / 18 : 0);
   }
 
   static void check_everywhere(const Case& shape, const std::string& algorithm) {
-    for (const DataType type : {DataType::fp32, DataType::fp16}) {
+    for (const DataType type : {DataType::fp32, DataType::fp16, DataType::int8}) {
       for (const Layout layout : {NHWC, NCHW}) {
         Takers takers;
         Case c = shape.as(type, layout);
         c.epilogue.bias = DataType::fp32;
+        if (type == DataType::int8) c.x.quantization.zero_point = -3;
         check(c, algorithm, takers);
         EXPECT_EQ(takers[algorithm], 1) << c;
       }
@@ -66,16 +60,9 @@ class CpuKernels : public ::testing::TestWithParam<InstructionSet> {
     EXPECT_TRUE(is_ok(cpu().run_once(instance.problem(), instance.arguments(), options)));
     return *make_plan(instance.problem(), cpu().kernels(instance.problem().x.type), options);
   }
-
- private:
-  ScopedVariable forced_{"CONVOY_CPU_ISA", traits_of(GetParam()).name};
 };
 
-INSTANTIATE_TEST_SUITE_P(, CpuKernels,
-                         ::testing::Values(InstructionSet::scalar, InstructionSet::avx2, InstructionSet::avx512,
-                                           InstructionSet::avx512_fp16, InstructionSet::neon,
-                                           InstructionSet::neon_fp16),
-                         [](const auto& set) { return std::string(traits_of(set.param).name); });
+CONVOY_ON_EACH_INSTRUCTION_SET(CpuKernels);
 
 TEST_P(CpuKernels, RandomGeneral) {
   CaseLimits limits;
@@ -123,6 +110,80 @@ TEST_P(CpuKernels, RandomDepthwise) {
   });
 }
 
+/// Mostly packed NHWC in whole vectors, with groups of 1 to 16 channels, which is what a Slide takes.
+Case with_groups_in_vectors(Case c) {
+  const std::int64_t size = std::array{1, 1, 1, 2, 4, 8, 16}.at(c.seed % 7);
+  c.x_extents[1] = c.w_extents[0] =
+      static_cast<std::int64_t>(16 * (1 + (c.seed * 3 % 10))) + (c.seed % 5 == 0 ? size : 0);
+  c.w_extents[1] = size;
+  c.movement.groups = c.x_extents[1] / size;
+  if (c.seed % 11 > 1) c.x.layout = c.y.layout = NHWC;
+  return c;
+}
+
+CaseLimits few_pixels() {
+  CaseLimits limits;
+  limits.batch = limits.stride = limits.dilation = 2;
+  limits.rows = 3;
+  limits.columns = 10;
+  return limits;
+}
+
+TEST_P(CpuKernels, RandomGroupsInVectors) {
+  Takers takers;
+  const int cases = scaled_count(80);
+  for (int seed = 0; seed < cases && !HasFailure(); ++seed) {
+    const Case c = with_groups_in_vectors(random_case(seed, kOperandTypes.at(seed % 4), few_pixels()));
+    check(seed % 3 == 2 ? c.backward_data() : c, c.w_extents[1] == 1 ? "cpu_depthwise" : "cpu_", takers);
+  }
+  EXPECT_GE(takers["cpu_depthwise"], cases / 3);
+  EXPECT_GT(takers["cpu_few_channel"], 0);
+}
+
+TEST_P(CpuKernels, RandomFilterGradients) {
+  Takers takers;
+  CaseLimits limits = few_pixels();
+  limits.most_inputs = limits.most_outputs = 30;
+  limits.taps = 4;
+  const int cases = scaled_count(40);
+  for (int seed = 0; seed < cases && !HasFailure(); ++seed) {
+    const Case c = random_case(seed, kOperandTypes.at(seed % 3), limits);
+    check_gradient(cpu(), random_gradient_of(c), takers, "cpu_implicit_gemm");
+    check_gradient(cpu(), random_gradient_of(with_groups_in_vectors(c)), takers, "cpu_depthwise");
+  }
+  EXPECT_EQ(takers["cpu_implicit_gemm"], cases);
+  EXPECT_GE(takers["cpu_depthwise"], cases / 3);
+}
+
+TEST_P(CpuKernels, FilterGradientsInSeveralRunsAndTasks) {
+  for (const auto& [shape, algorithm] : {std::pair{Case({2, 64, 9, 9}, {131, 64, 1, 1}), "cpu_implicit_gemm"},
+                                         std::pair{Case({1, 32, 3, 230}, {32, 1, 3, 3}, 1, 1), "cpu_depthwise"},
+                                         std::pair{Case({1, 33, 9, 30}, {33, 1, 17, 19}, 1, 8), "cpu_depthwise"}}) {
+    Takers takers;
+    check_gradient(cpu(), {shape.as(DataType::fp32, NHWC), DataType::fp32}, takers, algorithm);
+    check_gradient(cpu(), {shape.as(DataType::fp16, NCHW), DataType::fp32}, takers, algorithm);
+    EXPECT_EQ(takers[algorithm], 2);
+  }
+}
+
+TEST_P(CpuKernels, BytesAreRequantisedInEveryLayout) {
+  for (const Layout layout : kLayouts) {
+    for (const Case& shape : {Case({1, 36, 4, 19}, {64, 36, 3, 3}, 1, 1), Case({1, 64, 5, 19}, {64, 1, 3, 3}, 1, 1)}) {
+      Case c = shape.as(DataType::int8, layout);
+      c.x.type = c.y.type = layout == NCHW_VECT_C4 ? DataType::int8 : DataType::uint8;
+      c.x.quantization = {0.5F, 101};
+      c.y.quantization = {0.25F, 77};
+      c.epilogue.scale = c.epilogue.bias = DataType::fp32;
+      c.epilogue.activation = Activation::clamp;
+      Takers takers;
+      const std::string algorithm = c.movement.groups == 1 ? "cpu_implicit_gemm" : "cpu_depthwise";
+      check(c, algorithm, takers);
+      EXPECT_EQ(takers[algorithm], 1);
+      EXPECT_EQ(takers[algorithm + "_dot"], has_dot_products() ? 1 : 0);
+    }
+  }
+}
+
 TEST_P(CpuKernels, RandomFullFilter) {
   CaseLimits limits;
   limits.groups = limits.dilation = 1;
@@ -137,6 +198,7 @@ TEST_P(CpuKernels, SeveralChunksAndBatchesOfPanels) {
   check_everywhere(Case({1, 83, 5, 4}, {150, 83, 3, 3}, 1, 1), "cpu_implicit_gemm");
   check_everywhere(Case({1, 700, 3, 5}, {70, 700, 1, 1}), "cpu_pointwise");
   check_everywhere(Case({1, 300, 9, 9}, {300, 1, 3, 3}, 1, 1), "cpu_depthwise");
+  check_everywhere(Case({1, 32, 7, 9}, {32, 1, 23, 21}, 1, 10), "cpu_depthwise");
 }
 
 TEST_P(CpuKernels, SeveralBlocksAndStrips) {
@@ -248,7 +310,8 @@ TEST(CpuInstructionSet, AnUnknownOrAbsentOneIsRefused) {
 TEST(CpuInstructionSet, TheBestIsTheExpectedOne) {
   const char* expected = std::getenv("CONVOY_EXPECT_CPU_ISA");
   if (expected == nullptr) GTEST_SKIP() << "CONVOY_EXPECT_CPU_ISA is not set";
-  EXPECT_STREQ(traits_of(detail::cpu::best_instruction_set()).name, expected);
+  const InstructionSet best = detail::cpu::best_instruction_set();
+  EXPECT_EQ(detail::text(traits_of(best).name, detail::cpu::detect_dot_products(best) ? "+dot" : ""), expected);
 }
 
 }  // namespace

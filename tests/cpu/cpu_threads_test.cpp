@@ -1,7 +1,9 @@
 // The CPU's threads. This file is compiled without OpenMP, and with_openmp.cpp with it.
 #include <atomic>
 #include <functional>
+#include <sys/wait.h>
 #include <thread>
+#include <unistd.h>
 #include <vector>
 
 #include "tests/cpu/with_openmp.hpp"
@@ -52,7 +54,11 @@ std::vector<Case> large_cases() {
     cases.back().epilogue.in_place = InPlace::residual_before;
     cases.back().epilogue.activation = Activation::silu;
   }
-  cases.push_back(Case({1, 8, 12, 12}, {16, 8, 3, 3}).as(DataType::int8, NHWC));
+  for (const Case& shape :
+       {Case({1, 64, 23, 22}, {64, 64, 3, 3}, 2, 1), Case({2, 160, 19, 30}, {160, 1, 3, 3}, 2, 1)}) {
+    cases.push_back(shape.as(DataType::int8, NHWC));
+    cases.push_back(shape.as(DataType::fp32, NHWC).backward_data());
+  }
   return cases;
 }
 
@@ -76,6 +82,36 @@ TEST(CpuThreads, ResultsDoNotDependOnThem) {
     }
     ASSERT_TRUE(is_ok(context.set_parallel_for(7, on_three_threads)));
     EXPECT_TRUE(result_of(instance, context) == alone);
+  }
+}
+
+TEST(CpuThreads, FilterGradientsDoNotDependOnThem) {
+  for (const Case& shape : {Case({2, 24, 15, 14}, {40, 24, 3, 3}, 1, 1), Case({2, 48, 30, 31}, {48, 1, 5, 5}, 1, 2),
+                            Case({2, 40, 30, 31}, {40, 4, 3, 3}, 2, 1)}) {
+    const Case c = shape.as(DataType::fp32, NHWC);
+    const Instance forward(cpu(), c, Data::random);
+    const Problem& p = forward.problem();
+    ASSERT_TRUE(is_ok(cpu().run_once(p, forward.arguments(), {})));  // Its output serves as dy.
+    const auto gradients_on = [&](int threads) {
+      std::vector<float> results(p.w.span() + p.w.shape.k());
+      Arguments args;
+      args.x = forward.arguments().x;
+      args.dy = forward.arguments().y;
+      args.dw = results.data();
+      args.dbias = &results[p.w.span()];
+      CpuContext context;
+      std::int64_t most_tasks = 0;
+      EXPECT_TRUE(is_ok(context.set_parallel_for(threads, [&](std::int64_t tasks, CpuTask task) {
+        most_tasks = std::max(most_tasks, tasks);
+        on_three_threads(tasks, task);
+      })));
+      const FilterGradientDesc with_bias{1, false, ChannelValuesDesc{DataType::fp32, p.w.shape.k()}};
+      EXPECT_TRUE(is_ok(run_once(Problem::backward_filter(p.x, p.y, p.w, p.conv, with_bias), args,
+                                 cpu().kernels(p.x.type), context, {})));
+      EXPECT_EQ(most_tasks > 1, threads > 1);
+      return results;
+    };
+    for (const int threads : {2, 64}) EXPECT_TRUE(gradients_on(threads) == gradients_on(1)) << c;
   }
 }
 
@@ -105,6 +141,25 @@ TEST(CpuThreads, TheFileThatMakesAContextDecidesOnOpenMp) {
   Instance instance(cpu(), large_cases().front(), Data::random);
   EXPECT_TRUE(result_of(instance, threaded) == result_of(instance, plain));
   EXPECT_TRUE(instance.output_is_right());
+}
+
+TEST(CpuThreads, AForkedChildStillHasOpenMp) {
+  CpuContext threaded = context_from_openmp_file();
+  if (!other_file_has_openmp()) GTEST_SKIP() << "this compiler has no OpenMP";
+  ASSERT_TRUE(is_ok(threaded.set_thread_count(2)));
+  Instance instance(cpu(), large_cases().front(), Data::random);
+  const Bytes in_parent = result_of(instance, threaded);
+  const pid_t child = fork();
+  ASSERT_GE(child, 0);
+  if (child == 0) {
+    alarm(60);  // Ends a child that hangs.
+    std::array<std::thread::id, 2> runners;
+    threaded.threads().for_each(2, [&](std::int64_t task) { runners.at(task) = std::this_thread::get_id(); });
+    _exit(runners[0] != runners[1] && result_of(instance, threaded) == in_parent ? 0 : 1);
+  }
+  int status = -1;
+  ASSERT_EQ(waitpid(child, &status, 0), child);
+  EXPECT_EQ(status, 0);
 }
 
 }  // namespace

@@ -12,7 +12,7 @@ namespace convoy {
 /// The CPU's kernels for inputs of these element types, for make_plan() and run_once().
 template <class... Inputs>
 const Kernels& cpu_kernels() {
-  return detail::cpu_candidates<detail::NoFunctor, detail::Operand<Inputs>...>();
+  return detail::cpu_candidates<Pass::forward, detail::NoFunctor, detail::Operand<Inputs>...>();
 }
 
 /// y = epilogue(conv(x, w)), on the CPU.
@@ -20,7 +20,7 @@ template <class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout 
 Status conv2d(const Tensor<X, XOrder>& x, const Filter<W, WOrder>& w, const Tensor<Y, YOrder>& y, const Conv2d& conv,
               const BasicEpilogue<Functor>& epilogue, CpuContext& cpu, const Options& options = {}) {
   return run_once(detail::forward_problem(x, w, y, conv, epilogue), detail::forward_arguments(x, w, y, epilogue),
-                  detail::cpu_candidates<Functor, detail::Operand<X>>(), cpu, options);
+                  detail::cpu_candidates<Pass::forward, Functor, detail::Operand<X>>(), cpu, options);
 }
 
 template <class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout YOrder>
@@ -36,7 +36,7 @@ Result<Plan> plan_conv2d(const Tensor<X, XOrder>& x, const Filter<W, WOrder>& w,
                          Options options = {}) {
   options.context = &cpu;
   return make_plan(detail::forward_problem(x, w, y, conv, epilogue),
-                   detail::cpu_candidates<Functor, detail::Operand<X>>(), options);
+                   detail::cpu_candidates<Pass::forward, Functor, detail::Operand<X>>(), options);
 }
 
 }  // namespace convoy

@@ -4,25 +4,11 @@
 #include "convoy/api/cpu_calls.hpp"
 
 namespace convoy {
-namespace detail {
-
-template <Pass P, class Functor, class... Operands>
-const Kernels& cpu_gradient_candidates() {
-  static const auto* const kernels =
-      new Kernels(instance<cpu::CpuBackend>(), {instance<cpu::Direct<Operands, Functor, P>>()...});
-  return *kernels;
-}
-
-}  // namespace detail
 
 /// The CPU's kernels for one pass, as in cpu_kernels<Pass::backward_data, float>().
 template <Pass P, class... Inputs>
 const Kernels& cpu_kernels() {
-  if constexpr (P == Pass::forward) {
-    return cpu_kernels<Inputs...>();
-  } else {
-    return detail::cpu_gradient_candidates<P, detail::NoFunctor, detail::Operand<Inputs>...>();
-  }
+  return detail::cpu_candidates<P, detail::NoFunctor, detail::Operand<Inputs>...>();
 }
 
 /// y = epilogue(transposed convolution of x). w is {x's channels, y's channels / groups, r, s}, as in PyTorch and ONNX.
@@ -31,7 +17,7 @@ Status conv_transpose2d(const Tensor<X, XOrder>& x, const Filter<W, WOrder>& w, 
                         const Conv2d& conv, const BasicEpilogue<Functor>& epilogue, CpuContext& cpu,
                         const Options& options = {}) {
   return run_once(detail::transposed_problem(x, w, y, conv, epilogue), detail::forward_arguments(x, w, y, epilogue),
-                  detail::cpu_gradient_candidates<Pass::backward_data, Functor, detail::Operand<X>>(), cpu, options);
+                  detail::cpu_candidates<Pass::backward_data, Functor, detail::Operand<X>>(), cpu, options);
 }
 
 template <class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout YOrder>
@@ -46,7 +32,7 @@ Result<Plan> plan_conv_transpose2d(const Tensor<X, XOrder>& x, const Filter<W, W
                                    Options options = {}) {
   options.context = &cpu;
   return make_plan(detail::transposed_problem(x, w, y, conv, epilogue),
-                   detail::cpu_gradient_candidates<Pass::backward_data, Functor, detail::Operand<X>>(), options);
+                   detail::cpu_candidates<Pass::backward_data, Functor, detail::Operand<X>>(), options);
 }
 
 /// dx = epilogue(gradient of conv2d(x, w) with respect to x), with the forward call's w and conv.
@@ -79,8 +65,7 @@ Status conv2d_backward_filter(const Tensor<X, XOrder>& x, const Tensor<Y, YOrder
                               const Options& options = {}) {
   return run_once(detail::backward_filter_problem(x, dy, dw, conv, gradient),
                   detail::backward_filter_arguments(x, dy, dw, gradient),
-                  detail::cpu_gradient_candidates<Pass::backward_filter, detail::NoFunctor, detail::Operand<X>>(), cpu,
-                  options);
+                  detail::cpu_candidates<Pass::backward_filter, detail::NoFunctor, detail::Operand<X>>(), cpu, options);
 }
 
 template <class X, Layout XOrder, class Y, Layout YOrder, class W, FilterLayout WOrder>
@@ -95,8 +80,7 @@ Result<Plan> plan_conv2d_backward_filter(const Tensor<X, XOrder>& x, const Tenso
                                          const FilterGradient& gradient, CpuContext& cpu, Options options = {}) {
   options.context = &cpu;
   return make_plan(detail::backward_filter_problem(x, dy, dw, conv, gradient),
-                   detail::cpu_gradient_candidates<Pass::backward_filter, detail::NoFunctor, detail::Operand<X>>(),
-                   options);
+                   detail::cpu_candidates<Pass::backward_filter, detail::NoFunctor, detail::Operand<X>>(), options);
 }
 
 }  // namespace convoy

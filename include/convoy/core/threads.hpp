@@ -1,12 +1,20 @@
 // How a CPU kernel spreads its work.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <utility>
 
 #if defined(_OPENMP)
 #include <omp.h>
+#if __has_include(<unistd.h>) && !defined(_WIN32)
+#include <pthread.h>
+#define CONVOY_CAN_FORK
+#endif
+#if __has_include(<sys/single_threaded.h>)
+#include <sys/single_threaded.h>
+#endif
 #endif
 
 namespace convoy {
@@ -71,10 +79,46 @@ class Threads {
 inline namespace with_openmp {
 
 /// A static schedule gives a thread the same data in each run, which is then still in its cache.
-inline void openmp_loop(const Threads& threads, std::int64_t tasks, CpuTask task) {
-#pragma omp parallel for schedule(static, 1) num_threads(threads.count())
+inline void openmp_team(int threads, std::int64_t tasks, CpuTask task) {
+#pragma omp parallel for schedule(static, 1) num_threads(threads)
   for (std::int64_t index = 0; index < tasks; ++index) task(index);
 }
+
+#if defined(CONVOY_CAN_FORK)
+
+/// GNU OpenMP keeps a team for each thread that starts loops. In a forked child the team is gone, and the thread that
+/// forked would wait for it for ever. The handlers are registered at start-up, since any code may have made that team.
+struct Forks {
+  static inline std::atomic<bool> parent_had_threads{true}, lost_threads{false};
+
+  static void before() {
+#if __has_include(<sys/single_threaded.h>)
+    parent_had_threads = __libc_single_threaded == 0;
+#endif
+  }
+
+  static void in_child() { lost_threads = lost_threads || parent_had_threads; }
+
+  static inline const bool kAreWatched = pthread_atfork(before, nullptr, in_child) == 0;
+};
+
+/// After such a fork a new thread leads each loop, and so gets a new team.
+inline void openmp_loop(const Threads& threads, std::int64_t tasks, CpuTask task) {
+  if (!Forks::kAreWatched || !Forks::lost_threads) return openmp_team(threads.count(), tasks, task);
+  auto loop = [&, count = threads.count()] { openmp_team(count, tasks, task); };
+  const auto start = [](void* erased) -> void* { return (*static_cast<decltype(loop)*>(erased))(), nullptr; };
+  pthread_t leader{};
+  if (pthread_create(&leader, nullptr, start, &loop) == 0) return static_cast<void>(pthread_join(leader, nullptr));
+  Threads().for_each(tasks, task);
+}
+
+#else
+
+inline void openmp_loop(const Threads& threads, std::int64_t tasks, CpuTask task) {
+  openmp_team(threads.count(), tasks, task);
+}
+
+#endif
 
 inline int openmp_count() { return omp_in_parallel() != 0 ? 1 : omp_get_max_threads(); }
 

@@ -1,6 +1,6 @@
 // A filter as large as the image: each output is one long dot product. Memory limits its speed, so both factors stay in
-// their own type until they are in registers, and the sums are FP32 in every mode. A product is cut into segments of a
-// fixed length, so that threads can share it without changing the result.
+// their own type until they are in registers, and short runs are summed in FP32 in every mode. A product is cut into
+// segments of a fixed length, so that threads can share it without changing the result.
 #pragma once
 
 #include <algorithm>
@@ -23,7 +23,8 @@ class FullFilter final : public Algorithm {
   explicit FullFilter(InstructionSet set) : set_(set) {}
 
   [[nodiscard]] AlgorithmInfo info() const override {
-    return algorithm_info<T, Functor>("cpu_full_filter", Role::tuned);
+    return algorithm_info<T, Functor>(algorithm_for(ShapeKind::full_filter), Role::tuned, Pass::forward,
+                                      Feature::input_zero_point | Feature::filter_zero_point);
   }
 
   Result<Estimate> estimate(const Request& request) const override {
@@ -50,11 +51,11 @@ class FullFilter final : public Algorithm {
           length(g.c * g.h * g.w),
           segments(ceil_div(length, kSegment)),
           cycles(nominal_operations(problem) / traits_of(set).lanes * 1.5),
-          routines(routines_for<T>(set, false)) {}
+          routines(routines_for<T>(set)) {}
 
     [[nodiscard]] MemoryNeeds memory() const override {
       return {packs ? static_cast<std::size_t>(g.k * length) * sizeof(T) : 0,
-              segments > 1 ? static_cast<std::size_t>(saturating_mul(g.n * g.k, segments)) * sizeof(float) : 0};
+              segments > 1 ? static_cast<std::size_t>(saturating_mul(g.n * g.k, segments)) * sizeof(double) : 0};
     }
 
     Status pack_filter(const Call& call, void* packed) const override {
@@ -74,32 +75,28 @@ class FullFilter final : public Algorithm {
 
     Status launch(const Call& call) const override {
       const BoundEpilogue epilogue(call.problem, call.args);
-      const auto finish = [&](std::int64_t output, float sum) {
+      const auto finish = [&](std::int64_t output, double total) {
+        const auto sum = static_cast<typename Traits<T>::WideAccumulator>(total);
         Coordinates at{output % g.n, output / g.n, 0, 0};
         const std::int64_t end = at.c + 1 == g.k ? epilogue.stored_channels : at.c + 1;
         for (; at.c < end; ++at.c) epilogue.finish(sum, at, functor_of<Functor>(call.problem));
       };
       const std::int64_t image_stride = addressing_of(call.problem.x).outer;
       const std::int64_t filter_stride = packs ? length : addressing_of(call.problem.w).outer;
-      auto* const partial_sums = static_cast<float*>(call.args.workspace);
-      const Range all{0, g.k * g.n * segments};
-      const std::int64_t shares = std::min(useful_threads(cycles, call.threads->count()), all.size());
-      call.threads->for_each(shares, [&](std::int64_t share) {
-        const Range own = all.part(share, shares);
-        for (std::int64_t i = own.begin; i < own.end; ++i) {
-          const std::int64_t output = i / segments, start = i % segments * kSegment;
-          const float sum = routines.dot(static_cast<const T*>(call.args.x) + (output % g.n * image_stride) + start,
-                                         static_cast<const T*>(call.args.w) + (output / g.n * filter_stride) + start,
-                                         std::min(kSegment, length - start));
-          if (segments == 1) {
-            finish(output, sum);
-          } else {
-            partial_sums[i] = sum;
-          }
-        }
+      auto* const partial_sums = static_cast<double*>(call.args.workspace);
+      const FilterAccessor w(call.problem, call.args);
+      const ByteFormat x_format = ByteFormat::of(call.problem.x.type, call.problem.x.quantization.zero_point);
+      for_each_task(*call.threads, cycles, g.k * g.n * segments, [&](std::int64_t i) {
+        const std::int64_t output = i / segments, start = i % segments * kSegment, k = output / g.n;
+        const double sum = routines.dot(
+            {static_cast<const T*>(call.args.x) + (output % g.n * image_stride) + start, x_format},
+            {static_cast<const T*>(w.data) + (k * filter_stride) + start, ByteFormat::of(w.type, w.zero_point_of(k))},
+            std::min(kSegment, length - start));
+        if (segments == 1) return finish(output, sum);
+        partial_sums[i] = sum;
       });
       for (std::int64_t output = 0; output < g.k * g.n && segments > 1; ++output) {
-        float sum = 0;
+        double sum = 0;
         for (std::int64_t i = 0; i < segments; ++i) sum += partial_sums[(output * segments) + i];
         finish(output, sum);
       }

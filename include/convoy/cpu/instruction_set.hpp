@@ -9,11 +9,13 @@
 #include "convoy/core/options.hpp"
 #include "convoy/core/status.hpp"
 
-// The vector layers are written in GNU C++. Any other compiler gets the scalar one.
-#if defined(__GNUC__) && defined(__x86_64__)
+// The vector layers are written in GNU C++. Any other compiler gets the scalar one. So does g++ for Windows, which
+// spills vectors with aligned stores to a stack that it does not align (GCC bug 54412).
+#if defined(__GNUC__) && defined(__x86_64__) && (defined(__clang__) || !defined(_WIN32))
 #define CONVOY_CPU_X86
 #if __GNUC__ >= 12 || __clang_major__ >= 14  // Older ones come with assemblers that lack these instructions.
 #define CONVOY_CPU_AVX512_FP16
+#define CONVOY_CPU_AVX_VNNI
 #endif
 #elif defined(__GNUC__) && defined(__AARCH64EL__)
 #define CONVOY_CPU_ARM
@@ -33,15 +35,16 @@ struct InstructionSetTraits {
   int lanes;         ///< Floats in a vector.
   int tile_vectors;  ///< The width of the widest tile whose sums fit in the registers.
   bool has_fp16_arithmetic;
+  int integers_per_word;  ///< Without dot products: two of 16 bits, or one as a float.
 };
 
 inline constexpr std::array<InstructionSetTraits, 6> kInstructionSets{{
-    {InstructionSet::scalar, "scalar", 1, 2, false},
-    {InstructionSet::avx2, "avx2", 8, 2, false},
-    {InstructionSet::avx512, "avx512", 16, 4, false},
-    {InstructionSet::avx512_fp16, "avx512_fp16", 16, 4, true},
-    {InstructionSet::neon, "neon", 4, 4, false},
-    {InstructionSet::neon_fp16, "neon_fp16", 4, 4, true},
+    {InstructionSet::scalar, "scalar", 1, 2, false, 1},
+    {InstructionSet::avx2, "avx2", 8, 2, false, 2},
+    {InstructionSet::avx512, "avx512", 16, 4, false, 2},
+    {InstructionSet::avx512_fp16, "avx512_fp16", 16, 4, true, 2},
+    {InstructionSet::neon, "neon", 4, 4, false, 1},
+    {InstructionSet::neon_fp16, "neon_fp16", 4, 4, true, 1},
 }};
 
 constexpr const InstructionSetTraits& traits_of(InstructionSet set) {
@@ -50,15 +53,26 @@ constexpr const InstructionSetTraits& traits_of(InstructionSet set) {
 
 #if defined(CONVOY_CPU_X86)
 
+struct CpuidRegisters {
+  std::uint32_t a, b, c, d;
+};
+
+inline CpuidRegisters cpuid(std::uint32_t leaf, std::uint32_t subleaf = 0) {
+  CpuidRegisters r{};
+  __asm__("cpuid" : "=a"(r.a), "=b"(r.b), "=c"(r.c), "=d"(r.d) : "a"(leaf), "c"(subleaf));
+  return r;
+}
+
+inline bool detect_dot_products(InstructionSet set) {
+  constexpr std::uint32_t kAvx512Vnni = 1U << 11;
+#if defined(CONVOY_CPU_AVX_VNNI)
+  constexpr std::uint32_t kAvxVnni = 1U << 4;
+  if (set == InstructionSet::avx2) return cpuid(7).a >= 1 && (cpuid(7, 1).a & kAvxVnni) != 0;
+#endif
+  return set >= InstructionSet::avx512 && (cpuid(7).c & kAvx512Vnni) != 0;
+}
+
 inline InstructionSet detect_instruction_set() {
-  struct Registers {
-    std::uint32_t a, b, c, d;
-  };
-  const auto cpuid = [](std::uint32_t leaf) {
-    Registers r{};
-    __asm__("cpuid" : "=a"(r.a), "=b"(r.b), "=c"(r.c), "=d"(r.d) : "a"(leaf), "c"(0));
-    return r;
-  };
   const auto has = [](std::uint32_t bits, std::uint32_t wanted) { return (bits & wanted) == wanted; };
   constexpr std::uint32_t kFmaOsxsaveAvxF16c = 1U << 12 | 1U << 27 | 1U << 28 | 1U << 29;
   constexpr std::uint32_t kAvx2 = 1U << 5;
@@ -68,7 +82,7 @@ inline InstructionSet detect_instruction_set() {
   if (cpuid(0).a < 7 || !has(cpuid(1).c, kFmaOsxsaveAvxF16c)) return InstructionSet::scalar;
   std::uint32_t saved_by_system = 0;
   __asm__ volatile("xgetbv" : "=a"(saved_by_system) : "c"(0) : "edx");
-  const Registers extended = cpuid(7);
+  const CpuidRegisters extended = cpuid(7);
   if (!has(saved_by_system, kYmmState) || !has(extended.b, kAvx2)) return InstructionSet::scalar;
   if (!has(saved_by_system, kZmmState) || !has(extended.b, kAvx512FDqBwVl)) return InstructionSet::avx2;
 #if defined(CONVOY_CPU_AVX512_FP16)
@@ -79,6 +93,17 @@ inline InstructionSet detect_instruction_set() {
 }
 
 #elif defined(CONVOY_CPU_ARM)
+
+inline bool detect_dot_products([[maybe_unused]] InstructionSet set) {
+#if defined(__ARM_FEATURE_DOTPROD)
+  return set != InstructionSet::scalar;
+#elif defined(__linux__)
+  constexpr unsigned long kAsimdDotProduct = 1UL << 20;
+  return set != InstructionSet::scalar && (getauxval(AT_HWCAP) & kAsimdDotProduct) != 0;
+#else
+  return false;
+#endif
+}
 
 inline InstructionSet detect_instruction_set() {
 #if defined(__ARM_FEATURE_FP16_VECTOR_ARITHMETIC)
@@ -93,6 +118,7 @@ inline InstructionSet detect_instruction_set() {
 
 #else
 
+inline bool detect_dot_products(InstructionSet /*set*/) { return false; }
 inline InstructionSet detect_instruction_set() { return InstructionSet::scalar; }
 
 #endif

@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "convoy/core/accessors.hpp"
-#include "convoy/cpu/routines.hpp"
+#include "convoy/cpu/gather.hpp"
+#include "convoy/cpu/range.hpp"
 
 namespace convoy::detail::cpu {
 
@@ -45,15 +45,10 @@ inline PatchAxis patch_axis(const ConvAxis& axis, std::int64_t taps, std::int64_
   return by_tap.size() < shared.size() ? by_tap : shared;
 }
 
-/// A rectangle of output pixels in one image.
-struct Block {
-  std::int64_t n, row, column, rows, columns;
-};
-
 /// Pixels are ordered [row segment][column segment][row][column], with the channels inside or outside of that.
 struct PatchLayout {
   PatchAxis rows, columns;
-  std::int64_t channels = 0;
+  std::int64_t channels = 0;  ///< Or words of them.
   bool is_planar = false;
   int element_bytes = 0;
 
@@ -76,8 +71,8 @@ struct PatchLayout {
 
 class PatchLoader {
  public:
-  PatchLoader(const Geometry& g, const PatchLayout& layout, const InputAccessor& x, CopyRoutine copy)
-      : g_(g), layout_(layout), x_(x), copy_(copy) {}
+  PatchLoader(const Geometry& g, const PatchLayout& layout, const Gatherer& gather)
+      : g_(g), layout_(layout), gather_(gather) {}
 
   [[nodiscard]] bool reaches_padding(const Block& block) const {
     const auto reaches = [](const ConvAxis& axis, std::int64_t taps, std::int64_t first, std::int64_t count,
@@ -90,15 +85,16 @@ class PatchLoader {
   }
 
   /// Leaves the entries for padding as they are, so that they are cleared once for all of a block's channels.
-  void load(char* patch, const Block& block, std::int64_t first_channel, std::int64_t channels) const {
+  void load(char* patch, const Block& block, std::int64_t first_channel, std::int64_t channels) {
     for (std::int64_t across = 0; across < layout_.columns.segments; ++across) {
       const Inside columns = inside(layout_.columns, across, g_.columns, block.column, block.columns, g_.w);
       for (std::int64_t down = 0; down < layout_.rows.segments && columns.count > 0; ++down) {
         const Inside rows = inside(layout_.rows, down, g_.rows, block.row, block.rows, g_.h);
         for (std::int64_t i = 0; i < rows.count; ++i) {
-          load_row(patch + layout_.offset(down, across, rows.entry + i, columns.entry),
-                   {block.n, first_channel, rows.input + (i * layout_.rows.step), columns.input}, columns.count,
-                   channels);
+          gather_({patch + layout_.offset(down, across, rows.entry + i, columns.entry), layout_.channel_stride(),
+                   layout_.pixel_stride()},
+                  {block.n, first_channel, rows.input + (i * layout_.rows.step), columns.input}, columns.count,
+                  layout_.columns.step, channels);
         }
       }
     }
@@ -112,34 +108,14 @@ class PatchLoader {
 
   static Inside inside(const PatchAxis& patch, std::int64_t segment, const ConvAxis& axis, std::int64_t first_output,
                        std::int64_t outputs, std::int64_t extent) {
-    const std::int64_t start = (first_output * axis.stride) - axis.pad_before + (segment * patch.gap);
-    const std::int64_t begin = start < 0 ? ceil_div(-start, patch.step) : 0;
-    const std::int64_t end = start < extent ? ceil_div(extent - start, patch.step) : 0;
-    return {begin, start + (begin * patch.step), std::min(end, patch.length_for(outputs)) - begin};
-  }
-
-  void load_row(char* to, Coordinates at, std::int64_t pixels, std::int64_t channels) const {
-    const auto source = [&] {
-      return static_cast<const char*>(x_.data) + (x_.addressing.offset(at) * size_of(x_.type));
-    };
-    const std::int64_t step = pixels > 1 ? x_.addressing.column * layout_.columns.step : 0;
-    if (!layout_.is_planar) {
-      const bool is_one_line = step == channels && layout_.channels == channels;
-      return copy_({to, layout_.channels, 1, source(), step, 1, is_one_line ? 1 : pixels,
-                    is_one_line ? pixels * channels : channels});
-    }
-    const std::int64_t plane = layout_.channel_stride();
-    if (x_.addressing.lane_bits == 0)
-      return copy_({to, plane, 1, source(), x_.addressing.channel, step, channels, pixels});
-    for (std::int64_t c = 0; c < channels; ++c, ++at.c) {
-      copy_({to + (c * plane * layout_.element_bytes), 0, 1, source(), 0, step, 1, pixels});
-    }
+    const std::int64_t start = input_of(axis, first_output, 0) + (segment * patch.gap);
+    const Range entries = Range{0, extent}.hits(start, patch.step, patch.length_for(outputs));
+    return {entries.begin, start + (entries.begin * patch.step), entries.size()};
   }
 
   const Geometry& g_;
   const PatchLayout& layout_;
-  const InputAccessor& x_;
-  CopyRoutine copy_;
+  Gatherer gather_;
 };
 
 }  // namespace convoy::detail::cpu

@@ -1,6 +1,7 @@
-// The kinds of forward problem that have an algorithm of their own. Each problem is of exactly one.
+// The kinds of problem that have an algorithm of their own. Each problem is of exactly one.
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "convoy/core/accessors.hpp"
@@ -21,6 +22,11 @@ constexpr const char* to_string(ShapeKind kind) {
   }
 }
 
+constexpr const char* algorithm_for(ShapeKind kind) {
+  return std::array{"cpu_full_filter", "cpu_depthwise", "cpu_pointwise", "cpu_few_channel",
+                    "cpu_implicit_gemm"}[static_cast<int>(kind)];
+}
+
 /// Whether each of the array's images, or filters, is one run of memory in this layout's order.
 inline bool is_packed_as(const ArrayDesc& array, Layout layout) {
   const Strides2d packed = packed_strides(array.shape, detail::traits_of(layout));
@@ -36,7 +42,7 @@ inline ShapeKind kind_of(const Problem& problem) {
   const auto covers = [](const ConvAxis& axis, std::int64_t taps, std::int64_t extent) {
     return taps == extent && axis.pad_before == 0 && axis.pad_after == 0;
   };
-  if (g.groups == 1 && covers(g.rows, g.r, g.h) && covers(g.columns, g.s, g.w) &&
+  if (problem.pass == Pass::forward && g.groups == 1 && covers(g.rows, g.r, g.h) && covers(g.columns, g.s, g.w) &&
       (is_packed_as(problem.x, NHWC) || is_packed_as(problem.x, NCHW))) {
     return ShapeKind::full_filter;
   }

@@ -1,4 +1,4 @@
-// The CPU's candidate lists: one for each instruction set.
+// The CPU's candidate lists: one for each pass and instruction set.
 #pragma once
 
 #include <array>
@@ -9,37 +9,36 @@
 #include "convoy/core/kernels.hpp"
 #include "convoy/cpu/backend.hpp"
 #include "convoy/cpu/direct.hpp"
+#include "convoy/cpu/filter_gradient.hpp"
 #include "convoy/cpu/full_filter.hpp"
 #include "convoy/cpu/tiled.hpp"
 
 namespace convoy::detail {
 
-template <class T, class Functor>
+template <Pass P, class T, class Functor>
 void add_cpu_algorithms(Kernels::Algorithms& list, cpu::InstructionSet set) {
-  if constexpr (!std::is_integral_v<T>) {
-    for (const Algorithm* algorithm : list) {
-      if (algorithm->info().operand == data_type_of<T>) return;
-    }
-    struct Names {
-      cpu::ShapeKind kind;
-      const char* with_fp32_sums;
-      const char* with_fp16_sums;
-    };
-    for (const Names& names : {Names{cpu::ShapeKind::pointwise, "cpu_pointwise", "cpu_pointwise_fp16"},
-                               Names{cpu::ShapeKind::few_channel, "cpu_few_channel", "cpu_few_channel_fp16"},
-                               Names{cpu::ShapeKind::depthwise, "cpu_depthwise", "cpu_depthwise_fp16"},
-                               Names{cpu::ShapeKind::general, "cpu_implicit_gemm", "cpu_implicit_gemm_fp16"}}) {
-      list.push_back(new cpu::Tiled<T, Functor>(names.with_fp32_sums, names.kind, set, false));
-      if (std::is_same_v<T, Half>)
-        list.push_back(new cpu::Tiled<T, Functor>(names.with_fp16_sums, names.kind, set, true));
-    }
-    list.push_back(new cpu::FullFilter<T, Functor>(set));
+  using cpu::Products, cpu::ShapeKind;
+  for (const Algorithm* algorithm : list) {
+    if (algorithm->info().operand == data_type_of<T>) return;
   }
-  add_algorithms<cpu::Direct<T, Functor>>(list);
+  if constexpr (P == Pass::backward_filter) {
+    for (const ShapeKind kind : {ShapeKind::depthwise, ShapeKind::general})
+      list.push_back(new cpu::TiledGradient<T>(kind, set));
+  } else {
+    for (const ShapeKind kind :
+         {ShapeKind::pointwise, ShapeKind::few_channel, ShapeKind::depthwise, ShapeKind::general}) {
+      const auto add = [&](Products products) { list.push_back(cpu::Tiled::make<T, Functor>(P, kind, set, products)); };
+      add(Products::plain);
+      if (std::is_same_v<T, Half>) add(Products::fp16);
+      if (std::is_integral_v<T>) add(Products::dot);
+    }
+  }
+  if constexpr (P == Pass::forward) list.push_back(new cpu::FullFilter<T, Functor>(set));
+  add_algorithms<cpu::Direct<T, Functor, P>>(list);
 }
 
 /// The lists are never destroyed, so they can be used while the program exits.
-template <class Functor, class... Operands>
+template <Pass P, class Functor, class... Operands>
 const Kernels& cpu_candidates() {
   static const auto lists = [] {
     std::array<const Kernels*, cpu::kInstructionSets.size()> made{};
@@ -47,7 +46,7 @@ const Kernels& cpu_candidates() {
       const cpu::InstructionSet set = cpu::kInstructionSets[i].set;
       if (!cpu::is_available(set)) continue;
       Kernels::Algorithms list;
-      (add_cpu_algorithms<Operands, Functor>(list, set), ...);
+      (add_cpu_algorithms<P, Operands, Functor>(list, set), ...);
       made[i] = new Kernels(new cpu::CpuBackend(set), std::move(list));
     }
     return made;

@@ -7,7 +7,11 @@ CONVOY_CPU_TARGET void copy_elements(const Copy copy) {
     To* const to = static_cast<To*>(copy.to) + (line * copy.to_line);
     const From* const from = static_cast<const From*>(copy.from) + (line * copy.from_line);
     for (std::int64_t i = 0; i < copy.count; ++i) {
-      store_one(to + (i * copy.to_step), load_one(from + (i * copy.from_step)));
+      if constexpr (std::is_same_v<To, From>) {  // The bits may be an INT32's, which x87 would change.
+        std::memcpy(to + (i * copy.to_step), from + (i * copy.from_step), sizeof(To));
+      } else {
+        store_one(to + (i * copy.to_step), load_one(from + (i * copy.from_step)));
+      }
     }
   }
 }
@@ -44,7 +48,7 @@ CONVOY_CPU_INLINE Floats load_spaced(const From* from, std::uint32_t first) {
   Floats vectors[Step];
   CONVOY_CPU_UNROLL
   for (int i = 0; i < Step; ++i) vectors[i] = load(from + (i * kLanes));
-  return pick(vectors, (lane_numbers() * Step) + first);
+  return Step == 1 ? vectors[0] : pick(vectors, (lane_numbers() * Step) + first);
 }
 
 /// For lines longer than a vector.
@@ -81,10 +85,11 @@ CONVOY_CPU_TARGET void interleave(const Copy copy) {
   }
 }
 
-/// Into contiguous lines.
+/// From operands to a patch.
 template <class To, class From>
 void copy_in(const Copy& copy) {
   if constexpr (kLanes > 1) {
+    if (copy.to_step != 1) return copy_elements<To, From>(copy);
     if (copy.count >= kLanes && copy.from_step == 1) return copy_vectors<To, From>(copy);
     if (copy.count > kLanes && copy.from_step == 2) return deinterleave<2, To, From>(copy);
     if (copy.count > kLanes && copy.from_step == 3) return deinterleave<3, To, From>(copy);

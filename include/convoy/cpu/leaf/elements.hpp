@@ -1,4 +1,5 @@
-// Loads and stores of each element type, as vectors of floats. No address needs any alignment.
+// Loads and stores of each element type, as vectors of floats. No address needs any alignment. Bytes are only moved
+// here: each is the low 8 bits of its lane.
 
 inline constexpr int kLanes = traits_of(kSet).lanes;
 static_assert(sizeof(Floats) == kLanes * sizeof(float));
@@ -22,15 +23,25 @@ CONVOY_CPU_INLINE Floats choose(Words mask, Floats if_set, Floats otherwise) {
   return with_bits((mask & bits_of(if_set)) | (~mask & bits_of(otherwise)));
 }
 
+/// Keeps a loaded vector in its register. GCC would otherwise load it again in each instruction that uses it.
+CONVOY_CPU_INLINE Floats held(Floats values) {
+#if defined(CONVOY_CPU_X86)
+  __asm__("" : "+v"(values));
+#endif
+  return values;
+}
+
 /// As is_less, for numbers below 2^31.
 CONVOY_CPU_INLINE Words is_above(Words values, std::uint32_t limit) { return -((limit - values) >> 31U); }
 
 CONVOY_CPU_INLINE Floats load(const float* from) { return read<Floats>(from); }
 CONVOY_CPU_INLINE Floats load(const Half* from) { return from_halves(read<Shorts>(from)); }
 CONVOY_CPU_INLINE Floats load(const BFloat16* from) { return with_bits(extend(read<Shorts>(from)) << 16U); }
+CONVOY_CPU_INLINE Floats load(const std::uint8_t* from) { return with_bits(from_bytes(read<Bytes>(from))); }
 
 CONVOY_CPU_INLINE void store(float* to, Floats values) { write(to, values); }
 CONVOY_CPU_INLINE void store(Half* to, Floats values) { write(to, to_halves(values)); }
+CONVOY_CPU_INLINE void store(std::uint8_t* to, Floats values) { write(to, to_bytes(bits_of(values))); }
 
 CONVOY_CPU_INLINE void store(HalfPair* to, Floats values) {
   const Words halves = extend(to_halves(values));
@@ -61,10 +72,32 @@ CONVOY_CPU_INLINE void store_one(T* to, float value) {
     write(to, value);
   } else if constexpr (std::is_same_v<T, BFloat16>) {
     write(to, to_bfloat16(value));
+  } else if constexpr (std::is_same_v<T, std::uint8_t>) {
+    *to = static_cast<std::uint8_t>(read<std::uint32_t>(&value));
   } else {
     const Shorts halves = to_halves(splat(value));
     const auto half = read<std::uint16_t>(&halves);
     const std::uint16_t twice[] = {half, half};
     std::memcpy(to, twice, sizeof(T));
+  }
+}
+
+// These two give a byte's value, less its zero point.
+
+template <class T>
+CONVOY_CPU_INLINE Floats load_values(const T* from, [[maybe_unused]] const ByteFormat& format) {
+  if constexpr (std::is_integral_v<T>) {
+    return to_floats((bits_of(load(from)) ^ format.flip) - format.zero);
+  } else {
+    return load(from);
+  }
+}
+
+template <class T>
+CONVOY_CPU_INLINE float load_value(const T* from, [[maybe_unused]] const ByteFormat& format) {
+  if constexpr (std::is_integral_v<T>) {
+    return static_cast<float>(static_cast<std::int32_t>((*from ^ format.flip) - format.zero));
+  } else {
+    return load_one(from);
   }
 }

@@ -1,6 +1,8 @@
-// The routines that sum in FP16, twice as many to a vector. The tile is compiled again, for the extension's target.
+// The routines that sum in FP16, twice as many to a vector. The tiles are compiled again, for the extension's target.
 
 #include "convoy/cpu/leaf/tile.hpp"
+// This builds on it.
+#include "convoy/cpu/leaf/slide.hpp"
 
 struct Fp16Arithmetic {
   static constexpr int kParts = 2;
@@ -14,8 +16,9 @@ struct Fp16Arithmetic {
 
 template <class T>
 Routines fp16_routines() {
-  Routines result = fp32_routines<T>();
+  Routines result = plain_routines<T, false>();
   result.tiles = &kTileRoutines<Fp16Arithmetic>;
+  result.slide = result.slide_in_place = slide<Fp16Arithmetic, float, float, false>;
   result.to_lanes = copy_in<Half, T>;
   result.to_broadcast = copy_in<HalfPair, T>;
   return result;

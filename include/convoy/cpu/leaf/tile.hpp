@@ -1,6 +1,6 @@
-// The one multiplying loop. A tile's sums stay in registers while it steps through filter taps and input channels.
-// Where each step's input lies comes from a table, so the loop knows nothing of layouts, strides or dilation.
-// Both kinds of arithmetic broadcast 32 bits and load whole vectors, so only `Arithmetic` knows what the bits mean.
+// The multiplying loop of dense layers. A tile's sums stay in registers while it steps through filter taps and input
+// channels. Where each step's input lies comes from a table, so the loop knows nothing of layouts, strides or dilation.
+// Every kind of arithmetic broadcasts 32 bits and loads whole vectors, so only `Arithmetic` knows what the bits mean.
 
 template <class To, int Count>
 CONVOY_CPU_INLINE void store_row(void* to, const Floats (&values)[Count]) {
@@ -8,29 +8,36 @@ CONVOY_CPU_INLINE void store_row(void* to, const Floats (&values)[Count]) {
   for (int i = 0; i < Count; ++i) store(static_cast<To*>(to) + (i * kLanes), values[i]);
 }
 
-template <class Arithmetic, bool ByPixels, int Vectors>
-CONVOY_CPU_INLINE void finish_row(const Floats (&sums)[Vectors], const Tile& tile, int row) {
+/// `lane` is the first one's place in the row, and `origin` is added to the row's place in y.
+template <class Arithmetic, bool MayStore, int Vectors>
+CONVOY_CPU_INLINE void finish_row(const Floats (&sums)[Vectors], const Destination& to, std::int64_t row,
+                                  std::int64_t lane = 0, std::int64_t origin = 0) {
+  using Sum = decltype(Arithmetic::widen(sums[0], 0));
   constexpr int kCount = Vectors * Arithmetic::kParts;
-  float* const kept = tile.sums + (row * (ByPixels ? tile.pitch : kCount * kLanes));
-  Floats values[kCount];
+  float* const kept = to.sums + (row * to.pitch) + lane;
+  Sum values[kCount];
   CONVOY_CPU_UNROLL
   for (int i = 0; i < kCount; ++i) values[i] = Arithmetic::widen(sums[i / Arithmetic::kParts], i % Arithmetic::kParts);
-  if (tile.adds) {
+  if (to.adds) {
     CONVOY_CPU_UNROLL
-    for (int i = 0; i < kCount; ++i) values[i] += load(kept + (i * kLanes));
+    for (int i = 0; i < kCount; ++i) values[i] += read<Sum>(kept + (i * kLanes));
   }
-  if (ByPixels || kLanes == 1 || tile.store == nullptr) return store_row<float>(kept, values);
-
-  if (const Affine* affine = tile.store->affine) {
-    CONVOY_CPU_UNROLL
-    for (int i = 0; i < kCount; ++i) {
-      const Floats value =
-          multiply_add(values[i], load(affine->multipliers + (i * kLanes)), load(affine->biases + (i * kLanes)));
-      values[i] = clamp(value, splat(affine->lower), splat(affine->upper));
+  if constexpr (MayStore && kLanes > 1 && std::is_same_v<Sum, Floats>) {
+    if (to.store != nullptr) {
+      if (const Affine* affine = to.store->affine) {
+        CONVOY_CPU_UNROLL
+        for (int i = 0; i < kCount; ++i) {
+          const std::int64_t k = lane + (i * kLanes);
+          const Floats value = multiply_add(values[i], load(affine->multipliers + k), load(affine->biases + k));
+          values[i] = clamp(value, splat(affine->lower), splat(affine->upper));
+        }
+      }
+      char* const y = to.store->y + origin + to.outputs[row];
+      return to.store->is_fp16 ? store_row<Half>(y + (2 * lane), values) : store_row<float>(y + (4 * lane), values);
     }
   }
-  char* const to = tile.store->y + tile.outputs[row];
-  tile.store->is_fp16 ? store_row<Half>(to, values) : store_row<float>(to, values);
+  CONVOY_CPU_UNROLL
+  for (int i = 0; i < kCount; ++i) write(kept + (i * kLanes), values[i]);
 }
 
 /// Returns the next step's weights.
@@ -45,12 +52,10 @@ CONVOY_CPU_INLINE const char* multiply_step(Floats (&sums)[Rows][Vectors], const
   }
   CONVOY_CPU_UNROLL
   for (int row = 0; row < Rows; ++row) {
-    const char* const own = kByPixels ? weights + (row * sizeof(float)) : windows[row] + offset;
+    const Floats own = splat(read<float>(kByPixels ? weights + (row * sizeof(float)) : windows[row] + offset));
     CONVOY_CPU_UNROLL
     for (int v = 0; v < Vectors; ++v) {
-      const Floats factor =
-          Lanes == Mapping::depthwise ? read<Floats>(own + (v * sizeof(Floats))) : splat(read<float>(own));
-      sums[row][v] = Arithmetic::accumulate(factor, shared[v], sums[row][v]);
+      sums[row][v] = Arithmetic::accumulate(kByPixels ? shared[v] : own, kByPixels ? own : shared[v], sums[row][v]);
     }
   }
   return weights + (kByPixels ? Rows * sizeof(float) : Vectors * sizeof(Floats));
@@ -87,7 +92,7 @@ CONVOY_CPU_TARGET void multiply_tile(const Tile& tile) {
   }
 
   CONVOY_CPU_UNROLL
-  for (int row = 0; row < Rows; ++row) finish_row<Arithmetic, kByPixels>(sums[row], tile, row);
+  for (int row = 0; row < Rows; ++row) finish_row<Arithmetic, !kByPixels>(sums[row], tile, row);
 }
 
 /// The entry that Routines::tile() looks for at this index.

@@ -1,8 +1,9 @@
-// The vector layer for AVX-512, and for its FP16 extension. vector/scalar.hpp says what each function does.
+// The vector layer for AVX-512, and for its VNNI and FP16 extensions. vector/scalar.hpp says what each function does.
 #pragma once
 
 #include "convoy/cpu/vector/prelude.hpp"
 
+#define CONVOY_CPU_REGISTER "v"
 #define CONVOY_CPU_TARGET __attribute__((target("avx512f,avx512dq,avx512bw,avx512vl,fma,f16c")))
 
 namespace convoy::detail::cpu::avx512 {
@@ -12,6 +13,19 @@ inline constexpr InstructionSet kSet = InstructionSet::avx512;
 using Floats = float __attribute__((vector_size(64)));
 using Words = std::uint32_t __attribute__((vector_size(64)));
 using Shorts = std::uint16_t __attribute__((vector_size(32)));
+using Bytes = std::uint8_t __attribute__((vector_size(16)));
+
+CONVOY_CPU_CONVERSION(from_halves, Shorts, Floats, "vcvtph2ps %1, %0")
+CONVOY_CPU_CONVERSION(to_halves, Floats, Shorts, "vcvtps2ph $0, %1, %0")
+CONVOY_CPU_CONVERSION(extend, Shorts, Words, "vpmovzxwd %1, %0")
+CONVOY_CPU_CONVERSION(shorten, Words, Shorts, "vpmovdw %1, %0")
+CONVOY_CPU_CONVERSION(from_bytes, Bytes, Words, "vpmovzxbd %1, %0")
+CONVOY_CPU_CONVERSION(to_bytes, Words, Bytes, "vpmovdb %1, %0")
+CONVOY_CPU_CONVERSION(to_floats, Words, Floats, "vcvtdq2ps %1, %0")
+CONVOY_CPU_CONVERSION(to_integers, Floats, Words, "vcvtps2dq %1, %0")
+CONVOY_CPU_UPDATE(at_least, "vmaxps %0, %1, %0")
+CONVOY_CPU_UPDATE(at_most, "vminps %0, %1, %0")
+CONVOY_CPU_UPDATE(divide, "vdivps %1, %0, %0")
 
 CONVOY_CPU_INLINE Floats zero() {
   Floats values;
@@ -30,44 +44,16 @@ CONVOY_CPU_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) {
 #endif
 }
 
-CONVOY_CPU_INLINE Floats at_least(Floats values, Floats lower) {
-  __asm__("vmaxps %0, %1, %0" : "+v"(values) : "v"(lower));
-  return values;
-}
-
-CONVOY_CPU_INLINE Floats at_most(Floats values, Floats upper) {
-  __asm__("vminps %0, %1, %0" : "+v"(values) : "v"(upper));
-  return values;
-}
-
 CONVOY_CPU_INLINE Words is_less(Floats a, Floats b) {
   Words mask;
   __asm__("vcmpltps %2, %1, %%k1\n\tvpmovm2d %%k1, %0" : "=v"(mask) : "v"(a), "v"(b) : "k1");
   return mask;
 }
 
-CONVOY_CPU_INLINE Floats from_halves(Shorts halves) {
-  Floats values;
-  __asm__("vcvtph2ps %1, %0" : "=v"(values) : "v"(halves));
-  return values;
-}
-
-CONVOY_CPU_INLINE Shorts to_halves(Floats values) {
-  Shorts halves;
-  __asm__("vcvtps2ph $0, %1, %0" : "=v"(halves) : "v"(values));
-  return halves;
-}
-
-CONVOY_CPU_INLINE Words extend(Shorts values) {
-  Words words;
-  __asm__("vpmovzxwd %1, %0" : "=v"(words) : "v"(values));
-  return words;
-}
-
-CONVOY_CPU_INLINE Shorts shorten(Words values) {
-  Shorts shorts;
-  __asm__("vpmovdw %1, %0" : "=v"(shorts) : "v"(values));
-  return shorts;
+CONVOY_CPU_INLINE Floats multiply_add_integers(Floats a, Floats b, Floats sum) {
+  [[maybe_unused]] Floats products;
+  __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+v"(sum), "=&v"(products) : "v"(a), "v"(b));
+  return sum;
 }
 
 CONVOY_CPU_INLINE Floats permute(Floats values, Words indices) {
@@ -78,19 +64,20 @@ CONVOY_CPU_INLINE Floats permute(Floats values, Words indices) {
 
 #include "convoy/cpu/leaf/all.hpp"
 
+namespace dot_products {
+
+/// Adds the four products of each lane's bytes, unsigned in `a` and signed in `b`. Nothing saturates.
+CONVOY_CPU_ACCUMULATION(multiply_add_bytes, "vpdpbusd %2, %1, %0")
+
+#include "convoy/cpu/leaf/dot_products.hpp"
+
+}  // namespace dot_products
+
 namespace fp16 {
 
 /// Each lane of the Floats holds two FP16 values.
-CONVOY_CPU_INLINE Floats multiply_add_halves(Floats a, Floats b, Floats sum) {
-  __asm__("vfmadd231ph %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
-  return sum;
-}
-
-CONVOY_CPU_INLINE Floats from_low_halves(Floats pairs) {
-  Floats values;
-  __asm__("vcvtph2ps %t1, %0" : "=v"(values) : "v"(pairs));
-  return values;
-}
+CONVOY_CPU_ACCUMULATION(multiply_add_halves, "vfmadd231ph %2, %1, %0")
+CONVOY_CPU_CONVERSION(from_low_halves, Floats, Floats, "vcvtph2ps %t1, %0")
 
 CONVOY_CPU_INLINE Floats from_high_halves(Floats pairs) {
   Shorts high;
@@ -105,3 +92,4 @@ CONVOY_CPU_INLINE Floats from_high_halves(Floats pairs) {
 }  // namespace convoy::detail::cpu::avx512
 
 #undef CONVOY_CPU_TARGET
+#undef CONVOY_CPU_REGISTER

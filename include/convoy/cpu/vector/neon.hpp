@@ -1,8 +1,10 @@
-// The vector layer for NEON, and for its FP16 extension. vector/scalar.hpp says what each function does.
+// The vector layer for NEON, and for its dot-product and FP16 extensions. vector/scalar.hpp says what each function
+// does.
 #pragma once
 
 #include "convoy/cpu/vector/prelude.hpp"
 
+#define CONVOY_CPU_REGISTER "w"
 #define CONVOY_CPU_TARGET
 
 namespace convoy::detail::cpu::neon {
@@ -12,6 +14,18 @@ inline constexpr InstructionSet kSet = InstructionSet::neon;
 using Floats = float __attribute__((vector_size(16)));
 using Words = std::uint32_t __attribute__((vector_size(16)));
 using Shorts = std::uint16_t __attribute__((vector_size(8)));
+using Bytes = std::uint32_t;
+
+CONVOY_CPU_ACCUMULATION(multiply_add, "fmla %0.4s, %1.4s, %2.4s")
+CONVOY_CPU_CONVERSION(from_halves, Shorts, Floats, "fcvtl %0.4s, %1.4h")
+CONVOY_CPU_CONVERSION(to_halves, Floats, Shorts, "fcvtn %0.4h, %1.4s")
+CONVOY_CPU_CONVERSION(extend, Shorts, Words, "uxtl %0.4s, %1.4h")
+CONVOY_CPU_CONVERSION(shorten, Words, Shorts, "xtn %0.4h, %1.4s")
+CONVOY_CPU_CONVERSION(to_floats, Words, Floats, "scvtf %0.4s, %1.4s")
+CONVOY_CPU_CONVERSION(to_integers, Floats, Words, "fcvtns %0.4s, %1.4s")
+CONVOY_CPU_UPDATE(at_least, "fmax %0.4s, %0.4s, %1.4s")
+CONVOY_CPU_UPDATE(at_most, "fmin %0.4s, %0.4s, %1.4s")
+CONVOY_CPU_UPDATE(divide, "fdiv %0.4s, %0.4s, %1.4s")
 
 CONVOY_CPU_INLINE Floats zero() {
   Floats values;
@@ -21,50 +35,25 @@ CONVOY_CPU_INLINE Floats zero() {
 
 CONVOY_CPU_INLINE Floats splat(float v) { return Floats{v, v, v, v}; }
 
-CONVOY_CPU_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) {
-  __asm__("fmla %0.4s, %1.4s, %2.4s" : "+w"(sum) : "w"(a), "w"(b));
-  return sum;
-}
-
-CONVOY_CPU_INLINE Floats at_least(Floats values, Floats lower) {
-  __asm__("fmax %0.4s, %0.4s, %1.4s" : "+w"(values) : "w"(lower));
-  return values;
-}
-
-CONVOY_CPU_INLINE Floats at_most(Floats values, Floats upper) {
-  __asm__("fmin %0.4s, %0.4s, %1.4s" : "+w"(values) : "w"(upper));
-  return values;
-}
-
 CONVOY_CPU_INLINE Words is_less(Floats a, Floats b) {
   Words mask;
   __asm__("fcmgt %0.4s, %2.4s, %1.4s" : "=w"(mask) : "w"(a), "w"(b));
   return mask;
 }
 
-CONVOY_CPU_INLINE Floats from_halves(Shorts halves) {
-  Floats values;
-  __asm__("fcvtl %0.4s, %1.4h" : "=w"(values) : "w"(halves));
-  return values;
-}
-
-CONVOY_CPU_INLINE Shorts to_halves(Floats values) {
-  Shorts halves;
-  __asm__("fcvtn %0.4h, %1.4s" : "=w"(halves) : "w"(values));
-  return halves;
-}
-
-CONVOY_CPU_INLINE Words extend(Shorts values) {
-  Words words;
-  __asm__("uxtl %0.4s, %1.4h" : "=w"(words) : "w"(values));
-  return words;
-}
-
-CONVOY_CPU_INLINE Shorts shorten(Words values) {
+CONVOY_CPU_INLINE Words from_bytes(Bytes values) {
   Shorts shorts;
-  __asm__("xtn %0.4h, %1.4s" : "=w"(shorts) : "w"(values));
-  return shorts;
+  __asm__("uxtl %0.8h, %1.8b" : "=w"(shorts) : "w"(values));
+  return extend(shorts);
 }
+
+CONVOY_CPU_INLINE Bytes to_bytes(Words values) {
+  Bytes bytes;
+  __asm__("xtn %0.8b, %1.8h" : "=w"(bytes) : "w"(shorten(values)));
+  return bytes;
+}
+
+CONVOY_CPU_INLINE Floats multiply_add_integers(Floats a, Floats b, Floats sum) { return multiply_add(a, b, sum); }
 
 CONVOY_CPU_INLINE Floats permute(Floats values, Words indices) {
   const Words bytes = indices * 0x04040404U + 0x03020100U;
@@ -77,6 +66,22 @@ CONVOY_CPU_INLINE Floats permute(Floats values, Words indices) {
 
 #undef CONVOY_CPU_TARGET
 #if defined(__clang__)
+#define CONVOY_CPU_TARGET __attribute__((target("dotprod")))
+#else
+#define CONVOY_CPU_TARGET __attribute__((target("+dotprod")))
+#endif
+
+namespace dot_products {
+
+/// Adds the four products of each lane's bytes, all of which are signed.
+CONVOY_CPU_ACCUMULATION(multiply_add_bytes, "sdot %0.4s, %1.16b, %2.16b")
+
+#include "convoy/cpu/leaf/dot_products.hpp"
+
+}  // namespace dot_products
+
+#undef CONVOY_CPU_TARGET
+#if defined(__clang__)
 #define CONVOY_CPU_TARGET __attribute__((target("fullfp16")))
 #else
 #define CONVOY_CPU_TARGET __attribute__((target("+fp16")))
@@ -85,22 +90,9 @@ CONVOY_CPU_INLINE Floats permute(Floats values, Words indices) {
 namespace fp16 {
 
 /// Each lane of the Floats holds two FP16 values.
-CONVOY_CPU_INLINE Floats multiply_add_halves(Floats a, Floats b, Floats sum) {
-  __asm__("fmla %0.8h, %1.8h, %2.8h" : "+w"(sum) : "w"(a), "w"(b));
-  return sum;
-}
-
-CONVOY_CPU_INLINE Floats from_low_halves(Floats pairs) {
-  Floats values;
-  __asm__("fcvtl %0.4s, %1.4h" : "=w"(values) : "w"(pairs));
-  return values;
-}
-
-CONVOY_CPU_INLINE Floats from_high_halves(Floats pairs) {
-  Floats values;
-  __asm__("fcvtl2 %0.4s, %1.8h" : "=w"(values) : "w"(pairs));
-  return values;
-}
+CONVOY_CPU_ACCUMULATION(multiply_add_halves, "fmla %0.8h, %1.8h, %2.8h")
+CONVOY_CPU_CONVERSION(from_low_halves, Floats, Floats, "fcvtl %0.4s, %1.4h")
+CONVOY_CPU_CONVERSION(from_high_halves, Floats, Floats, "fcvtl2 %0.4s, %1.8h")
 
 #include "convoy/cpu/leaf/fp16_arithmetic.hpp"
 
@@ -108,3 +100,4 @@ CONVOY_CPU_INLINE Floats from_high_halves(Floats pairs) {
 }  // namespace convoy::detail::cpu::neon
 
 #undef CONVOY_CPU_TARGET
+#undef CONVOY_CPU_REGISTER

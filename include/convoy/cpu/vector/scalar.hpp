@@ -13,6 +13,7 @@ inline constexpr InstructionSet kSet = InstructionSet::scalar;
 using Floats = float;
 using Words = std::uint32_t;
 using Shorts = std::uint16_t;
+using Bytes = std::uint8_t;
 
 /// Opaque in the other layers: GCC copies sums that start from one constant between registers in their loop.
 inline Floats zero() { return 0; }
@@ -28,6 +29,17 @@ inline Shorts to_halves(Floats values) { return to_half(values).bits; }
 inline Words extend(Shorts values) { return values; }
 /// For values below 2^16.
 inline Shorts shorten(Words values) { return static_cast<Shorts>(values); }
+inline Words from_bytes(Bytes values) { return values; }
+/// The low byte of each lane.
+inline Bytes to_bytes(Words values) { return static_cast<Bytes>(values); }
+/// The words are signed in these two.
+inline Floats to_floats(Words values) { return static_cast<float>(static_cast<std::int32_t>(values)); }
+/// Rounds ties to even. NaN gives a low byte of 0.
+inline Words to_integers(Floats v) { return std::isnan(v) ? 0 : static_cast<std::int32_t>(std::rint(v)); }
+/// Opaque in the other layers, where -ffast-math would multiply by a reciprocal and so move the ties.
+inline Floats divide(Floats a, Floats b) { return a / b; }
+/// Adds the products of the `integers_per_word` integers in each lane.
+inline Floats multiply_add_integers(Floats a, Floats b, Floats sum) { return multiply_add(a, b, sum); }
 /// Lane i gets lane indices[i] of `values`, or anything if there is no such lane.
 inline Floats permute(Floats values, Words /*indices*/) { return values; }
 

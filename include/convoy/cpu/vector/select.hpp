@@ -20,23 +20,33 @@
 
 namespace convoy::detail::cpu {
 
-/// `set` is available, and has FP16 arithmetic if the sums are to be kept in FP16.
-template <class T>
-Routines routines_for([[maybe_unused]] InstructionSet set, [[maybe_unused]] bool sums_in_fp16) {
-  if constexpr (std::is_same_v<T, Half>) {
+/// `set` is available and has these products. `Gradient` asks for the routines of a filter gradient.
+template <class T, bool Gradient = false>
+Routines routines_for([[maybe_unused]] InstructionSet set, [[maybe_unused]] Products products = Products::plain) {
+  if constexpr (std::is_same_v<T, Half> && !Gradient) {
 #if defined(CONVOY_CPU_AVX512_FP16)
-    if (sums_in_fp16) return avx512::fp16::fp16_routines<T>();
+    if (products == Products::fp16) return avx512::fp16::fp16_routines<T>();
 #elif defined(CONVOY_CPU_ARM)
-    if (sums_in_fp16) return neon::fp16::fp16_routines<T>();
+    if (products == Products::fp16) return neon::fp16::fp16_routines<T>();
+#endif
+  }
+  if constexpr (std::is_integral_v<T>) {
+#if defined(CONVOY_CPU_AVX_VNNI)
+    if (products == Products::dot && set == InstructionSet::avx2) return avx2::dot_products::dot_routines<T>();
+#endif
+#if defined(CONVOY_CPU_X86)
+    if (products == Products::dot) return avx512::dot_products::dot_routines<T>();
+#elif defined(CONVOY_CPU_ARM)
+    if (products == Products::dot) return neon::dot_products::dot_routines<T>();
 #endif
   }
 #if defined(CONVOY_CPU_X86)
-  if (set != InstructionSet::scalar)
-    return set == InstructionSet::avx2 ? avx2::fp32_routines<T>() : avx512::fp32_routines<T>();
+  if (set == InstructionSet::avx2) return avx2::plain_routines<T, Gradient>();
+  if (set != InstructionSet::scalar) return avx512::plain_routines<T, Gradient>();
 #elif defined(CONVOY_CPU_ARM)
-  if (set != InstructionSet::scalar) return neon::fp32_routines<T>();
+  if (set != InstructionSet::scalar) return neon::plain_routines<T, Gradient>();
 #endif
-  return scalar::fp32_routines<T>();
+  return scalar::plain_routines<T, Gradient>();
 }
 
 }  // namespace convoy::detail::cpu

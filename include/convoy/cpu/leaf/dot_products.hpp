@@ -1,0 +1,22 @@
+// The routines for Products::dot. The tiles are compiled again, for the extension's target.
+
+#include "convoy/cpu/leaf/tile.hpp"
+// This builds on it.
+#include "convoy/cpu/leaf/slide.hpp"
+
+struct DotArithmetic {
+  static constexpr int kParts = 1;
+
+  CONVOY_CPU_INLINE static Floats accumulate(Floats x, Floats w, Floats sum) { return multiply_add_bytes(x, w, sum); }
+
+  CONVOY_CPU_INLINE static Words widen(Floats sum, int /*part*/) { return bits_of(sum); }
+};
+
+template <class T>
+Routines dot_routines() {
+  Routines result = plain_routines<T, false>();
+  result.tiles = &kTileRoutines<DotArithmetic>;
+  result.slide = slide<DotArithmetic, float, float, false>;
+  result.to_lanes = result.to_broadcast = pack_bytes<4>;
+  return result;
+}
