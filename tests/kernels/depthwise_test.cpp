@@ -107,9 +107,9 @@ TEST_F(Depthwise, RandomFp16) { check_random_cases(DataType::fp16); }
 TEST_F(Depthwise, RandomBf16) { check_random_cases(DataType::bf16); }
 TEST_F(Depthwise, RandomInt8) { check_random_cases(DataType::int8); }
 
-TEST_F(Depthwise, NchwRowsOfEightAndFourColumnsSlideInEveryType) {
+TEST_F(Depthwise, NchwRowsOfWholeVectorsSlideInEveryType) {
   for (const Case& layer : {Case({2, 6, 13, 24}, {6, 1, 3, 3}, 1, 1), Case({2, 6, 13, 40}, {12, 1, 3, 3}, 2, 1),
-                            Case({1, 5, 9, 8}, {5, 1, 5, 5}, 1, 2), Case({3, 7, 11, 28}, {7, 1, 3, 3}, 1, 1)}) {
+                            Case({1, 5, 9, 8}, {5, 1, 5, 5}, 1, 2), Case({3, 7, 11, 32}, {7, 1, 3, 3}, 1, 1)}) {
     for (const DataType type : {DataType::fp32, DataType::fp16, DataType::bf16, DataType::int8})
       check(layer.as(type, NCHW));
     Case shifted = layer.as(DataType::int8, NCHW);

@@ -30,8 +30,7 @@ inline constexpr int kSquare = 4;          ///< The side of a square of pixels, 
 
 inline Status check_fits_family(const Problem& problem) {
   const Geometry g = geometry_of(problem);
-  if (g.c < 1 || g.c > kMaxChannels)
-    return unsupported("the layer has ", g.c, " input channels, not 1 to ", kMaxChannels);
+  if (g.c < 1 || g.c > kMaxChannels) return unsupported("the image has ", g.c, " channels, not 1 to ", kMaxChannels);
   if (g.groups != 1) return unsupported("it has ", g.groups, " groups");
   if (problem.w.type == DataType::uint8 || problem.w.has_zero_point()) {
     return unsupported("the filter is uint8 or has a zero point");

@@ -49,6 +49,7 @@ struct StorePolicy {
   static constexpr bool kMayAdd = true;
   static constexpr bool kMayHaveSpareLanes = true;
   static constexpr bool kScalesAlways = false;  ///< Multiplying by 1 costs less than the branch round it.
+  static constexpr bool kHasSmallAdd = false;   ///< A second copy of add() costs less than the loop that saves it.
   static constexpr Limiter kLimiter = Limiter::instruction_issue;
 };
 
@@ -92,9 +93,7 @@ class EpilogueArithmetic : public BoundEpilogue {
       }
     }
     change_each(values, [&](float, int i) { return static_cast<float>(accumulators[i]); });
-    if (Policy::kScalesAlways || is_affine_) {
-      change_each(values, [&](float value, int i) { return fmaf(value, policy.multiplier(i), policy.bias(i)); });
-    }
+    if (Policy::kScalesAlways || is_affine_) scale_and_shift(values, policy);
     if (!is_only_affine_) add_and_activate<Out>(values, policy, functor);
     zero_spare_lanes(values, policy);
     if constexpr (std::is_same_v<Out, AnyOutput>) {
@@ -104,10 +103,23 @@ class EpilogueArithmetic : public BoundEpilogue {
     }
   }
 
+  /// The first step of apply(), for a kernel that knows that there is no other.
+  template <int Count, class Policy>
+  static CONVOY_DEVICE void scale_and_shift(float (&values)[Count], const Policy& policy) {
+    change_each(values, [&](float value, int i) { return fmaf(value, policy.multiplier(i), policy.bias(i)); });
+  }
+
  private:
   template <class Out, int Count, class Policy, class Functor>
   CONVOY_DEVICE void add_and_activate(float (&values)[Count], const Policy& policy, const Functor& functor) const {
-    if constexpr (Policy::kMayAdd) {
+    if constexpr (Policy::kHasSmallAdd) {
+      if ((addend_bits_ & 1) != 0) policy.add(values, addends_[kResidualBefore], kResidualBefore);
+      activate<Out>(values, policy, functor);
+#pragma unroll 1
+      for (int index = kResidualAfter; addend_bits_ >> index != 0; ++index) {
+        if ((addend_bits_ >> index & 1) != 0) policy.add(values, addends_[index], index);
+      }
+    } else if constexpr (Policy::kMayAdd) {
       // The loop stays rolled, so that a kernel holds one copy of add().
 #pragma unroll 1
       for (int index = 0;;) {

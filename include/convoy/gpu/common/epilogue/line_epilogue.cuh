@@ -50,7 +50,9 @@ class LineEpilogue {
         size_(size_of(problem.y.type)),
         step_bytes_(static_cast<int>(step.in(e_.y.addressing) * size_)),
         is_native_(is_native(problem)),
-        is_bare_(!e_.is_affine() && e_.is_only_affine() && e_.stored_channels == e_.channels) {
+        is_bare_((Traits<T>::kIsInteger || !e_.is_affine()) && e_.is_only_affine() &&
+                 e_.stored_channels == e_.channels && problem.y.type == data_type_of<T> &&
+                 problem.y.quantization.scale == 1 && problem.y.quantization.zero_point == 0) {
     const Addressing& at = e_.y.addressing;
     is_contiguous_ = step.columns == 1 && at.column == Channels && problem.y.lanes == Channels &&
                      problem.y.alignment >= kValues * size_ && (at.outer | at.channel | at.row) % kValues == 0;
@@ -72,8 +74,8 @@ class LineEpilogue {
   }
 
   [[nodiscard]] CONVOY_DEVICE Affine affine_of(int channel) const {
-    Affine affine{};
-    if (Traits<T>::kIsInteger || e_.is_affine()) load_channel_values(e_, channel, affine.multiplier, affine.bias);
+    Affine affine;
+    load_channel_values(e_, channel, affine.multiplier, affine.bias);
     return affine;
   }
 
@@ -86,8 +88,17 @@ class LineEpilogue {
     }
     float values[kValues];
     change_each(values, [&](float, int i) { return static_cast<float>(accumulators[i]); });
-    if (Traits<T>::kIsInteger || !is_bare_) e_.apply<T>(values, values, Policy{{}, *this, affine, line, 0}, functor);
-    with_packer_for<T>(e_.y.type, e_.y.quantization.zero_point, [&](auto packer) { store(packer, values, line); });
+    const Policy policy{{}, *this, affine, line, 0};
+    if (__builtin_expect(is_bare_, true)) {
+      if constexpr (Traits<T>::kIsInteger) EpilogueArithmetic::scale_and_shift(values, policy);
+      return with_packer_for<T>(data_type_of<T>, 0, [&](auto packer) { store(packer, values, line); });
+    }
+    e_.apply<T>(values, values, policy, functor);
+    if constexpr (Traits<T>::kIsInteger) {
+      store(PackShiftedInt8(e_.y.type, e_.y.quantization.zero_point), values, line);
+    } else {
+      with_packer_for<T>(data_type_of<T>, 0, [&](auto packer) { store(packer, values, line); });
+    }
   }
 
  private:
@@ -105,7 +116,8 @@ class LineEpilogue {
 
   /// Describes the values of the pixels from `first` on.
   struct Policy : StorePolicy {
-    static constexpr bool kScalesAlways = Traits<T>::kIsInteger;
+    static constexpr bool kScalesAlways = true;
+    static constexpr bool kHasSmallAdd = true;
 
     const LineEpilogue& own;
     const Affine& affine;
@@ -194,7 +206,7 @@ class LineEpilogue {
   LineStep step_;
   int size_, step_bytes_;
   bool is_native_, is_contiguous_;
-  bool is_bare_;  ///< Floats are stored as they are, and this one test skips all of the arithmetic's.
+  bool is_bare_;  ///< Floats are stored as they are, and INT8 after its scale and bias. One test covers that.
 };
 
 }  // namespace convoy::detail::CONVOY_GPU

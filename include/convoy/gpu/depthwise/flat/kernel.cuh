@@ -104,6 +104,9 @@ class FlatTile {
     plane_ = min(down.quotient, planes - 1);
     channel_ = p.channels.divide(first_plane + plane_).remainder;
     input_ = shift + plane_ * p.rows.inputs * pitch();
+    // The run of y lies as far past a multiple of a vector in shared memory as it does in the tensor.
+    const int staged = (first_output_ & (FlatParams<T>::kVector - 1)) + plane_ * rows_ * p.columns.outputs;
+    staged_ = pinned(shared_address(shared_memory()) + p.staged_start + 4 * staged);
     load_channel_values(p.affine, channel_, multiplier_, bias_);
   }
 
@@ -128,7 +131,7 @@ class FlatTile {
     const int top = (row_ + first) * Down - p_.rows.pad;
     const int skipped = min(max(-top, 0) / Down, Move::kWarmUp);
     int row = top + skipped * Down - input_row_;
-    float* to = staged(first) + column_;
+    float* to = staged(first * p_.columns.outputs + column_);
     wait_for_input();
 
     float slots[Move::kSlots][kFlatColumns] = {};
@@ -204,7 +207,7 @@ class FlatTile {
 
   CONVOY_DEVICE void store() const {
     constexpr int kVector = FlatParams<T>::kVector;
-    const auto identity = p_.rest.affine_of(0);
+    constexpr typename FlatParams<T>::Epilogue::Affine kIdentity{{1}, {0}};
     const int shift = first_output_ & (kVector - 1);
 #pragma unroll 1
     for (int i = kVector * thread_index(); i < shift + outputs_; i += kVector * block_threads()) {
@@ -216,7 +219,7 @@ class FlatTile {
       change_each(values, [&](float, int j) { return __uint_as_float(words[j / 4][j % 4]); });
       const unsigned present = (1U << min(shift + outputs_ - i, kVector)) - (1U << max(shift - i, 0));
       const int at = first_output_ - shift + i;
-      p_.rest.finish(values, identity, {0, 0, 0, at, present, p_.rest.address_of(0, 0, 0, at)}, NoFunctor{});
+      p_.rest.finish(values, kIdentity, {0, 0, 0, at, present, p_.rest.address_of(0, 0, 0, at)}, NoFunctor{});
     }
   }
 
@@ -226,10 +229,8 @@ class FlatTile {
   [[nodiscard]] CONVOY_DEVICE int pitch() const { return p_.columns.inputs * kBytes; }
   [[nodiscard]] CONVOY_DEVICE float scaled(float value) const { return fmaf(value, multiplier_[0], bias_[0]); }
 
-  /// Where a row of the thread's plane waits. The run lies as far past a multiple of a vector as it does in y.
-  [[nodiscard]] CONVOY_DEVICE float* staged(int row) const {
-    return reinterpret_cast<float*>(shared_memory() + p_.staged_start) +
-           (first_output_ & (FlatParams<T>::kVector - 1)) + (plane_ * rows_ + row) * p_.columns.outputs;
+  [[nodiscard]] CONVOY_DEVICE float* staged(int output) const {
+    return static_cast<float*>(__cvta_shared_to_generic(staged_)) + output;
   }
 
   /// The few elements before the first whole vector and after the last are copied one by one.
@@ -254,7 +255,8 @@ class FlatTile {
   const FlatParams<T>& p_;
   int row_, rows_, input_row_, input_rows_, first_output_, outputs_;  ///< These describe the tile.
   int plane_, channel_, strip_, column_;                              ///< These describe the thread's strip.
-  int input_;  ///< Where row input_row_ of the thread's plane starts in shared memory.
+  int input_;             ///< Where row input_row_ of the thread's plane starts in shared memory.
+  std::uint32_t staged_;  ///< The shared address of the plane's first output.
   bool has_work_;
   float multiplier_[1], bias_[1];
 };

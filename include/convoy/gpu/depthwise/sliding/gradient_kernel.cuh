@@ -15,6 +15,9 @@
 
 namespace convoy::detail::CONVOY_GPU::depthwise {
 
+/// A block adds up its workers in groups of this many, which keeps that chain of additions short.
+inline constexpr int kWorkersInGroup = 8;
+
 template <class Window>
 struct SlidingGradientParams {
   using Plan = Walk;
@@ -100,8 +103,14 @@ struct GradientAccumulators {
       const float* from =
           staged + (tap * kChannels + filter % kChannels) * Params::kStagedPitch + filter / kChannels * vector_step;
       float total = 0;
-#pragma unroll 4
-      for (int worker = 0; worker < walk.block_workers; ++worker) total += from[worker * worker_step];
+#pragma unroll 1
+      for (int first = 0; first < walk.block_workers; first += kWorkersInGroup) {
+        float group = 0;
+#pragma unroll
+        for (int worker = first; worker < first + kWorkersInGroup; ++worker)
+          group += worker < walk.block_workers ? from[worker * worker_step] : 0;
+        total += group;
+      }
       p.sink.put(own.split, own.first_vector * kChannels + filter, tap, total);
     }
   }

@@ -24,6 +24,7 @@ struct SlidingCosts {
   static constexpr double kTail = 0.25;  ///< The share of a block's time for which the last multiprocessors run alone.
   static constexpr double kTwoWarpsSlowdown = 1.08;  ///< Two warps leave a scheduler idle at times.
   static constexpr double kBytesPerRun = 4, kBytesPerUnalignedRun = 12, kSlowdownPerPlane = 0.01;
+  static constexpr double kPerFlushedValue = 150;  ///< Local memory is slow, so more splits are usually cheaper.
   static constexpr double kScale = 0.82;
 };
 
@@ -70,7 +71,7 @@ class WalkPlanner {
   using Costs = SlidingCosts;
 
   struct Strips {
-    int steps, count;
+    int steps, count, flush_rounds;
     std::int64_t items;
     double per_item;  ///< A thread's instructions.
   };
@@ -86,7 +87,7 @@ class WalkPlanner {
   [[nodiscard]] Accumulation chain_of(int steps, int rounds) const {
     if (!is_gradient_) return Accumulation::on_ordinary_cores(window_.weights).then_added(window_.merge);
     return Accumulation::on_ordinary_cores(std::int64_t{steps} * rounds * window_.columns)
-        .then_added(kSlidingThreads + kClosingSums);
+        .then_added(kWorkersInGroup + kSlidingThreads / kWorkersInGroup + kClosingSums);
   }
 
   [[nodiscard]] bool may_have(int vectors) const {
@@ -107,6 +108,7 @@ class WalkPlanner {
     const int count = ceil_div(steps_, steps);
     const double warm_up = (count > 1 ? Costs::kWarmUpShare : Costs::kWarmUpShareInPadding) * window_.warm_up;
     return {steps, count,
+            is_gradient_ ? longest_run(limit_, [&](int rounds) { return chain_of(steps, rounds); }) : INT32_MAX,
             saturating_mul(std::int64_t{tiles_} * column_phases_,
                            saturating_mul(std::int64_t{count} * shape_.rows.dilation, shape_.images)),
             Costs::kPerItem + (steps + warm_up) * (Costs::kPerStep + Costs::kPerProduct * products_)};
@@ -121,19 +123,21 @@ class WalkPlanner {
     const bool spans_blocks = window_.channels_last && !is_gradient_ && groups == 1;
     const int threads = spans_blocks ? kSlidingThreads : kSlidingThreads / vectors * vectors;
     const int multiprocessors = request_.device.multiprocessors;
-    for (const int waves : {1, 2, 3, 4, 6}) {
+    for (const int waves : {1, 2, 3, 4, 6, 9, 14, 20}) {
       const int most_workers =
           std::clamp(waves * resident_ * multiprocessors / groups, 1, most_splits_) * threads / vectors;
       const int rounds = ceil_div(items, most_workers);
       const int splits = ceil_div(ceil_div(items, rounds) * vectors, threads);
-      const double per_block = Costs::kPerBlock + Costs::kPerBlockAndProduct * products_ + rounds * strips.per_item;
+      const int flushes = rounds > strips.flush_rounds ? ceil_div(rounds, strips.flush_rounds) : 0;
+      const double per_block = Costs::kPerBlock + Costs::kPerBlockAndProduct * products_ + rounds * strips.per_item +
+                               Costs::kPerFlushedValue * flushes * (window_.weights + 1) * window_.channels;
       // A multiprocessor's last blocks run in less company, which makes them faster, but not in proportion.
       const int blocks = static_cast<int>(ceil_div(std::int64_t{groups} * splits, multiprocessors));
       const double turns =
           0.5 * blocks + (0.5 * ceil_div(blocks, resident_) + (is_gradient_ ? 0 : Costs::kTail)) * resident_;
       const double instructions = penalty * turns * multiprocessors * kSlidingThreads * per_block;
       if (!best || instructions < best->instructions) best = {strips, vectors, threads, rounds, splits, instructions};
-      if (rounds == 1) break;
+      if (rounds == 1 || (waves >= 6 && flushes == 0)) break;
     }
   }
 
@@ -144,12 +148,11 @@ class WalkPlanner {
     walk.block_workers = kSlidingThreads / choice.vectors;
     walk.block_threads = choice.threads;
     walk.items = static_cast<int>(choice.strips.items);
-    walk.rounds = walk.flush_rounds = choice.rounds;
+    walk.rounds = choice.rounds;
+    walk.flush_rounds = std::min(choice.strips.flush_rounds, choice.rounds);
     walk.splits = choice.splits;
     walk.workers = choice.splits * choice.threads / choice.vectors;
     walk.strip_steps = choice.strips.steps;
-    while (!limit_.admits(chain_of(walk.strip_steps, walk.flush_rounds)))
-      walk.flush_rounds = ceil_div(walk.flush_rounds, 2);
     walk.end_step = walk.strip_steps + window_.warm_up;
     if (choice.strips.count == 1 && window_.up == 1 && rows.pad > 0) {
       const int stride = rows.dilation * window_.down;
@@ -214,19 +217,13 @@ constexpr auto windows_for() {
   }
 }
 
-/// These need only 4 bytes, or 4 columns, for extents and alignments that leave the other windows no whole vectors.
+/// These need only 4 bytes, for channel counts and alignments that leave the other windows no whole vectors.
 template <class T, Pass P>
 constexpr auto narrow_windows_for() {
   using Three = ChannelWindow<T, 3, 1, 1, 8, 1, 4 / Traits<T>::kBytes>;
   using StridedThree = ChannelWindow<T, 3, 2, 1, 4, 1, 4 / Traits<T>::kBytes>;
-  using ShortRow = RowWindow<T, 3, 1, 1, Form::square, 4>;
-  if constexpr (Traits<T>::kIsInteger) {
-    return std::conditional_t<P == Pass::forward, Windows<ShortRow>, Windows<>>{};
-  } else if constexpr (Traits<T>::kIs16Bit && P == Pass::forward) {
-    return Windows<Three, StridedThree, ShortRow>{};
-  } else {
-    return std::conditional_t<P == Pass::backward_data, Windows<Three>, Windows<Three, StridedThree>>{};
-  }
+  using Floats = std::conditional_t<P == Pass::backward_data, Windows<Three>, Windows<Three, StridedThree>>;
+  return std::conditional_t<Traits<T>::kIsInteger, Windows<>, Floats>{};
 }
 
 struct SlidingConfig {

@@ -70,12 +70,11 @@ struct ChannelWindow : Movement<T, Taps, Down, Up, Filter> {
 };
 
 /// For NCHW: one vector of an output row. The input is the vectors beneath it and a short piece on either side.
-template <class T, int Taps, int Down, int Pad = Taps / 2, Form Filter = Form::square,
-          int Columns = Traits<T>::kIsFp32 ? 4 : 8>
+template <class T, int Taps, int Down, int Pad = Taps / 2, Form Filter = Form::square>
 struct RowWindow : Movement<T, Taps, Down, 1, Filter> {
   static constexpr bool kChannelsLast = false;
   static constexpr int kSize = Traits<T>::kBytes;
-  static constexpr int kChannels = 1, kColumns = Columns, kMerge = 1;
+  static constexpr int kChannels = 1, kColumns = Traits<T>::kIsFp32 ? 4 : 8, kMerge = 1;
   static constexpr int kReach = std::max(Pad, Taps - 1 - Pad);
   static constexpr int kSide = round_up(kReach, kReach > 2 ? 4 : 4 / kSize);
   static constexpr int kPieces = Down + (Pad > 0 ? 1 : 0) + (Taps - Pad > Down ? 1 : 0);

@@ -35,8 +35,9 @@ struct TiledParams {
   static LineStep line_step(const Tiling& tiling) { return tiling.shape.step_down(tiling.chains.spacing); }
 };
 
-/// Computes one strip.
-template <class T>
+/// Computes one strip. With `Restarts`, each length starts from zero, which keeps the products of bytes exact in a
+/// float and a large FP32 filter's chain of additions short.
+template <class T, bool Restarts>
 class Strip {
  public:
   /// `channel` counts within the tile.
@@ -79,8 +80,7 @@ class Strip {
     const auto add_to = [&](float (&accumulators)[kStripRows]) {
       with_links(links, [&](auto count) { add_columns<decltype(count)::value>(top, first_weight, accumulators); });
     };
-    // Each length starts from zero, which keeps bytes exact in a float and an FP32 filter's chain of additions short.
-    if constexpr (!Traits<T>::kIs16Bit) {
+    if constexpr (Restarts) {
       float accumulators[kStripRows] = {};
       add_to(accumulators);
 #pragma unroll
@@ -123,7 +123,7 @@ class Strip {
   int first_tap_ = 0, first_column_, offset_;
 };
 
-template <class T, class Functor>
+template <class T, bool Restarts, class Functor>
 __global__ void __launch_bounds__(kTiledThreads, 4)
     tiled_kernel(const __grid_constant__ TiledParams<T> p, const Functor functor) {
   const Tiling& t = p.tiling;
@@ -152,7 +152,8 @@ __global__ void __launch_bounds__(kTiledThreads, 4)
 
     const auto affine = p.epilogue.affine_of(channel);
     Accumulator<T> accumulators[kStripRows] = {};
-    if (channel < t.shape.groups * t.shape.fan_out) Strip<T>(p, input, tile_channel, column).sum(row, accumulators);
+    if (channel < t.shape.groups * t.shape.fan_out)
+      Strip<T, Restarts>(p, input, tile_channel, column).sum(row, accumulators);
     const int rows = min(t.spacing.divide(t.shape.rows.outputs - 1 - row).quotient + 1, kStripRows);
     p.epilogue.finish(accumulators, affine,
                       t.shape.line_at(p.epilogue, tile.image, channel, row, column, (1U << rows) - 1), functor);

@@ -33,6 +33,7 @@ struct TiledConfig {
   bool is_turned;
   std::size_t shared_bytes = 0;
   double blocks = 0;
+  bool restarts = false;
 };
 
 /// A 1-D problem with its axes exchanged, so that strips run along its one long axis, where they reuse their inputs.
@@ -108,14 +109,13 @@ class TilePlanner {
            ceil_div(shape_.columns.taps, TapSteps(shape_.columns).taps) * shape_.fan_in;
   }
 
-  [[nodiscard]] Accumulation chain_of(const Tiling& t) const {
+  [[nodiscard]] Accumulation chain_of(const Tiling& t, bool restarts) const {
     if (is_gradient_)
       return Accumulation::on_ordinary_cores(flush_strips_ * kStripRows)
           .then_added(t.job_threads.value() + kClosingSums);
-    const Accumulation whole = Accumulation::on_ordinary_cores(products_in_length(t.chains) * lengths_of(t.chains));
-    return problem_.x.type != DataType::fp32
-               ? whole
-               : Accumulation::on_ordinary_cores(products_in_length(t.chains)).then_added(lengths_of(t.chains));
+    const std::int64_t products = products_in_length(t.chains);
+    return restarts ? Accumulation::on_ordinary_cores(products).then_added(lengths_of(t.chains))
+                    : Accumulation::on_ordinary_cores(products * lengths_of(t.chains));
   }
 
   /// Most tiles are ruled out by bounds on their size and time, which cost far less than a rating.
@@ -203,7 +203,8 @@ class TilePlanner {
                             (is_turned_ && !x_.channels_last ? Costs::kTurnedPlanesSlowdown : 1);
     const double seconds =
         slowdown * exposure(resident) * seconds_for(device, blocks * kTiledThreads * per_thread, bytes);
-    search_.offer(config, {kLaunchSeconds + seconds, 2 * products, chain_of(config.tiling),
+    config.restarts = problem_.x.type == DataType::fp32 && !search_.limit().admits(chain_of(config.tiling, false));
+    search_.offer(config, {kLaunchSeconds + seconds, 2 * products, chain_of(config.tiling, config.restarts),
                            GradientSink::memory(problem_, config.tiling.splits)});
   }
 
@@ -296,7 +297,9 @@ struct Tiled : DepthwiseMethod<T, Functor, P> {
       kernel = make_kernel<GradientLauncher<TiledGradientParams<T>>>(tiled_gradient_kernel<T>, t, shape,
                                                                      GradientSink::memory(request.problem, t.splits));
     } else {
-      kernel = make_kernel<Launcher<TiledParams<T>, Functor>>(tiled_kernel<T, Functor>, t, shape);
+      const auto function = config.restarts ? tiled_kernel<T, !Traits<T>::kIs16Bit, Functor>
+                                            : tiled_kernel<T, Traits<T>::kIsInteger, Functor>;
+      kernel = make_kernel<Launcher<TiledParams<T>, Functor>>(function, t, shape);
     }
     return config.is_turned ? make_kernel<TurnedKernel>(kernel) : kernel;
   }

@@ -21,7 +21,7 @@ namespace convoy::detail::CONVOY_GPU::few_channel {
 
 /// Fitted on an H200.
 struct UnfoldedCosts {
-  static constexpr double kShareOfBandwidth = 0.6;
+  static constexpr double kShareOfBandwidth = 0.6, kLatencyClocks = 2500;
   static constexpr double kInstructionsPerEntry = 16, kInstructionsPerPixel = 25;
 };
 
@@ -210,7 +210,7 @@ class CONVOY_LOCAL Unfolded final : public Algorithm {
     const double bytes = static_cast<double>(u.matrix.span_bytes()) + pixels * size_of(image.type);
     // A forward filter is usually prepared ahead, but in training it changes with every step.
     best->seconds +=
-        (u.is_forward ? 1 : 2) * kLaunchSeconds +
+        (u.is_forward ? 1 : 2) * kLaunchSeconds + Costs::kLatencyClocks / device.clock_hz +
         std::max(instructions / (device.fp32_rate / 2), bytes / (Costs::kShareOfBandwidth * device.bytes_per_second));
     best->kernel = make_kernel<UnfoldedKernel<T, P>>(u, best->kernel);
     return *best;
