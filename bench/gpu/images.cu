@@ -39,7 +39,7 @@ __global__ void resized_kernel(const Image* images, detail::ResizeRule rule, Arr
     float pixel = kBorder;
     if (at.c < 3 && image.axes[0].has(row) && image.axes[1].has(column)) {
       const int source = static_cast<int>(rule.is_nv12 ? at.c : 2 - at.c);
-      pixel = image.filter<std::uint8_t>(rule, image.axes[0].taps(row), image.axes[1].taps(column), source);
+      pixel = image.filter<std::uint8_t>(rule, image.axes[0].taps(rule, row), image.axes[1].taps(rule, column), source);
     }
     expected[i] = at.c < 3 ? (pixel - mean_of(at.c)) / stddev_of(at.c) / scale : 0;
   }
@@ -99,7 +99,7 @@ std::size_t ImageLayer::window_bytes() const {
                                   {0, to.height}, false);
     std::set<int> rows, chroma_rows;
     for (int row = 0; row < to.height; ++row) {
-      const detail::Taps taps = down.taps(row);
+      const detail::Taps taps = down.taps(rule, row);
       for (int tap = 0; tap < taps.count; ++tap) {
         rows.insert(taps.first + tap);
         chroma_rows.insert((taps.first + tap) / 2);

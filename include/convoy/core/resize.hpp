@@ -124,7 +124,8 @@ struct ResizeAxis {
   int first = 0, end = 0;       ///< The outputs whose centres lie on those. All others hold the fill values.
   int radius = 0, most_taps = 0, bits = 0;
   float unit = 0;
-  bool is_cubic = false, is_mirrored = false;
+  double per_step = 0;
+  bool is_mirrored = false;
 
   ResizeAxis() = default;
 
@@ -143,32 +144,38 @@ struct ResizeAxis {
     first = clamp_to(std::int64_t{offset} + (mirror ? after : before), 0, output_extent);
     end = clamp_to(std::int64_t{offset} + target - (mirror ? before : after), 0, output_extent);
 
-    is_cubic = rule.filter == Interpolation::pillow_bicubic;
+    const bool is_cubic = rule.filter == Interpolation::pillow_bicubic;
     const bool antialiases = is_cubic || rule.filter == Interpolation::pillow_bilinear;
     const bool blends = antialiases || rule.filter == Interpolation::opencv_bilinear;
     const int reach = 2 * (antialiases && source > target ? source : target);
     unit = Taps::divide(1, static_cast<float>(reach));
     radius = blends ? reach * (is_cubic ? 2 : 1) : target;
     // Under an odd whole ratio the centres coincide, so both ends of the filter fall on pixels and weigh nothing.
-    most_taps = (radius + target - 1) / target - (blends && source % (2 * target) == target ? 1 : 0);
+    per_step = 0.5 / target;
+    most_taps = steps(2 * (radius + target - 1.0)) - (blends && (2 * steps(source) + 1) * target == source ? 1 : 0);
     bits = rule.type == PixelType::uint8 && most_taps <= kMostCoarseTaps ? kCoarseBits : WeightedSum<float>::kFineBits;
   }
 
   [[nodiscard]] CONVOY_HOST_DEVICE bool has(int output) const { return output >= first && output < end; }
 
   /// For an output that it has. Pixels beyond the window or the image are left out, and the others weigh more.
-  [[nodiscard]] CONVOY_HOST_DEVICE Taps taps(int output) const {
+  [[nodiscard]] CONVOY_HOST_DEVICE Taps taps(const ResizeRule& rule, int output) const {
     const int index = is_mirrored ? target - 1 - (output - offset) : output - offset;
     const int step = 2 * target;
     const std::int64_t centre = std::int64_t{2 * index + 1} * source;
-    const auto nearest = static_cast<int>(centre / step);
-    const int distance = target - static_cast<int>(centre - std::int64_t{nearest} * step);
-    const int below = clamp_to((radius - 1 + distance) / step, 0, nearest - lowest);
-    const int above = clamp_to((radius - 1 - distance) / step, 0, highest - nearest);
-    return {origin + nearest - below, below + 1 + above, distance - below * step, step, unit, is_cubic, bits};
+    const auto beside = static_cast<double>(centre + target);
+    const int from = clamp_to(steps(beside - radius), lowest, highest);
+    const int to = clamp_to(steps(beside + (radius - 1)) - 1, from, highest);
+    const auto distance = static_cast<int>(std::int64_t{2 * from + 1} * target - centre);
+    return {origin + from, to + 1 - from, distance, step, unit, rule.filter == Interpolation::pillow_bicubic, bits};
   }
 
  private:
+  /// The whole pixels in a distance. A GPU divides integers slowly, and the half keeps rounding errors from mattering.
+  [[nodiscard]] CONVOY_HOST_DEVICE int steps(double distance) const {
+    return static_cast<int>((distance + 0.5) * per_step);
+  }
+
   [[nodiscard]] CONVOY_HOST_DEVICE int outputs_before(int pixel) const {
     return static_cast<int>((std::int64_t{2} * target * pixel + source - 1) / (2 * source));
   }

@@ -112,7 +112,7 @@ class RowResizer {
  public:
   RowResizer(const Resize& image, const ResizeRule& rule) : image_(image), rule_(rule) {
     for (int x = image.axes[1].first; x < image.axes[1].end; ++x) {
-      const Taps& taps = columns_.emplace_back(image.axes[1].taps(x));
+      const Taps& taps = columns_.emplace_back(image.axes[1].taps(rule, x));
       taps.for_each([&](int /*tap*/, int weight) { weights_.push_back(weight); });
     }
     kept_.resize(static_cast<std::size_t>(std::min(image.axes[0].most_taps, image.axes[0].source)));
@@ -121,7 +121,7 @@ class RowResizer {
 
   /// The samples of an output row from the first column that has any. `source` is as in Resize::sample().
   const Sample* row(int output_row, int source) {
-    const Taps taps = image_.axes[0].taps(output_row);
+    const Taps taps = image_.axes[0].taps(rule_, output_row);
     sums_.assign(columns_.size(), {});
     taps.for_each([&](int tap, int weight) {
       const Sample* const across = filtered(taps.first + tap, source);

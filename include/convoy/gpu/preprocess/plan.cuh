@@ -74,13 +74,14 @@ Status launch_streaming(const Preprocessing& job, Streaming k, Stream stream) {
 inline Resizing plan_resizing(const Preprocessing& job, const Constants& k, int multiprocessors) {
   const ResizeRule rule(job.how, job.batch);
   const int height = clamp_to(job.y.shape.h(), 1, INT32_MAX);
-  Resizing p{k, rule, height, clamp_to(job.y.shape.w(), 1, INT32_MAX), 0, false, false, {}, {}};
+  Resizing p{k,     rule, height, clamp_to(job.y.shape.w(), 1, INT32_MAX), 0, false,
+             false, {},   {},     128 - rule.black * rule.y_gain,          {}};
   p.fits_words = rule.type == PixelType::uint8 && k.first_channel == 0 && k.taken_channels <= 4;
   p.reads_words = rule.pixel_bytes == 4 || ((rule.pixel_bytes == 3 || rule.pixel_bytes == 1) && k.taken_channels <= 3);
 
   // Tall tiles spread the cost of setting one up, as long as there are enough of them for a few waves.
   const std::int64_t strip_rows = job.y.shape.elements() / job.y.shape.c() / Resizing::kColumns;
-  const int rows = clamp_to(strip_rows / (2 * Resizing::kResidentBlocks * multiprocessors), 1, Resizing::kMostRows);
+  const int rows = clamp_to(strip_rows / (3 * Resizing::kResidentBlocks * multiprocessors), 1, Resizing::kMostRows);
   p.tile_rows = round_up(job.is_ragged ? rows : ceil_div(height, ceil_div(height, rows)), Resizing::kRowsDown);
 
   for (int c = 0; c < 4 && rule.pixel_bytes <= 4; ++c) {
@@ -88,9 +89,9 @@ inline Resizing plan_resizing(const Preprocessing& job, const Constants& k, int 
     const auto both = static_cast<std::uint32_t>(source | (source + rule.pixel_bytes) << 4);
     for (std::uint32_t half = 0; half < 2; ++half) p.selectors[half][c / 2] |= (both + 0x22 * half) << (c % 2 * 8);
     if (c == 3 || !rule.is_nv12) continue;
-    p.chroma_gains[c] =
-        static_cast<std::uint16_t>(rule.u_gains[source]) | static_cast<std::uint32_t>(rule.v_gains[source]) << 16;
+    p.chroma_gains[c] = rule.v_gains[source] * (1 << 16) + static_cast<std::uint16_t>(rule.u_gains[source]);
   }
+  for (int i = 0; i < 2; ++i) p.luma_gains[i] = static_cast<std::uint32_t>(rule.y_gain) << (16 * i);
   return p;
 }
 

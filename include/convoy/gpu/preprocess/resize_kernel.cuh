@@ -14,12 +14,16 @@
 #include <cstdint>
 
 #include "convoy/core/resize.hpp"
+#include "convoy/gpu/arch/async_copy.cuh"
 #include "convoy/gpu/arch/packed_integers.cuh"
 #include "convoy/gpu/common/epilogue/pack.cuh"
 #include "convoy/gpu/preprocess/ragged.cuh"
 #include "convoy/gpu/runtime/launch.cuh"
 
 namespace convoy::detail::CONVOY_GPU::preprocess {
+
+template <int Value>
+using Known = std::integral_constant<int, Value>;
 
 struct Resizing {
   static constexpr int kColumns = kWarpSize, kMostRows = 128;  ///< Of a tile.
@@ -38,7 +42,11 @@ struct Resizing {
 
   /// These pick two channels of two pixels from two words, in the output's order: [pair starts mid-word][channel / 2].
   std::uint32_t selectors[2][2];
-  std::uint32_t chroma_gains[3];  ///< Those of U and V for each of the output's channels, as pairs for dp2a.
+
+  /// For dp2a: the gain of the first and of the second Y of a pair, and those of U and V in each of the output's
+  /// channels.
+  std::uint32_t luma_gains[2];
+  int luma_offset, chroma_gains[3];
 
   /// If this is set, it gets a descriptor of the part of each output that has pixels, and the rest may be left
   /// unwritten.
@@ -47,38 +55,43 @@ struct Resizing {
 
 /// A plane that is read in aligned words, with 32-bit offsets.
 struct WordPlane {
-  const char* base;  ///< The first byte, rounded down to a word.
+  const std::uint32_t* words;  ///< From the one with the first byte on.
   int lead, pitch;
-  int end;  ///< Of the last whole word. It is 0 if the plane is too large.
+  int end;  ///< The offset after the last whole word, or 0 if the plane is too large.
 
   CONVOY_DEVICE explicit WordPlane(const Plane& plane)
-      : base(plane.data - reinterpret_cast<std::uintptr_t>(plane.data) % 4),
-        lead(static_cast<int>(plane.data - base)),
+      : lead(static_cast<int>(reinterpret_cast<std::uintptr_t>(plane.data) % 4)),
         pitch(static_cast<int>(plane.pitch)),
-        end((plane.pitch | plane.bytes()) >> 30 == 0 ? (lead + static_cast<int>(plane.bytes())) & ~3 : 0) {}
+        end((plane.pitch | plane.bytes()) >> 30 == 0 ? (lead + static_cast<int>(plane.bytes())) & ~3 : 0) {
+    words = reinterpret_cast<const std::uint32_t*>(plane.data - lead);
+  }
 
-  /// Whether the words around `bytes` bytes lie inside the plane, at both offsets and so at any between them.
-  [[nodiscard]] CONVOY_DEVICE bool has(int first, int last, int bytes) const {
-    return end > 0 && first >= (lead > 0 ? 4 : 0) && last < end - round_up(bytes, 4);
+  /// Whether the words that a Run takes for any of the bytes from `from` to `to` lie inside the plane. If so, it asks
+  /// for them at once, so that only a warp's first request waits for the memory.
+  [[nodiscard]] CONVOY_DEVICE bool prefetch(int from, int to) const {
+    if (end == 0 || from < (lead > 0 ? 4 : 0) || to + 4 > end) return false;
+    CONVOY_ROLLED for (; from < to + 63; from += 64) prefetch_to_l2(words + min(from, to) / 4);
+    return true;
   }
 };
 
 /// `Bytes` bytes from any offset into a plane, on their way into registers.
 template <int Bytes>
 struct Run {
-  static constexpr int kWords = ceil_div(Bytes, 4);
+  static constexpr int kWords = ceil_div(Bytes + 3, 4);
 
-  std::uint32_t words[kWords + 1];
-  unsigned offset;
+  std::uint32_t words[kWords + 2] = {};
+  unsigned offset = 0;
 
-  CONVOY_DEVICE void load(const WordPlane& plane, unsigned first) {
+  CONVOY_DEVICE void load(const std::uint32_t* plane, unsigned first) {
     offset = first;
+    const char* const from = advance(reinterpret_cast<const char*>(plane), static_cast<int>(offset / 4), 4);
 #pragma unroll
-    for (int i = 0; i <= kWords; ++i) words[i] = load_constant_bits<4>(plane.base + (offset & ~3U) + 4 * i);
+    for (int i = 0; i < kWords; ++i) words[i] = load_constant_bits<4>(from + 4 * i);
   }
 
   [[nodiscard]] CONVOY_DEVICE std::uint32_t word(int i) const {
-    return i < kWords ? __funnelshift_r(words[i], words[i + 1], 8 * offset) : 0;
+    return 4 * i < Bytes ? __funnelshift_r(words[i], words[i + 1], 8 * offset) : 0;
   }
 };
 
@@ -87,7 +100,7 @@ struct TileOutput {
   char* first;  ///< Channel 0 of the tile's first column in row 0.
   std::int64_t row_bytes, column_bytes, channel_bytes;
   int columns;
-  bool has_planes, has_pixels;  ///< Four outputs make aligned vectors: one for each channel, or one run of them all.
+  bool is_aligned, is_planar;  ///< Four outputs make aligned vectors, and if so whether each channel has its own.
 };
 
 /// The block's shared memory.
@@ -96,6 +109,7 @@ struct ResizeTile {
   alignas(16) std::uint32_t lines[Resizing::kLines][Resizing::kColumns];
   std::uint32_t row_weights[2 * Resizing::kLines + Resizing::kMostRows];
   int first_taps[Resizing::kColumns + Resizing::kMostRows];  ///< Of the columns, and then of the pass's rows.
+  int row_lines[Resizing::kMostRows];                        ///< The words from the first line to each row's first.
 
   Resize image;
   WordPlane pixels, chroma;
@@ -150,36 +164,35 @@ struct ResizeTile {
       const std::int64_t bytes = k.element_bytes;
       TileOutput to{static_cast<char*>(found.y.data) + left * at.column * bytes, at.row * bytes, at.column * bytes,
                     at.lane_bits > 0 ? bytes : at.channel * bytes, min(Resizing::kColumns, found.width - left)};
-      const bool is_planar = k.form == Form::planar || (k.form == Form::interleaved && k.channels == 1);
+      to.is_planar = k.form == Form::planar || (k.form == Form::interleaved && k.channels == 1);
       const auto starts =
-          reinterpret_cast<std::uintptr_t>(to.first) | to.row_bytes | (is_planar ? to.channel_bytes : 0);
-      const bool is_aligned = (starts & (!is_planar && k.channels == 4 ? 15 : 4 * bytes - 1)) == 0;
-      to.has_planes = is_aligned && is_planar;
-      to.has_pixels = is_aligned && k.form == Form::interleaved && (k.channels == 3 || k.channels == 4);
+          reinterpret_cast<std::uintptr_t>(to.first) | to.row_bytes | (to.is_planar ? to.channel_bytes : 0);
+      to.is_aligned = (starts & (!to.is_planar && k.channels == 4 ? 15 : 4 * bytes - 1)) == 0 &&
+                      (to.is_planar || (k.form == Form::interleaved && (k.channels == 3 || k.channels == 4)));
       output = to;
     }
   }
 
   /// Weighs the rows of a pass, and the columns too if asked. A column without pixels repeats the nearest one with
   /// some.
-  CONVOY_DEVICE void weigh(int first_row, int rows, bool with_columns) {
+  CONVOY_DEVICE void weigh(const ResizeRule& rule, int first_row, int rows, bool with_columns) {
 #pragma unroll 1
     for (int i = static_cast<int>(threadIdx.x) + (with_columns ? 0 : Resizing::kColumns); i < Resizing::kColumns + rows;
          i += kThreads) {
       const int row = i - Resizing::kColumns;
       const int side = row < 0 ? 1 : 0;
       const ResizeAxis& axis = image.axes[side];
-      const Taps taps =
-          axis.taps(row < 0 ? min(max(left + min(i, output.columns - 1), axis.first), axis.end - 1) : first_row + row);
+      const Taps taps = axis.taps(
+          rule, row < 0 ? min(max(left + min(i, output.columns - 1), axis.first), axis.end - 1) : first_row + row);
       std::uint32_t* const weights = row < 0 ? &lines[0][i] : &row_weights[row * pairs[0]];
       const int apart = row < 0 ? Resizing::kColumns : 1;
-      const auto put = [&](int tap, int weight) {
-        reinterpret_cast<std::int16_t*>(weights + (tap >> 1) * apart)[tap & 1] = static_cast<std::int16_t>(weight);
-      };
-      const int padded = 2 * pairs[side];
+      CONVOY_ROLLED for (int pair = taps.count >> 1; pair < pairs[side]; ++pair) weights[pair * apart] = 0;
       first_taps[i] = taps.first;
-      taps.for_each(put);
-      CONVOY_ROLLED for (int tap = taps.count; tap < padded; ++tap) put(tap, 0);
+      taps.for_each([&](int tap, int weight) {
+        const auto bits = static_cast<std::int16_t>(weight);
+        memcpy(__builtin_assume_aligned(reinterpret_cast<char*>(weights + (tap >> 1) * apart) + tap % 2 * 2, 2), &bits,
+               2);
+      });
     }
   }
 };
@@ -191,18 +204,17 @@ CONVOY_DEVICE void add_taps(int (&sums)[4], const std::uint32_t (&pairs)[2], std
   for (int c = 0; c < Channels; ++c) sums[c] = dp2a(weights, pairs[c / 2], c % 2 == 1, sums[c]);
 }
 
-/// Two NV12 pixels as add_taps() takes them, by the arithmetic of ResizeRule::rgb(). Its sums are in 256ths, so
-/// saturating them to 16 bits clamps them and leaves each result in an upper byte.
-CONVOY_DEVICE void convert_nv12(const Resizing& p, std::uint32_t luma, bool upper, std::uint32_t chroma,
+/// `count` NV12 pixels, 1 or 2, as add_taps() takes them, by the arithmetic of ResizeRule::rgb(). Its sums are in
+/// 256ths, so saturating them to 16 bits clamps them and leaves each result in an upper byte.
+CONVOY_DEVICE void convert_nv12(const Resizing& p, int count, std::uint32_t luma, bool upper, std::uint32_t chroma,
                                 std::uint32_t (&pairs)[2]) {
-  const auto gain = static_cast<std::uint32_t>(p.rule.y_gain);
-  const int offset = 128 - p.rule.black * p.rule.y_gain;
-  const int y[2] = {max(dp2a(gain, luma, upper, offset), 128), max(dp2a(gain << 16, luma, upper, offset), 128)};
+  const auto y = [&](int i) { return max(dp2a(p.luma_gains[i], luma, upper, p.luma_offset), 128); };
+  const auto uv = static_cast<int>(chroma ^ 0x80808080U);
   std::uint32_t rgb[3];
 #pragma unroll
   for (int c = 0; c < 3; ++c) {
-    rgb[c] = pack_saturated_uint16(__dp2a_lo(static_cast<int>(p.chroma_gains[c]), static_cast<int>(chroma), y[0]),
-                                   __dp2a_hi(static_cast<int>(p.chroma_gains[c]), static_cast<int>(chroma), y[1]));
+    rgb[c] = pack_saturated_uint16(__dp2a_lo(p.chroma_gains[c], uv, y(0)),
+                                   count > 1 ? __dp2a_hi(p.chroma_gains[c], uv, y(1)) : 0);
   }
   pairs[0] = __byte_perm(rgb[0], rgb[1], 0x7531);
   pairs[1] = __byte_perm(rgb[2], 0, 0x7531);
@@ -233,109 +245,124 @@ CONVOY_DEVICE void filter_bytes(const Resizing& p, ResizeTile& t, int lines, uns
   }
 }
 
-/// Fills the warp's lines from aligned words, in runs of `Pairs` pairs of taps. `PixelBytes` is 0 for NV12, and lane i
-/// brings the row of the i-th line. It returns the lines that are left for filter_bytes(), whose words leave the image.
-template <int PixelBytes, int Pairs>
-CONVOY_DEVICE unsigned filter_across(const Resizing& p, ResizeTile& t, int lines, int own_row) {
+/// Fills the warp's lines from aligned words. A column has `Taps` taps, or any number of runs of the most that there
+/// may be. `PixelBytes` is 0 for NV12. Lane i brings the offsets of the i-th line's row in the two planes.
+template <int PixelBytes, int Taps>
+CONVOY_DEVICE void filter_across(const Resizing& p, ResizeTile& t, int lines, int row_offset, int chroma_offset) {
   constexpr int kChannels = PixelBytes == 4 ? 4 : 3;
   constexpr int kStep = PixelBytes == 0 ? 1 : PixelBytes;
-  constexpr int kAtOnce = Resizing::kLinesAcross / (Pairs > 1 && (PixelBytes == 0 || PixelBytes == 4) ? 2 : 1);
-  constexpr int kHalf = 1 << (Resizing::kBits - 1);
-  const int lane = lane_index();
-  unsigned left_out = 0;
-  const int pairs = Pairs < Resizing::kRunPairs ? Pairs : t.pairs[1];
-  const int column = t.first_taps[lane];
-  const WordPlane pixels = t.pixels;
-  const WordPlane chroma = t.chroma;
+  constexpr int kPairs = (Taps + 1) / 2;
+  constexpr bool kHasRuns = Taps == 2 * Resizing::kRunPairs;
+  constexpr int kAtOnce =
+      Resizing::kLinesAcross / (Taps > 2 && (PixelBytes == 4 || (PixelBytes == 0 && kHasRuns)) ? 2 : 1);
+  constexpr int kBits = Resizing::kBits;
+  const int pairs = kHasRuns ? t.pairs[1] : kPairs;
+  const int column = t.first_taps[lane_index()];
+  const std::uint32_t* const pixels = t.pixels.words;
+  const std::uint32_t* const chroma = t.chroma.words;
+  const std::uint32_t* const weights = &t.lines[0][lane_index()];
   const std::uint32_t chroma_selector = column % 2 == 0 ? 0x1010 : 0x3210;
+  std::uint32_t* const first_line = &t.lines[pairs + line_of(0)][lane_index()];
+  const int count = round_up(max(lines - line_of(0), 0), Resizing::kRowsDown) / (kThreads / kWarpSize);
 #pragma unroll 1
-  for (int i = 0, line = line_of(0); line < lines; i += kAtOnce, line = line_of(i)) {
-    int offsets[kAtOnce], chroma_offsets[kAtOnce];
+  for (int i = 0; i < count; i += kAtOnce) {
+    int offsets[kAtOnce], chroma_offsets[kAtOnce], sums[kAtOnce][4] = {};
 #pragma unroll
     for (int j = 0; j < kAtOnce; ++j) {
-      const int row = __shfl_sync(kAllLanes, own_row, i + j);
-      offsets[j] = row * pixels.pitch + (pixels.lead + column * kStep);
-      chroma_offsets[j] = (row >> 1) * chroma.pitch + (chroma.lead + (column & ~1));
-    }
-    std::uint32_t* const to = &t.lines[pairs + line][lane];
-    const int last_run = 2 * (pairs - Pairs);
-    if (!p.reads_words || !pixels.has(offsets[0], offsets[kAtOnce - 1] + last_run * kStep, 2 * Pairs * kStep) ||
-        (PixelBytes == 0 && !chroma.has(chroma_offsets[0], chroma_offsets[kAtOnce - 1] + last_run, 2 * Pairs + 2))) {
-      left_out |= ((1U << kAtOnce) - 1) << i;
-      continue;
-    }
-    int sums[kAtOnce][4];
+      offsets[j] = __shfl_sync(kAllLanes, row_offset, i + j) + column * kStep;
+      if (PixelBytes == 0) chroma_offsets[j] = __shfl_sync(kAllLanes, chroma_offset, i + j) + (column & ~1);
 #pragma unroll
-    for (int j = 0; j < 4 * kAtOnce; ++j) sums[j / 4][j % 4] = j % 4 < kChannels ? kHalf : 0;
+      for (int c = 0; c < kChannels; ++c) sums[j][c] = 1 << (kBits - 1);
+    }
     int pair = 0;
 #pragma unroll 1
     do {
-      Run<2 * Pairs * kStep> runs[kAtOnce];
-      Run<2 * Pairs + 2> chroma_runs[kAtOnce];
+      Run<Taps * kStep> runs[kAtOnce];
+      Run<Taps / 2 * 2 + 2> chroma_runs[kAtOnce];
 #pragma unroll
       for (int j = 0; j < kAtOnce; ++j) {
         runs[j].load(pixels, offsets[j] + 2 * pair * kStep);
         if (PixelBytes == 0) chroma_runs[j].load(chroma, chroma_offsets[j] + 2 * pair);
       }
 #pragma unroll
-      for (int q = 0; q < Pairs; ++q) {
-        const std::uint32_t weights = t.lines[pair + q][lane];
+      for (int j = 0; j < kAtOnce * kPairs; ++j) {
+        const auto& run = runs[j / kPairs];
+        const auto& uv = chroma_runs[j / kPairs];
+        const int q = j % kPairs;
         const int word = 2 * q * kStep / 4;
         const int half = q * kStep % 2;
+        std::uint32_t bytes[2];
+        if constexpr (PixelBytes == 0) {
+          convert_nv12(p, Taps - 2 * q, run.word(word), half == 1,
+                       Taps == 2 * q + 1 ? uv.word(word)
+                                         : prmt(uv.word(word), uv.word(word + 1), chroma_selector + 0x2222 * half),
+                       bytes);
+        } else {
 #pragma unroll
-        for (int j = 0; j < kAtOnce; ++j) {
-          std::uint32_t bytes[2];
-          if constexpr (PixelBytes == 0) {
-            const std::uint32_t uv =
-                prmt(chroma_runs[j].word(word), chroma_runs[j].word(word + 1), chroma_selector + 0x2222 * half);
-            convert_nv12(p, runs[j].word(word), half == 1, uv ^ 0x80808080U, bytes);
-          } else {
-#pragma unroll
-            for (int c = 0; c < 2; ++c)
-              bytes[c] = prmt(runs[j].word(word), runs[j].word(word + 1), p.selectors[half][c]);
-          }
-          add_taps<kChannels>(sums[j], bytes, weights);
+          for (int c = 0; c < 2; ++c) bytes[c] = prmt(run.word(word), run.word(word + 1), p.selectors[half][c]);
         }
+        add_taps<kChannels>(sums[j / kPairs], bytes, weights[(pair + q) * Resizing::kColumns]);
       }
-    } while ((pair += Pairs) < pairs);
+    } while ((pair += kPairs) < pairs);
+    std::uint32_t* const to = first_line + (line_of(i) - line_of(0)) * Resizing::kColumns;
 #pragma unroll
     for (int j = 0; j < kAtOnce; ++j) {
-      constexpr int kBits = Resizing::kBits;
       to[j * Resizing::kColumns] =
           pack_saturated_uint8(sums[j][0] >> kBits, sums[j][1] >> kBits, sums[j][2] >> kBits, sums[j][3] >> kBits);
     }
   }
-  return left_out;
 }
 
 /// Weighs a pass and fills its lines, with barriers around both.
 template <class Tile>
 CONVOY_DEVICE void fill_lines(const Resizing& p, Tile& t, int top, int rows, bool is_first) {
   if (!is_first) __syncthreads();
-  t.weigh(top, rows, is_first);
+  t.weigh(p.rule, top, rows, is_first);
   __syncthreads();
+
+  // Lane i finds the warp's i-th line. A line whose words leave the image reads another's at first, and is redone.
   const int lines = t.first_line_of(rows - 1) + t.image.axes[0].most_taps;
-  const int own_row = t.row_of(min(line_of(lane_index()), lines - 1));
-  const auto filter = [&](auto pixel_bytes) {
-    constexpr int kPixelBytes = decltype(pixel_bytes)::value;
-    if (t.pairs[1] == 1) return filter_across<kPixelBytes, 1>(p, t, lines, own_row);
-    if (t.pairs[1] == 2) return filter_across<kPixelBytes, 2>(p, t, lines, own_row);
-    return filter_across<kPixelBytes, Resizing::kRunPairs>(p, t, lines, own_row);
-  };
-  unsigned left_out = 0;
-  switch (p.rule.is_nv12 ? 0 : p.rule.pixel_bytes) {
-    case 0: left_out = filter(std::integral_constant<int, 0>{}); break;
-    case 1: left_out = filter(std::integral_constant<int, 1>{}); break;
-    case 4: left_out = filter(std::integral_constant<int, 4>{}); break;
-    default: left_out = filter(std::integral_constant<int, 3>{});
+  if (const int i = static_cast<int>(threadIdx.x); i < rows)
+    t.row_lines[i] = (t.pairs[1] + t.first_line_of(i)) * Resizing::kColumns;
+  const int line = line_of(lane_index());
+  const int row = t.row_of(min(line, lines - 1));
+  const int left = min(t.first_taps[0], t.first_taps[Resizing::kColumns - 1]);
+  const int right = max(t.first_taps[0], t.first_taps[Resizing::kColumns - 1]) + 2 * t.pairs[1];
+  int offset = t.pixels.lead + row * t.pixels.pitch;
+  int chroma_offset = t.chroma.lead + (row >> 1) * t.chroma.pitch;
+  const bool has_words =
+      p.reads_words && line < lines &&
+      t.pixels.prefetch(offset + left * p.rule.pixel_bytes, offset + right * p.rule.pixel_bytes + 2) &&
+      (!p.rule.is_nv12 || t.chroma.prefetch(chroma_offset + (left & ~1), chroma_offset + right + 4));
+  if (const unsigned with_words = __ballot_sync(kAllLanes, has_words); with_words != 0) {
+    const int lender = has_words ? lane_index() : __ffs(static_cast<int>(with_words)) - 1;
+    offset = __shfl_sync(kAllLanes, offset, lender);
+    chroma_offset = __shfl_sync(kAllLanes, chroma_offset, lender);
+    const int taps = t.image.axes[1].most_taps;
+    const auto filter = [&](auto known) {
+      constexpr int kPixelBytes = decltype(known)::value;
+      if constexpr (kPixelBytes == 0) {  // A tap of NV12 costs so much that odd counts are not rounded up.
+        if (taps == 1) return filter_across<0, 1>(p, t, lines, offset, chroma_offset);
+        if (taps == 5) return filter_across<0, 5>(p, t, lines, offset, chroma_offset);
+      }
+      if (taps <= 2) return filter_across<kPixelBytes, 2>(p, t, lines, offset, chroma_offset);
+      if (taps <= 4) return filter_across<kPixelBytes, 4>(p, t, lines, offset, chroma_offset);
+      filter_across<kPixelBytes, 2 * Resizing::kRunPairs>(p, t, lines, offset, chroma_offset);
+    };
+    switch (p.rule.is_nv12 ? 0 : p.rule.pixel_bytes) {
+      case 0: filter(Known<0>{}); break;
+      case 1: filter(Known<1>{}); break;
+      case 4: filter(Known<4>{}); break;
+      default: filter(Known<3>{});
+    }
   }
-  filter_bytes(p, t, lines, left_out);
+  filter_bytes(p, t, lines, __ballot_sync(kAllLanes, line < lines && !has_words));
   __syncthreads();
 }
 
 /// Stores four consecutive outputs of a row, as far as the tile has them. `values` are by channel.
 template <class Packer>
-CONVOY_DEVICE void store_outputs(const TileOutput& output, char* to, int count, int channels,
+CONVOY_DEVICE void store_outputs(const TileOutput& output, char* to, int count, int channels, bool has_vectors,
                                  const float (&values)[4][4], const Packer& packer) {
   const auto store_pixels = [&](auto known) {
     constexpr int kChannels = decltype(known)::value;
@@ -351,11 +378,13 @@ CONVOY_DEVICE void store_outputs(const TileOutput& output, char* to, int count, 
       store_if(true, to + 4 * word, vector);
     }
   };
-  if (count >= 4 && output.has_planes) {
+  if (has_vectors && output.is_planar) {
 #pragma unroll
-    for (int c = 0; c < 4; ++c, to += output.channel_bytes) store_if(c < channels, to, pack(packer, values[c]));
-  } else if (count >= 4 && output.has_pixels) {
-    channels == 3 ? store_pixels(std::integral_constant<int, 3>{}) : store_pixels(std::integral_constant<int, 4>{});
+    for (int c = 0; c < 4; ++c, to += output.channel_bytes) {
+      if (c < channels) store_if(true, to, pack(packer, values[c]));
+    }
+  } else if (has_vectors) {
+    channels == 3 ? store_pixels(Known<3>{}) : store_pixels(Known<4>{});
   } else {
     using Bits = BitsOf<Packer::kBytes>;
 #pragma unroll
@@ -367,62 +396,79 @@ CONVOY_DEVICE void store_outputs(const TileOutput& output, char* to, int count, 
   }
 }
 
-/// Filters the rows from `top` to `end` down, normalises them and stores them. Unless it `reads`, they are all border.
-template <class Tile>
-CONVOY_DEVICE void filter_down(const Resizing& p, const Tile& t, int top, int end, bool reads) {
+/// Filters four outputs of a row of the pass down, from the line `from` on, and normalises them.
+template <int Channels>
+CONVOY_DEVICE void filter_down(const Resizing& p, const std::uint32_t* from, const std::uint32_t* weights, int pairs,
+                               float (&values)[4][4]) {
   // A sum that starts from these bits is the float 640.5 + sum / 2^14 all along, which saves a shift and a conversion.
   constexpr int kStart = 0x44200000 + (1 << (Resizing::kBits - 1));
+  int sums[4][4];
+  const auto add_pair = [&](bool is_first) {
+    const Words<4> upper = load_words<4>(from);
+    const Words<4> lower = load_words<4>(from + Resizing::kColumns);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if (is_first) sums[i][0] = sums[i][1] = sums[i][2] = sums[i][3] = kStart;
+      add_taps<Channels>(sums[i], {__byte_perm(upper[i], lower[i], 0x5140), __byte_perm(upper[i], lower[i], 0x7362)},
+                         *weights);
+    }
+    from += 2 * Resizing::kColumns;
+    ++weights;
+  };
+  add_pair(true);
+  CONVOY_ROLLED while (--pairs > 0) add_pair(false);
+  const auto each = [&](auto change) {
+#pragma unroll
+    for (int i = 0; i < 4 * Channels; ++i) values[i / 4][i % 4] = change(i / 4, i % 4);
+  };
+  each([&](int c, int i) { return __int_as_float(sums[i][c] & -(1 << Resizing::kBits)) - 640; });
+  if (p.rule.filter == Interpolation::pillow_bicubic)
+    each([&](int c, int i) { return fminf(fmaxf(values[c][i], 0), 255); });
+  each([&](int c, int i) { return p.k.rules[c](values[c][i]); });
+}
+
+/// Writes the rows from `top` to `end`, from the lines of a pass if it `reads`, and otherwise as border.
+template <class Tile>
+CONVOY_DEVICE void write_rows(const Resizing& p, const Tile& t, int top, int end, bool reads) {
   const int column = static_cast<int>(threadIdx.x * 4 % Resizing::kColumns);
   const int first = t.image.axes[1].first - t.left - column;
   const int last = reads ? t.image.axes[1].end - t.left - column : 0;
   const TileOutput output = t.output;
+  const int count = output.columns - column;
+  const bool has_vectors = output.is_aligned && count >= 4;
   const int pairs = t.pairs[0];
-  const int lines_apart = t.skips_rows ? t.image.axes[0].most_taps * Resizing::kColumns : 0;
-  const int rows_apart = t.skips_rows ? 0 : Resizing::kColumns;
-  const std::uint32_t* const lines = &t.lines[t.pairs[1]][column];
-  const int first_tap = t.first_rows()[0];
-  int row = static_cast<int>(threadIdx.x * 4 / Resizing::kColumns);
-  char* to = output.first + (top + row) * output.row_bytes + column * output.column_bytes;
+  const auto each_row = [&](auto write) {
+    int row = static_cast<int>(threadIdx.x * 4 / Resizing::kColumns);
+    char* to = output.first + (top + row) * output.row_bytes + column * output.column_bytes;
 #pragma unroll 1
-  for (; row < end - top; row += Resizing::kRowsDown, to += Resizing::kRowsDown * output.row_bytes) {
-    float values[4][4] = {};
-    const auto each = [&](int channels, auto change) {
-#pragma unroll
-      for (int i = 0; i < 4 * channels; ++i) values[i / 4][i % 4] = change(i / 4, i % 4);
-    };
-    const auto filter = [&](auto known) {
-      constexpr int kChannels = decltype(known)::value;
-      const std::uint32_t* const from = lines + row * lines_apart + (t.first_rows()[row] - first_tap) * rows_apart;
-      int sums[4][4];
-#pragma unroll
-      for (int i = 0; i < 16; ++i) sums[i / 4][i % 4] = kStart;
-      const auto add_pair = [&](int pair) {
-        const Words<4> upper = load_words<4>(from + 2 * pair * Resizing::kColumns);
-        const Words<4> lower = load_words<4>(from + (2 * pair + 1) * Resizing::kColumns);
-#pragma unroll
-        for (int i = 0; i < 4; ++i) {
-          add_taps<kChannels>(sums[i],
-                              {__byte_perm(upper[i], lower[i], 0x5140), __byte_perm(upper[i], lower[i], 0x7362)},
-                              t.row_weights[row * pairs + pair]);
-        }
-      };
-      add_pair(0);
-      CONVOY_ROLLED for (int pair = 1; pair < pairs; ++pair) add_pair(pair);
-      each(kChannels, [&](int c, int i) { return __int_as_float(sums[i][c] & -(1 << Resizing::kBits)) - 640; });
-      if (p.rule.filter == Interpolation::pillow_bicubic) {
-        each(kChannels, [&](int c, int i) { return fminf(fmaxf(values[c][i], 0), 255); });
-      }
-      each(kChannels, [&](int c, int i) { return p.k.rules[c](values[c][i]); });
-    };
-    for (float& value : values[3]) value = p.k.rules[3].fill;
-    if (reads)
-      p.k.taken_channels < 4 ? filter(std::integral_constant<int, 3>{}) : filter(std::integral_constant<int, 4>{});
-    if (first > 0 || last < 4)
-      each(4, [&](int c, int i) { return i < first || i >= last ? p.k.rules[c].fill : values[c][i]; });
-    with_packer(p.k.y.type, p.k.y.quantization.zero_point, [&](const auto& packer) {
-      store_outputs(output, to, output.columns - column, p.k.channels, values, packer);
+    for (; row < end - top; row += Resizing::kRowsDown, to += Resizing::kRowsDown * output.row_bytes) {
+      float values[4][4] = {};
+      write(values, to, [&](auto known) {
+        filter_down<decltype(known)::value>(p, &t.lines[0][column] + t.row_lines[row], &t.row_weights[row * pairs],
+                                            pairs, values);
+      });
+    }
+  };
+  const auto with_type = [&](auto use) { with_packer(p.k.y.type, p.k.y.quantization.zero_point, use); };
+  if (count <= 0) return;
+  if (has_vectors && first <= 0 && last >= 4 && p.k.channels == 3) {  // The usual case has loops that decide nothing.
+    return with_type([&](const auto& packer) {
+      each_row([&](auto& values, char* to, auto filter) {
+        filter(Known<3>{});
+        store_outputs(output, to, 4, 3, true, values, packer);
+      });
     });
   }
+  each_row([&](auto& values, char* to, auto filter) {
+    if (reads) filter(Known<4>{});
+    if (first > 0 || last < 4) {
+#pragma unroll
+      for (int i = 0; i < 16; ++i) {
+        if (i % 4 < first || i % 4 >= last) values[i / 4][i % 4] = p.k.rules[i / 4].fill;
+      }
+    }
+    with_type([&](const auto& packer) { store_outputs(output, to, count, p.k.channels, has_vectors, values, packer); });
+  });
 }
 
 /// Writes a tile's channels from `first_channel` on by the definition, with a thread for each output.
@@ -433,8 +479,8 @@ CONVOY_DEVICE void resize_by_definition(const Resizing& p, const ResizeTile& t, 
   CONVOY_ROLLED for (int row = t.top + static_cast<int>(threadIdx.x) / kWarpSize; row < t.bottom;
                      row += kThreads / kWarpSize) {
     const int taken = t.image.axes[0].has(row) && t.image.axes[1].has(column) ? p.k.taken_channels : 0;
-    const Taps down = first_channel < taken ? t.image.axes[0].taps(row) : Taps{};
-    const Taps across = first_channel < taken ? t.image.axes[1].taps(column) : Taps{};
+    const Taps down = first_channel < taken ? t.image.axes[0].taps(p.rule, row) : Taps{};
+    const Taps across = first_channel < taken ? t.image.axes[1].taps(p.rule, column) : Taps{};
     CONVOY_ROLLED for (int c = first_channel; c < p.k.channels; ++c) {
       const ChannelRule& rule = p.k.rules[c];
       const float value = c < taken ? rule(t.image.filter<Sample>(p.rule, down, across, rule.source)) : rule.fill;
@@ -460,7 +506,7 @@ CONVOY_DEVICE void resize_tile(const Resizing& p, Tile& t) {
       end = top + min(t.pass_rows, end_row - top);
       fill_lines(p, t, top, end - top, top == first_row);
     }
-    if (reads || p.descriptors == nullptr) filter_down(p, t, top, end, reads);
+    if (reads || p.descriptors == nullptr) write_rows(p, t, top, end, reads);
   }
   if (!is_tuned || p.k.channels > 4) resize_by_definition<std::uint8_t>(p, t, is_tuned ? 4 : 0);
 }
