@@ -1,7 +1,7 @@
 // The part of convert() that needs nvcc.
 #pragma once
 
-#include "convoy/gpu/layout/convert.cuh"
+#include "convoy/gpu/layout/plan.cuh"
 #include "convoy/gpu/runtime/current_gpu.cuh"
 
 namespace convoy::detail::CONVOY_GPU {

@@ -14,14 +14,14 @@ inline constexpr int kThreads = 128;
 
 /// The sizes of the tiled kernel.
 struct Tuning {
-  static constexpr int kBufferBytes = 36864;  ///< Of all buffers together. With the margins it stays under 48 KB.
-  static constexpr int kStages = 2;           ///< Input buffers. There are two for the output.
-  static constexpr int kBlockTiles = 16;      ///< The most that a block works out at once.
+  static constexpr int kBufferBytes = 36864;  ///< All buffers share it, and with the margins stay under 48 KB.
+  static constexpr int kStages = 2;           ///< The pipeline's input buffers. The output has two of its own.
+  static constexpr int kBlockTiles = 16;      ///< A block describes at most this many tiles at once.
   static constexpr int kResidentBlocks = 5;
   static constexpr int kLeastTilePixels = 256;
-  static constexpr int kStagedPixelBytes = 32;  ///< A wider pixel is read where it lies.
-  static constexpr int kHeaderBytes = 3456;     ///< Of shared memory, for the tiles' descriptions.
-  static constexpr int kRowMarginBytes = 512;   ///< Shared memory for the chunks that rows only touch.
+  static constexpr int kStagedPixelBytes = 32;  ///< A wider pixel is read in place.
+  static constexpr int kHeaderBytes = 3456;     ///< Shared memory starts with the tiles' descriptions.
+  static constexpr int kRowMarginBytes = 512;   ///< An input buffer also holds chunks that its rows only touch.
 };
 
 /// A Divisor that is cheap to make in a kernel too. The dividend times the divisor must stay below 2^31.
@@ -45,9 +45,9 @@ class SmallDivisor {
 
 /// How a tile's part of the output lies in memory.
 enum class Form : std::uint8_t {
-  planar,       ///< One run for each channel.
-  interleaved,  ///< One run.
-  scattered,    ///< Anything else: it is written element by element, without shared memory.
+  planar,       ///< Each channel is one run of bytes.
+  interleaved,  ///< All channels make one run.
+  scattered,    ///< Anything else is written element by element, without shared memory.
 };
 
 struct Constants {
@@ -56,12 +56,12 @@ struct Constants {
   ChannelRule rules[kChannels];
   OutputAccessor y;
   std::int64_t first_channel, stored_channels;
-  int channels;        ///< Those that this launch writes.
-  int taken_channels;  ///< Those of them that come from the image.
+  int channels;        ///< This launch writes so many, from first_channel on.
+  int taken_channels;  ///< So many of them come from the image; the others pad the output.
   int image_channels, sample_bytes, pixel_bytes, element_bytes;
   int tile_pixels;
-  int input_bytes, output_bytes;  ///< Of one buffer.
-  int plane_bytes;                ///< Between the planes of an output buffer.
+  int input_bytes, output_bytes;  ///< The tiled kernel has buffers of these sizes.
+  int plane_bytes;                ///< The planes of an output buffer lie this far apart.
   PixelType pixel_type;
   OutOfBounds policy;
   Form form;
@@ -87,8 +87,8 @@ struct Constants {
     const bool staged = form != Form::scattered;
     const int most =
         Tuning::kBufferBytes / ((staged ? Tuning::kStages * pixel_bytes : 0) + 2 * channels * element_bytes);
-    const std::int64_t share = job.y.shape.elements() / job.y.shape.c() / (4 * multiprocessors);
-    tile_pixels = std::min(most, clamp_to(share, Tuning::kLeastTilePixels, INT32_MAX));
+    const std::int64_t for_four_waves = job.y.shape.elements() / job.y.shape.c() / (4 * multiprocessors);
+    tile_pixels = std::min(most, clamp_to(for_four_waves, Tuning::kLeastTilePixels, INT32_MAX));
     input_bytes = staged ? round_up(tile_pixels * pixel_bytes, kChunkBytes) + Tuning::kRowMarginBytes : 0;
     plane_bytes = round_up(tile_pixels * element_bytes, kChunkBytes) + 2 * kChunkBytes;
     output_bytes = staged ? channels * plane_bytes : 0;

@@ -33,14 +33,12 @@ Status for_each_launch(const Preprocessing& job, std::int64_t most, void*& y, La
   return {};
 }
 
-/// `Parameters` holds the Constants `k`, or is them.
+/// `y` is the address of the output inside `parameters`.
 template <class Parameters, class Table>
 Status launch_ragged(void (*kernel)(Parameters, RaggedBatch, Table), const Preprocessing& job, Parameters& parameters,
                      void*& y, std::size_t shared_bytes, int tile_pixels, int resident_blocks, Stream stream) {
   const std::int64_t room = job.y.shape.w();
-  if (job.batch.descriptors_on_device && job.batch.count > INT32_MAX) {
-    return unsupported("the batch has ", job.batch.count, " images; split a ragged one of 2^31 or more");
-  }
+  if (job.batch.count > INT32_MAX) return unsupported("the batch has ", job.batch.count, " images; split it");
   return for_each_launch<Table>(job, INT32_MAX, y, [&](std::int64_t first, std::int64_t count) {
     const auto blocks = static_cast<unsigned>(std::min<std::int64_t>(count + room / tile_pixels, resident_blocks));
     return launch_kernel(kernel, {dim3(blocks), kThreads, shared_bytes}, stream, parameters,
@@ -62,8 +60,41 @@ Status launch_tiled(const Preprocessing& job, Constants k, int multiprocessors, 
   });
 }
 
+/// Narrow windows are left to the tiled kernel, because too many of their groups would span two rows.
+inline bool suits_streaming(const Preprocessing& job, const Constants& k) {
+  const std::int64_t pixels = job.y.shape.h() * job.y.shape.w();
+  const bool suits_input = k.pixel_type == PixelType::uint8 && k.pixel_bytes <= 4 && k.pixel_bytes != 2;
+  const bool suits_output =
+      k.rows_join && k.channels <= 4 && k.form != Form::scattered && (k.form == Form::planar || k.channels != 2);
+  const bool suits_type = k.y.type != DataType::uint8 && k.y.quantization.zero_point == 0;
+  return suits_input && suits_output && suits_type && job.y.shape.w() >= 16 && pixels >= Streaming::kBlockPixels / 4 &&
+         pixels < (1 << 30);
+}
+
 template <class Table>
-Status launch_streaming(const Preprocessing& job, Streaming k, Stream stream) {
+Status launch_streaming(const Preprocessing& job, const Constants& c, Stream stream) {
+  const auto height = static_cast<int>(job.y.shape.h());
+  const auto selector = [&](int channel) { return byte_selector(c.rules[channel].source); };
+  Streaming k{{c.rules[0], c.rules[1], c.rules[2], c.rules[3]},
+              job.data,
+              c.y.addressing.outer * c.element_bytes,
+              c.y.addressing.channel * c.element_bytes,
+              Divisor(job.y.shape.w()),
+              height,
+              height * static_cast<int>(job.y.shape.w()),
+              c.pixel_bytes,
+              c.channels,
+              c.taken_channels,
+              c.element_bytes,
+              {selector(0), selector(1), selector(2), selector(3)},
+              c.y.type,
+              c.policy,
+              c.form == Form::planar || c.channels == 1,
+              false};
+  const auto starts = reinterpret_cast<std::uintptr_t>(k.y) |
+                      static_cast<std::uint64_t>(k.image_bytes | (k.planar ? k.plane_bytes : 0));
+  k.stores_directly = k.pixels % Streaming::kGroupPixels == 0 &&
+                      alignment_of(starts) % (Streaming::kGroupPixels * k.run_pixel_bytes()) == 0;
   return for_each_launch<Table>(job, UINT16_MAX, k.y, [&](std::int64_t first, std::int64_t count) {
     const dim3 grid(ceil_div(k.pixels, Streaming::kBlockPixels), static_cast<unsigned>(count));
     return launch_kernel(&streaming_kernel<Table>, {grid, kThreads, k.shared_bytes()}, stream, k,
@@ -125,8 +156,8 @@ CONVOY_LOCAL Status launch(const Preprocessing& job, int multiprocessors, Stream
     } else if constexpr (IsRagged) {
       CONVOY_TRY(launch_ragged(&ragged_kernel<Crops>, job, k, k.y.data, k.shared_bytes(), k.tile_pixels,
                                Tuning::kResidentBlocks * multiprocessors, stream));
-    } else if (Streaming::takes(job, k)) {
-      CONVOY_TRY(launch_streaming<Crops>(job, Streaming(job, k), stream));
+    } else if (suits_streaming(job, k)) {
+      CONVOY_TRY(launch_streaming<Crops>(job, k, stream));
     } else {
       CONVOY_TRY(launch_tiled<Crops>(job, k, multiprocessors, stream));
     }

@@ -26,7 +26,7 @@ template <int Value>
 using Known = std::integral_constant<int, Value>;
 
 struct Resizing {
-  static constexpr int kColumns = kWarpSize, kMostRows = 128;  ///< Of a tile.
+  static constexpr int kColumns = kWarpSize, kMostRows = 128;  ///< A tile has so many.
   static constexpr int kRowsDown = 4 * kThreads / kColumns;    ///< The rows that a block filters down at once.
   static constexpr int kLinesAcross = 4;                       ///< The lines whose pixels a warp requests at once.
   static constexpr int kRunPairs = 3;                          ///< The most pairs of taps that it requests of each.
@@ -108,7 +108,7 @@ struct ResizeTile {
   /// The first lines hold the columns' pairs of weights.
   alignas(16) std::uint32_t lines[Resizing::kLines][Resizing::kColumns];
   std::uint32_t row_weights[2 * Resizing::kLines + Resizing::kMostRows];
-  int first_taps[Resizing::kColumns + Resizing::kMostRows];  ///< Of the columns, and then of the pass's rows.
+  int first_taps[Resizing::kColumns + Resizing::kMostRows];  ///< The columns' come first, and then the pass's rows'.
   int row_lines[Resizing::kMostRows];                        ///< The words from the first line to each row's first.
 
   Resize image;
@@ -116,8 +116,8 @@ struct ResizeTile {
   OutputAccessor y;
   TileOutput output;
   int top, bottom, left;
-  int pairs[2];     ///< Of the taps of a row and of a column.
-  int pass_rows;    ///< 0 if the taps do not fit.
+  int pairs[2];     ///< A row and a column have so many pairs of weights.
+  int pass_rows;    ///< It is 0 if the taps do not fit.
   bool skips_rows;  ///< No two outputs share a row of the image, so each has lines of its own.
 
   [[nodiscard]] CONVOY_DEVICE const int* first_rows() const { return first_taps + Resizing::kColumns; }

@@ -3,7 +3,8 @@
 // It is shaped like a copy, because nothing else reaches a copy's speed: short-lived blocks whose threads request all
 // their bytes at once. A block takes consecutive pixels of one output, and a thread a few groups of four. It loads the
 // aligned words around a group and shifts them into place, so the window's offset costs nothing. Where a group's
-// results are one aligned vector they are stored at once. Otherwise the block lines them up in shared memory first.
+// results are one aligned vector they are stored at once. Otherwise the block lines them up in shared memory first,
+// passes its one barrier, and stores them as bulk copies.
 #pragma once
 
 #include <cstdint>
@@ -18,7 +19,7 @@
 namespace convoy::detail::CONVOY_GPU::preprocess {
 
 struct Streaming {
-  static constexpr int kGroups = 4;  ///< Of each thread.
+  static constexpr int kGroups = 4;  ///< A thread takes this many groups.
   static constexpr int kGroupPixels = 4;
   static constexpr int kResidentBlocks = 8;
   static constexpr int kBlockPixels = kThreads * kGroups * kGroupPixels;
@@ -29,45 +30,12 @@ struct Streaming {
   Divisor width;
   int height, pixels;
   int pixel_bytes, channels, taken_channels, element_bytes;
-  std::uint32_t selectors[4];  ///< Of each channel's byte in a pixel.
+  std::uint32_t selectors[4];  ///< They pick each channel's byte from a pixel.
   DataType type;
   OutOfBounds policy;
   bool planar, stores_directly;
 
-  /// Narrow windows would have too many groups that span two rows.
-  static bool takes(const Preprocessing& job, const Constants& k) {
-    const std::int64_t pixels = job.y.shape.h() * job.y.shape.w();
-    const bool suits_input = k.pixel_type == PixelType::uint8 && k.pixel_bytes <= 4 && k.pixel_bytes != 2;
-    const bool suits_output =
-        k.rows_join && k.channels <= 4 && k.form != Form::scattered && (k.form == Form::planar || k.channels != 2);
-    const bool suits_type = k.y.type != DataType::uint8 && k.y.quantization.zero_point == 0;
-    return suits_input && suits_output && suits_type && job.y.shape.w() >= 16 && pixels >= kBlockPixels / 4 &&
-           pixels < (1 << 30);
-  }
-
-  Streaming(const Preprocessing& job, const Constants& k)
-      : rules{k.rules[0], k.rules[1], k.rules[2], k.rules[3]},
-        y(job.data),
-        image_bytes(k.y.addressing.outer * k.element_bytes),
-        plane_bytes(k.y.addressing.channel * k.element_bytes),
-        width(job.y.shape.w()),
-        height(static_cast<int>(job.y.shape.h())),
-        pixels(static_cast<int>(job.y.shape.h() * job.y.shape.w())),
-        pixel_bytes(k.pixel_bytes),
-        channels(k.channels),
-        taken_channels(k.taken_channels),
-        element_bytes(k.element_bytes),
-        selectors{byte_selector(rules[0].source), byte_selector(rules[1].source), byte_selector(rules[2].source),
-                  byte_selector(rules[3].source)},
-        type(k.y.type),
-        policy(k.policy),
-        planar(k.form == Form::planar || channels == 1) {
-    const auto starts =
-        reinterpret_cast<std::uintptr_t>(y) | static_cast<std::uint64_t>(image_bytes | (planar ? plane_bytes : 0));
-    const int group_bytes = kGroupPixels * run_pixel_bytes();
-    stores_directly = pixels % kGroupPixels == 0 && alignment_of(starts) % group_bytes == 0;
-  }
-
+  /// The output of a block is one run of bytes for each plane, or one run in all.
   [[nodiscard]] CONVOY_HOST_DEVICE int runs() const { return planar ? channels : 1; }
   [[nodiscard]] CONVOY_HOST_DEVICE int run_pixel_bytes() const {
     return planar ? element_bytes : channels * element_bytes;
@@ -135,7 +103,7 @@ struct WholeGroups {
   }
 };
 
-/// Returns a bit for each group that it has left out.
+/// Loads the groups that `whole` has, and returns a bit for each of the others.
 template <int PixelBytes>
 CONVOY_DEVICE std::uint32_t load_whole_groups(Groups& groups, const Streaming& k, const WholeGroups& whole, int first,
                                               bool mirror) {
@@ -210,8 +178,8 @@ CONVOY_DEVICE Groups load_groups(const Streaming& k, const Images& images, int f
 /// pad the output.
 template <int Channels, int Taken, class Packer>
 struct Results {
-  static constexpr int kWords = Channels * Packer::kBytes;             ///< Of a group.
-  static constexpr int kGroups = kWords > 8 ? 1 : Streaming::kGroups;  ///< As many as the registers hold at once.
+  static constexpr int kWords = Channels * Packer::kBytes;             ///< A group packs into this many words.
+  static constexpr int kGroups = kWords > 8 ? 1 : Streaming::kGroups;  ///< The registers hold this many at once.
   static constexpr int kGroupsApart = 4 * kWords * kThreads;
   static constexpr int kWidest = kWords % 4 == 0 ? 4 : 2 - kWords % 2;
 
@@ -273,13 +241,14 @@ struct Results {
   }
 };
 
+/// Normalises one run of a thread's groups, and stores it into the output or into shared memory.
 template <int Channels, int Taken = Channels, class Packer>
 CONVOY_DEVICE void write_run(const Streaming& k, const Groups& groups, const Packer& packer, const LongRows& rows,
                              int run, int pixels) {
   using Run = Results<Channels, Taken, Packer>;
   constexpr int kWideBytes = 4 * Run::kWidest;
   const int offset = first_pixel_of(0) * Run::kWords;
-  const int start = rows.shared + run * rows.shared_pitch;  // As little aligned as the run is in the output.
+  const int start = rows.shared + run * rows.shared_pitch;  // It keeps the misalignment of the output.
   char* const staged = shared_memory() + start + offset;
 #pragma unroll
   for (int group = 0; group < Streaming::kGroups; group += Run::kGroups) {

@@ -1,8 +1,11 @@
-// The tiles of crop-mirror-normalize that one block does.
+// The general kernels of a plain crop, for a tensor and for a ragged batch. All warps do alike.
 //
 // The rows that a tile reads go to shared memory as they are. A thread then takes a pixel at a time and puts its
 // results into a second buffer, which has the output's layout. So mirroring, channel order and every misalignment cost
 // only addresses in shared memory, and global memory sees aligned 16-byte accesses on both sides.
+//
+//   Shared memory   four channels' rules, the block's tiles, two input stages (cp.async), two output buffers (bulk
+//   copies) Barriers        one for each tile, after which its input is full and the output before it can be stored
 #pragma once
 
 #include <cstdint>
@@ -18,7 +21,7 @@ namespace convoy::detail::CONVOY_GPU::preprocess {
 struct Tiling {
   int height, width;
   int tile_rows;
-  int bands, pieces;  ///< Tiles down and across.
+  int bands, pieces;  ///< There are so many tiles down and across.
   SmallDivisor tile_columns, chunks;
 
   CONVOY_HOST_DEVICE Tiling(const Constants& k, int rows, int columns) : height(rows), width(columns) {
@@ -43,17 +46,17 @@ struct Tiling {
 /// Everything about a tile. Places in shared memory are offsets into its input buffer or its output buffer.
 struct alignas(16) Tile {
   int input, input_pitch, input_step;  ///< Where the first pixel is, or would be if it were inside the image.
-  int pixel_step;                      ///< In the output buffer.
+  int pixel_step;                      ///< Pixels lie this far apart in the output buffer.
   SmallDivisor columns;
   int pixels;
   bool is_scattered, is_inside, has_quads;
-  LongRows runs;  ///< Of the output. Its pitch in shared memory is the step between channels.
+  LongRows runs;  ///< The output's runs, whose pitch in shared memory is the step between channels.
 
   const char* source;  ///< The part that is inside the image, from its lowest address.
   int source_rows, source_bytes;
   SmallDivisor chunks;
 
-  int top, left;  ///< In the output.
+  int top, left;  ///< The tile starts here in the output.
   Crop crop;
   void* y;  ///< This image's output.
   Addressing addressing;
@@ -121,7 +124,8 @@ struct Work {
   const ChannelRule* rules;  ///< The first four, in shared memory. As constants they would be fetched for each pixel.
 };
 
-/// The tuned loop: bytes, all inside the image. `Taken` channels are read, and `AsQuad` stores four in one access.
+/// The tuned loop takes bytes that are all inside the image. `Taken` channels are read, and `AsQuad` stores four in one
+/// access.
 template <int Taken, bool AsQuad, class Packer>
 CONVOY_DEVICE void convert_bytes(const Work& work, const Packer& packer) {
   const Tile& tile = work.tile;
@@ -156,7 +160,7 @@ CONVOY_DEVICE void convert_bytes(const Work& work, const Packer& packer) {
       }
     }
   };
-  // Two pixels at once, since the compiler may not move a load past a store.
+  // A thread takes two pixels at once, since the compiler may not move a load past a store.
   auto i = static_cast<int>(threadIdx.x);
 #pragma unroll 1
   for (; i + kThreads < pixels; i += 2 * kThreads) {
@@ -168,7 +172,7 @@ CONVOY_DEVICE void convert_bytes(const Work& work, const Packer& packer) {
   if (i < pixels) store(i, load(i));
 }
 
-/// Any type of sample, any number of channels, and pixels outside the image.
+/// The general loop takes any type of sample, any number of channels, and pixels outside the image.
 template <class Packer>
 CONVOY_DEVICE void convert_samples(const Constants& k, const Work& work, const Packer& packer) {
   using Bits = BitsOf<Packer::kBytes>;
@@ -188,7 +192,9 @@ CONVOY_DEVICE void convert_samples(const Constants& k, const Work& work, const P
   }
 }
 
-CONVOY_DEVICE void convert_tile(const Constants& k, const Work& work) {
+/// It is a template so that a file which launches no crop does not instantiate all these loops.
+template <class AnyWork>
+CONVOY_DEVICE void convert_tile(const Constants& k, const AnyWork& work) {
   const Tile& tile = work.tile;
   with_packer(k.y.type, k.y.quantization.zero_point, [&](const auto& packer) {
     if (!tile.is_inside || k.pixel_type != PixelType::uint8 || k.channels > 4) return convert_samples(k, work, packer);
@@ -201,7 +207,7 @@ CONVOY_DEVICE void convert_tile(const Constants& k, const Work& work) {
   });
 }
 
-/// For outputs and pitches that leave no runs to move.
+/// Writes a tile element by element, if its output or its pitch leaves no runs to move.
 CONVOY_DEVICE void scatter_tile(const Constants& k, const Tile& tile) {
   OutputAccessor y = k.y;
   y.data = tile.y;
@@ -256,7 +262,7 @@ CONVOY_DEVICE void process_tiles(const Constants& k, int count, FindTile find_ti
     if (tiles[i].is_scattered) {
       scatter_tile(k, tiles[i]);
     } else {
-      convert_tile(k, {tiles[i], input_of(i), output_of(i), rules});
+      convert_tile(k, Work{tiles[i], input_of(i), output_of(i), rules});
     }
   }
   finish_storing();
