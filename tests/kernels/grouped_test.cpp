@@ -125,6 +125,12 @@ TEST_F(Grouped, OneGroupWithFewOutputs) {
   }
 }
 
+TEST_F(Grouped, NarrowDenseLayers) {
+  check_in_each_type(layer(3, 1, 24, 24, 19, 1));
+  check_in_each_type(layer(2, 1, 32, 32, 21, 3, 2));
+  check_in_each_type(layer(2, 1, 12, 24, 10, 2));
+}
+
 TEST_F(Grouped, FiltersThatDoNotFitInSharedMemory) {
   check_in_each_type(layer(1, 2, 64, 16, 7, 11));
   check_in_each_type(layer(1, 4, 4, 4, 12, 31));

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <cstdint>
 
-#include "convoy/core/device.hpp"
+#include "convoy/gpu/common/model/terms.cuh"
 #include "convoy/gpu/grouped/box.cuh"
 
 namespace convoy::detail::CONVOY_GPU::grouped {
@@ -85,7 +85,7 @@ class TileCost {
 
   /// The three limits on a multiprocessor with so many tiles overlap only in part, so their cubes add up.
   [[nodiscard]] double cubes(double tiles, double critical, double memory_clocks) const {
-    const double traffic = std::max(tiles * traffic_, memory_clocks / Fit::kShareOfBandwidth);
+    const double traffic = std::max(tiles * traffic_, memory_clocks);
     return cubed(tiles * busy_) + cubed(critical) + cubed(traffic);
   }
 

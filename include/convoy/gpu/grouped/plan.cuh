@@ -13,14 +13,17 @@ namespace convoy::detail::CONVOY_GPU::grouped {
 
 inline Status check_fits_family(const Problem& problem) {
   constexpr std::int64_t kMostChannels = 128;
-  constexpr std::int64_t kFewOutputs = 16;
+  constexpr std::int64_t kNarrow = 32;
+  constexpr std::int64_t kFewestInputs = 8;
   constexpr std::int64_t kShortStride = 16;
   const Geometry g = geometry_of(problem);
   if (problem.x.empty() || problem.w.empty()) return unsupported("x or w is empty");
-  // The dense kernels' tiles have 64 outputs, of which such a layer would fill a quarter at most.
-  const bool has_few_outputs = problem.pass != Pass::backward_filter && problem.y.shape.c() <= kFewOutputs;
-  if (g.groups == 1 && (!has_few_outputs || problem.x.shape.c() < kFewOutputs)) {
-    return unsupported("it has one group, and is not a layer from 16 or more channels to 16 or fewer");
+  // Such a layer would leave half of the dense kernels' tiles empty, or more.
+  const std::int64_t inputs = problem.x.shape.c();
+  const std::int64_t outputs = problem.y.shape.c();
+  const bool is_narrow = outputs <= kNarrow || (problem.pass == Pass::backward_filter && inputs <= kNarrow);
+  if (g.groups == 1 && (!is_narrow || inputs < kFewestInputs)) {
+    return unsupported("it has one group, with under ", kFewestInputs, " inputs or over ", kNarrow, " outputs");
   }
   if (g.c == g.groups) return unsupported("it is depthwise");
   if (std::max(g.c, g.k) / g.groups > kMostChannels) return unsupported("a group has over 128 channels");
@@ -97,7 +100,7 @@ class TileSearch {
  public:
   explicit TileSearch(const Request& request)
       : device_(request.device),
-        memory_clocks_(nominal_bytes(request.problem) / device_.bytes_per_second * device_.clock_hz) {}
+        memory_clocks_(memory_seconds(request.problem, device_, Fit::kShareOfBandwidth) * device_.clock_hz) {}
 
   /// Completes `config` with each number of stages that fits. extra_clocks(config) is for what follows the main loop,
   /// and is least with one worker.

@@ -24,12 +24,12 @@ struct SplitWords {
   Words<Count> high, low;
 };
 
-/// The tensor core ignores an operand's last 13 bits. The high part is cut there, so it cannot overflow, and the low
-/// part is rounded by adding half of what is cut.
+/// The tensor core ignores an operand's last 13 bits. The high part is cut there, so it cannot overflow. The low part
+/// will be cut too, so it is first raised by about half of what it may lose.
 ///
-/// Two kinds of value skip that addition. The largest floats would be rounded up to 2^128. And the high part of a NaN
-/// may read as an infinity, so its low part has to stay a NaN, which the carry would turn into a zero. An infinity's
-/// low part is a NaN too.
+/// That addition rounds toward zero, which stops it at the largest float, and it is not done on the bits, where a carry
+/// would turn a NaN into a zero. The low part has to keep a NaN, because the high part of one may read as an infinity.
+/// An infinity's low part is a NaN too.
 template <int Count>
 CONVOY_DEVICE SplitWords<Count> split_for_tf32(const Words<Count>& words) {
   constexpr std::uint32_t kIgnoredBits = 0x1fff;
@@ -37,8 +37,8 @@ CONVOY_DEVICE SplitWords<Count> split_for_tf32(const Words<Count>& words) {
 #pragma unroll
   for (int i = 0; i < Count; ++i) {
     const float whole = __uint_as_float(words[i]);
-    parts.low[i] = __float_as_uint(whole - __uint_as_float(words[i] & ~kIgnoredBits));
-    if (fabsf(whole) < 0x1.fffp127F) parts.low[i] += (kIgnoredBits + 1) / 2;
+    const float high = __uint_as_float(words[i] & ~kIgnoredBits);
+    parts.low[i] = __float_as_uint(__fmaf_rz(whole - high, 0x1p-11F, whole) - high);
   }
   return parts;
 }

@@ -6,6 +6,7 @@
 // workspace, and a sum of one run never touches them.
 #pragma once
 
+#include <cmath>
 #include <cstddef>
 #include <type_traits>
 
@@ -27,25 +28,14 @@ inline constexpr int kClosingSums = 7;
 
 /// Make it a variable of its own, since a class that held it would go to local memory as a whole.
 template <int Count>
-struct alignas(16) SecondLevel {
-  /// Accumulators pass through memory so many at a time, on their way to a rolled loop. Unrolled, the additions would
-  /// take registers that the kernels lack, and nothing would keep the totals out of registers.
-  static constexpr int kBatch = 32;
+struct SecondLevel {
+  /// A flush has the loads of so many totals in flight. More would take registers that the kernels lack.
+  static constexpr int kBatch = 16;
+  static constexpr int kBatches = ceil_div(Count, kBatch);
 
-  float batch[kBatch];
-  float totals[Count];
-
-  /// Adds the batch to the totals from `first` on. Leaves in it their rounding errors, or if `is_last` their values.
-  CONVOY_DEVICE void add_batch(int first, bool is_first, bool is_last) {
-#pragma unroll 2
-    for (int i = 0; i < min(kBatch, Count - first); ++i) {
-      const float old = is_first ? 0 : totals[first + i];
-      const float total = __fadd_rn(old, batch[i]);
-      totals[first + i] = total;
-      // Subtracting an infinite total would turn it into a NaN.
-      batch[i] = is_last || isinf(total) ? total : __fsub_rn(batch[i], __fsub_rn(total, old));
-    }
-  }
+  struct alignas(16) Batch {
+    float totals[kBatch];
+  } batches[kBatches];
 };
 
 /// Cuts a block's k-blocks, counted from 0, into runs.
@@ -62,27 +52,39 @@ class AccumulationRuns {
   CONVOY_DEVICE bool flush(SecondLevel<Count>& level, Accumulators&... accumulators) {
     static_assert((sizeof(Accumulators) + ...) == Count * sizeof(float));
     if (k_blocks_ <= run_) return false;
-    constexpr int kBatch = SecondLevel<Count>::kBatch;
+    using Level = SecondLevel<Count>;
     const bool is_last = end_ == k_blocks_;
+    const float limit = is_last ? 0 : INFINITY;
+    // The loop stays rolled, which keeps the totals out of registers, and branches to each batch's accumulators.
+#pragma unroll 1
+    for (int turn = 0; turn < Level::kBatches; ++turn) {
+      typename Level::Batch batch{};
+      if (end_ > run_) batch = level.batches[turn];
 #pragma unroll
-    for (int first = 0; first < Count; first += kBatch) {
-      const auto for_each_in_batch = [&](auto use) {
-        int index = -first;
+      for (int known = 0; known < Level::kBatches; ++known) {
+        if (turn != known) continue;
+        int index = -known * Level::kBatch;
         const auto visit = [&](float& accumulator) {
-          if (index >= 0 && index < kBatch) use(accumulator, level.batch[index]);
+          if (index >= 0 && index < Level::kBatch) add(accumulator, batch.totals[index], limit);
           ++index;
         };
         (for_each_float(accumulators, visit), ...);
-      };
-      for_each_in_batch([](float& accumulator, float& stored) { stored = accumulator; });
-      level.add_batch(first, end_ == run_, is_last);
-      for_each_in_batch([](float& accumulator, float& stored) { accumulator = stored; });
+      }
+      if (!is_last) level.batches[turn] = batch;
     }
     end_ = min(end_ + run_, k_blocks_);
     return !is_last;
   }
 
  private:
+  /// Leaves in the accumulator the addition's rounding error, or from `limit` on the total itself. That spares an
+  /// infinite total a subtraction which would turn it into a NaN.
+  static CONVOY_DEVICE void add(float& accumulator, float& total, float limit) {
+    const float old = total;
+    total = __fadd_rn(old, accumulator);
+    accumulator = fabsf(total) < limit ? __fsub_rn(accumulator, __fsub_rn(total, old)) : total;
+  }
+
   template <class Item, class Visit>
   static CONVOY_DEVICE void for_each_float(Item& item, const Visit& visit) {
     if constexpr (std::is_array_v<Item>) {

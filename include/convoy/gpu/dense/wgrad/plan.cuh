@@ -17,6 +17,7 @@
 #include <string>
 
 #include "convoy/core/method.hpp"
+#include "convoy/gpu/common/model/terms.cuh"
 #include "convoy/gpu/common/operands/gradient_operands.cuh"
 #include "convoy/gpu/common/reduce/second_level.cuh"
 #include "convoy/gpu/dense/wgrad/tiling.cuh"
@@ -34,21 +35,32 @@ struct Work {
   double k_block_clocks;   ///< For which a k-block keeps the multiprocessor busy.
   double k_block_latency;  ///< The least that one block takes for a k-block.
   double block_clocks;     ///< To fill the pipeline, and to store the accumulators.
-  int resident_blocks;
+  int resident_blocks = 1;
+  double l2_clocks = 0;  ///< For a k-block's traffic, which counts only as an average over all multiprocessors.
 
-  [[nodiscard]] double seconds(const Request& request, int splits, std::size_t partial_bytes) const {
-    constexpr double kShareOfBandwidth = 0.9;
-    constexpr double kPartialBytesPerClock = 7.5;  // To write them and read them back.
+  /// Fitted on an H200.
+  struct Fit {
+    static constexpr double kShareOfBandwidth = 0.89;
+    static constexpr double kL2InWaves = 1.2;  ///< Tiles that do not run side by side share fewer of their reads.
+    static constexpr double kPerFlush = 3000;
+    static constexpr double kSecondPass = 2500;
+    static constexpr double kPerPartialByte = 0.118;  ///< To write it and read it back.
+  };
+
+  [[nodiscard]] double seconds(const Request& request, const SplitK& split_k, std::size_t partial_bytes) const {
     const Device& device = request.device;
-    const std::int64_t blocks = ceil_div(tiles * splits, device.multiprocessors);
-    const auto waves = static_cast<double>(ceil_div(blocks, resident_blocks));
-    const double busy = static_cast<double>(ceil_div(k_blocks, splits)) *
-                        std::max(static_cast<double>(blocks) * k_block_clocks, waves * k_block_latency);
-    const double memory =
-        nominal_bytes(request.problem) / (kShareOfBandwidth * device.bytes_per_second) * device.clock_hz;
-    const double both = std::sqrt(std::sqrt(std::hypot(std::pow(busy, 4), std::pow(memory, 4))));  // A rounded maximum.
-    const double reduction = static_cast<double>(partial_bytes) / (kPartialBytesPerClock * device.multiprocessors);
-    return (partial_bytes > 0 ? 2 : 1) * kLaunchSeconds + (both + waves * block_clocks + reduction) / device.clock_hz;
+    const auto blocks = static_cast<double>(ceil_div(tiles * split_k.splits, device.multiprocessors));
+    const double waves = std::ceil(blocks / resident_blocks);
+    const auto length = static_cast<double>(ceil_div(k_blocks, split_k.splits));
+    const double busy = length * std::max(blocks * k_block_clocks, waves * k_block_latency);
+    const double l2 = (tiles > device.multiprocessors ? Fit::kL2InWaves : 1) * l2_clocks *
+                      static_cast<double>(tiles * k_blocks) / device.multiprocessors;
+    const double memory = memory_seconds(request.problem, device, Fit::kShareOfBandwidth) * device.clock_hz;
+    const double flushes = length > split_k.run ? std::floor(length / split_k.run) : 0;
+    const double partials = Fit::kPerPartialByte * static_cast<double>(partial_bytes) / device.multiprocessors;
+    const double clocks = slowest_of(busy, l2, memory) + waves * (block_clocks + flushes * Fit::kPerFlush) +
+                          (partial_bytes > 0 ? Fit::kSecondPass + partials : 0);
+    return kLaunchSeconds + clocks / device.clock_hz;
   }
 };
 
@@ -94,7 +106,7 @@ struct DenseGradient : Method<typename Plan::Multiplier::Element, NoFunctor, Pas
         const std::size_t bytes = Partials::bytes(partials, quads);
         const MemoryNeeds memory{0, operands.bytes() + bytes};
         search.offer({plan, {splits, run}, partials, memory.scratch},
-                     {repacking + work.seconds(request, splits, bytes), work.operations, chain_of(run), memory});
+                     {repacking + work.seconds(request, {splits, run}, bytes), work.operations, chain_of(run), memory});
         if (splits == 1) break;
       }
     }

@@ -60,13 +60,13 @@ class CONVOY_LOCAL HopperPlan {
 
   [[nodiscard]] Work work(const Device& device) const {
     const double operations = 2.0 * Multiplier::kMmasEach * accumulators() * kSide;
-    const double rate = device.tensor_rate(Traits<T>::kType) / device.multiprocessors / device.clock_hz;
-    const double k_block =
-        std::max(Fit::kSlowdown * operations / rate + Fit::kPerKBlock, copying(s_.dy) + copying(s_.x));
+    const double multiplying = Fit::kSlowdown * mma_clocks(operations, Traits<T>::kType, device) + Fit::kPerKBlock;
     const Tiling& t = s_.tiling;
-    return {t.tiles(), t.k_blocks, operations * t.tiles() * t.k_blocks,
-            k_block,   k_block,    Fit::kPerBlock + Fit::kPerAccumulator * accumulators(),
-            1};
+    const Copying x = copying(s_.x, t.columns);
+    const Copying dy = copying(s_.dy, t.rows);
+    const double k_block = slowest_of(multiplying, x.tma + dy.tma);
+    const double block = Fit::kPerBlock + Fit::kPerAccumulator * accumulators();
+    return {t.tiles(), t.k_blocks, operations * t.tiles() * t.k_blocks, k_block, k_block, block, 1, x.l2 + dy.l2};
   }
 
   Status load(const Device& device) const {
@@ -103,14 +103,19 @@ class CONVOY_LOCAL HopperPlan {
 
   /// In a multiprocessor's clocks, fitted on an H200.
   struct Fit {
-    static constexpr double kSlowdown = kIsFp32 ? 1.06 : 1.175;  ///< Against the device's rate.
+    static constexpr double kSlowdown = kIsFp32 ? 1.06 : 1.15;  ///< Against the device's rate.
     static constexpr double kPerKBlock = kIsFp32 ? by_multiplier<Multiplier>(410, 560, 0) : 0;
-    static constexpr double kPerBlock = 3500;
-    static constexpr double kPerAccumulator = 0.06;
-    static constexpr double kPerWholeRow = 1.7;  ///< This and the rest are for TMA to copy one row of a panel.
-    static constexpr double kPerWindowRow = 2.0;
-    static constexpr double kPerShortWindowRow = 3.8;
-    static constexpr double kPerRowAcrossLines = 2.6;
+    static constexpr double kPerBlock = 1800;
+    static constexpr double kPerAccumulator = 0.121;
+    static constexpr double kPerRow = 0.97;  ///< For TMA to copy one row of a panel. The next two add to it.
+    static constexpr double kPerShortRow = 1.43;
+    static constexpr double kPerRowAcrossSectors = 3.06;
+    static constexpr double kL2PerLine = 1.8;
+  };
+
+  /// The clocks for one k-block of an operand's panels.
+  struct Copying {
+    double tma, l2;
   };
 
   HopperPlan(const Request& request, const GradientOperands<T>& operands, int dy_panels, int x_panels,
@@ -182,12 +187,15 @@ class CONVOY_LOCAL HopperPlan {
   /// and would report a read past the last stage.
   [[nodiscard]] int overhang() const { return s_.shares_panels ? (kSharingTaps - 1) * 16 * kPanelRowBytes : 0; }
 
-  /// The clocks for one k-block of these panels.
-  [[nodiscard]] double copying(const PanelSet& set) const {
-    double row = Fit::kPerWholeRow;
-    if (set.form == PanelForm::windows) row = set.group_channels < kSide ? Fit::kPerShortWindowRow : Fit::kPerWindowRow;
-    if (set.form == PanelForm::planes && s_.image_pixels % kSide != 0) row = Fit::kPerRowAcrossLines;
-    return row * set.count * set.rows;
+  /// `extent` is the product's along these panels. Those past it are not loaded.
+  [[nodiscard]] Copying copying(const PanelSet& set, int extent) const {
+    constexpr int kSectorElements = 32 / Traits<T>::kBytes;
+    const int length = set.form == PanelForm::planes ? s_.image_pixels : set.group_channels;
+    const double row = Fit::kPerRow + (length < kSide ? Fit::kPerShortRow : 0) +
+                       (length % kSectorElements != 0 ? Fit::kPerRowAcrossSectors : 0);
+    const int panels = ceil_div(extent, kSide);
+    const double lines = (length % kSide != 0 ? 2.0 : 1.0) * kSide * panels / ceil_div(panels, set.count);
+    return {row * set.rows * std::min(set.count, panels), Fit::kL2PerLine * lines};
   }
 
   static Status map(CUtensorMap& map, const PanelSet& set, const TensorDesc& read, const PixelRows& rows,
