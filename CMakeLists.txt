@@ -17,6 +17,7 @@ add_library(convoy::convoy ALIAS convoy)
 target_include_directories(convoy INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 target_compile_features(convoy INTERFACE cxx_std_17 cuda_std_17)
 
+include(cmake/convoy-architectures.cmake)
 include(cmake/convoy-cudnn.cmake)
 include(cmake/convoy-kernels.cmake)
 

@@ -1,4 +1,5 @@
 include(${CMAKE_CURRENT_LIST_DIR}/convoy-targets.cmake)
+include(${CMAKE_CURRENT_LIST_DIR}/convoy-architectures.cmake)
 include(${CMAKE_CURRENT_LIST_DIR}/convoy-cudnn.cmake)
 include(${CMAKE_CURRENT_LIST_DIR}/convoy-kernels.cmake)
 

@@ -112,7 +112,7 @@ function(convoy_add_kernels)
   convoy_bits_of(calls PASSES "${arg_PASSES}" forward backward_data backward_filter)
   convoy_bits_of(unused FAMILIES "${arg_FAMILIES}" FewChannel Dense Winograd Grouped Depthwise Own Cudnn Direct)
 
-  add_library(convoy_kernels STATIC)
+  add_library(convoy_kernels STATIC ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/kernels/dispatch.cu)
   add_library(convoy::kernels ALIAS convoy_kernels)
   set_target_properties(convoy_kernels PROPERTIES POSITION_INDEPENDENT_CODE ON)
   target_link_libraries(convoy_kernels PUBLIC convoy::convoy)

@@ -7,7 +7,7 @@
 #include "bench/gpu/cudnn_engines.hpp"
 #include "bench/gpu/results.hpp"
 #include "convoy/cudnn/descriptor.hpp"
-#include "convoy/dispatch/explain.hpp"
+#include "convoy/dispatch/keys.hpp"
 
 namespace convoy::bench {
 namespace {

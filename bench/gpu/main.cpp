@@ -12,7 +12,7 @@
 #include "bench/gpu/preprocessing.hpp"
 #include "bench/gpu/results.hpp"
 #include "bench/gpu/settings.hpp"
-#include "convoy/dispatch/explain.hpp"
+#include "convoy/dispatch/keys.hpp"
 
 namespace convoy::bench {
 namespace {

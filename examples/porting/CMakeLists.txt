@@ -3,9 +3,13 @@ cmake_minimum_required(VERSION 3.25)
 
 if(NOT TARGET convoy::convoy)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "")
-  set(CMAKE_CUDA_ARCHITECTURES native CACHE STRING "")
+  set(architectures_are_given ${CMAKE_CUDA_ARCHITECTURES})
   project(convoy_porting LANGUAGES CXX CUDA)
   find_package(convoy REQUIRED COMPONENTS cudnn)
+  if(NOT architectures_are_given)
+    convoy_native_architectures(architectures)
+    set(CMAKE_CUDA_ARCHITECTURES ${architectures} CACHE STRING "" FORCE)
+  endif()
 endif()
 
 # Only the old call site needs cuDNN.

@@ -1,12 +1,17 @@
 // All of the GPU's kernel families. Each lists its own candidates.
 #pragma once
 
+#include "convoy/core/hide_macros.hpp"
+// The macros of <windows.h> are hidden from here on.
 #include "convoy/cudnn/family.cuh"
 #include "convoy/gpu/dense/family.cuh"
 #include "convoy/gpu/depthwise/family.cuh"
 #include "convoy/gpu/few_channel/family.cuh"
 #include "convoy/gpu/grouped/family.cuh"
 #include "convoy/gpu/winograd/family.cuh"
+#include "convoy/gpu_calls.hpp"
+// They are given back here.
+#include "convoy/core/restore_macros.hpp"
 
 namespace convoy {
 inline namespace CONVOY_BUILD {

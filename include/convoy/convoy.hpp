@@ -2,6 +2,8 @@
 // The GPU's calls need nvcc, unless the program links their kernels from the CMake target convoy::kernels.
 #pragma once
 
+#include "convoy/core/hide_macros.hpp"
+// The macros of <windows.h> are hidden from here on.
 #include "convoy/api/cpu_calls.hpp"
 #include "convoy/api/cpu_conversions.hpp"
 #include "convoy/api/cpu_gradient_calls.hpp"
@@ -22,3 +24,5 @@
 #if CONVOY_COMPILES_KERNELS
 #include "convoy/all_families.cuh"
 #endif
+// They are given back here.
+#include "convoy/core/restore_macros.hpp"

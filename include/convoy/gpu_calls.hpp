@@ -1,11 +1,10 @@
-// The GPU's convolution calls without any kernel family, for a file that should compile quickly. Include the families
-// that you want beside it, and name them in each call:
-//
-//   #include <convoy/gpu_calls.hpp>
-//   #include <convoy/gpu/few_channel/family.cuh>
-//
-//   convoy::conv2d<convoy::family::FewChannel>(x, w, y, conv);
+// The GPU's convolution calls, without the CPU's and without any family of kernels. The headers in family/ add one
+// each.
 #pragma once
 
+#include "convoy/core/hide_macros.hpp"
+// The macros of <windows.h> are hidden from here on.
 #include "convoy/api/gpu_calls.hpp"
 #include "convoy/api/gpu_gradient_calls.hpp"
+// They are given back here.
+#include "convoy/core/restore_macros.hpp"

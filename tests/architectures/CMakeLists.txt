@@ -15,3 +15,13 @@ foreach(architecture 75 80)
   add_dependencies(convoy_tests ${part})
 endforeach()
 set_property(TARGET convoy_tests APPEND PROPERTY BUILD_RPATH $ORIGIN/architectures)
+
+# The flagged file is linked first, so its copy would win wherever the linker merged the two.
+foreach(kind flagged plain)
+  add_library(convoy_${kind}_file OBJECT flags.cu)
+  target_compile_options(convoy_${kind}_file PRIVATE -Xcompiler=-fno-inline)
+  target_include_directories(convoy_${kind}_file PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(convoy_${kind}_file PRIVATE convoy::convoy convoy_warnings)
+  target_sources(convoy_tests PRIVATE $<TARGET_OBJECTS:convoy_${kind}_file>)
+endforeach()
+target_compile_options(convoy_flagged_file PRIVATE --default-stream=per-thread --use_fast_math)

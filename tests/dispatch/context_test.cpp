@@ -118,6 +118,33 @@ TEST_F(Dispatch, ExplainNamesTheWinnerTheLosersAndTheCounts) {
   }
 }
 
+TEST_F(Dispatch, AFeatureThatNoTunedKernelListsGoesToTheGeneralKernel) {
+  EXPECT_STREQ(make_plan(instance.problem(), kernels, options)->algorithm(), "hungry");
+  const Instance grouped(cpu(), Case({1, 4, 4, 4}, {4, 2, 3, 3}), Data::random);
+  const Result<Plan> plan = make_plan(grouped.problem(), kernels, options);
+  EXPECT_STREQ(plan->algorithm(), "cpu_direct");
+  EXPECT_NE(plan->explain().find("hungry declined: it does not implement several groups"), std::string::npos);
+  ASSERT_TRUE(is_ok(call(grouped)));
+  EXPECT_TRUE(grouped.output_is_right());
+}
+
+TEST_F(Dispatch, ASliceOfYThatDoesNotExistIsNamedAsThat) {
+  const Tensor<float, NCHW> y{nullptr, {1, 32, 4, 4}};
+  const Problem problem = Problem::forward(y.desc(), {DataType::fp32, KCRS, {16, 32, 1, 1}}, y.channels(24, 16).desc());
+  EXPECT_TRUE(is_refusal(make_plan(problem, kernels).status(), {"y is a slice of channels", "first + count"}));
+}
+
+TEST_F(Dispatch, ASecondResidualInOnePlaceIsRefused) {
+  Problem problem = instance.problem();
+  const Tensor<float, NCHW> z{nullptr, problem.y.shape};
+  problem.epilogue = Epilogue{}.residual_after(z).residual_before(z).desc();
+  EXPECT_TRUE(is_ok(make_plan(problem, kernels).status()));
+  problem.epilogue = Epilogue{}.residual_after(z).relu().residual_after(z).desc();
+  EXPECT_TRUE(is_refusal(make_plan(problem, kernels).status(), {"residual_after is given twice", "add the two"}));
+  problem.epilogue = Epilogue{}.residual_before(z).residual_before(z).relu().desc();
+  EXPECT_TRUE(is_refusal(make_plan(problem, kernels).status(), {"residual_before is given twice"}));
+}
+
 TEST_F(Dispatch, KernelsOfAnotherTypeAreNeverUsed) {
   const Instance half(cpu(), Case({1, 2, 4, 4}, {2, 2, 3, 3}).as(DataType::fp16, NCHW), Data::random);
   EXPECT_TRUE(is_refusal(call(half), {"x is fp16", "not compiled"}, StatusCode::unsupported));

@@ -83,6 +83,12 @@ TEST_F(Guest, APoolThatHasNoMemoryLeavesNoErrorBehind) {
   EXPECT_EQ(cudaPeekAtLastError(), cudaSuccess);
 }
 
+TEST_F(Guest, AWholeHopperHoldsClustersOfThePortableSize) {
+  const Result<Device> device = gpu().kernels(DataType::fp16).backend().describe(0);
+  if (!device->has_wgmma || device->multiprocessors < 100) GTEST_SKIP() << "needs a whole H100 or H200";
+  EXPECT_EQ(device->largest_cluster, 8);
+}
+
 TEST_F(Guest, ThreadsOnTheirOwnStreamsShareAPlanAndAContext) {
   constexpr int kThreads = 8;
   std::vector<Instance> instances;

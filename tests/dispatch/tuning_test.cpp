@@ -1,8 +1,11 @@
 // Tuning and its cache file. The stand-in machine's clock advances by what each kernel says it costs, so nothing here
 // depends on real time.
+#include <csignal>
 #include <filesystem>
 #include <fstream>
 #include <regex>
+#include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -252,6 +255,66 @@ TEST_F(Tuning, SavingKeepsALinkAndPermissionsAndLeavesNoOtherFile) {
   EXPECT_EQ(fs::status(path).permissions(), fs::perms(0640));
   EXPECT_EQ(detail::parse_winners(content())->size(), 1U);
   EXPECT_EQ(std::distance(fs::directory_iterator(folder), {}), 2);
+}
+
+TEST_F(Tuning, SavingKeepsTheOwnerAndTheGroup) {
+  write("");
+  if (chown(path.c_str(), 1234, 5678) != 0) GTEST_SKIP() << "needs the right to give a file away";
+  tuned_file();
+  struct stat saved{};
+  ASSERT_EQ(stat(path.c_str(), &saved), 0);
+  EXPECT_EQ(saved.st_uid, 1234U);
+  EXPECT_EQ(saved.st_gid, 5678U);
+}
+
+TEST_F(Tuning, TheNextSaveRemovesWhatAKilledOneLeft) {
+  plan(true);
+  for (int killed = 0; killed < 3; ++killed) {
+    const pid_t child = fork();
+    if (child == 0) {
+      const rlimit no_core{0, 0};
+      const rlimit few_bytes{16, 16};  // Writing past them kills the process.
+      setrlimit(RLIMIT_CORE, &no_core);
+      setrlimit(RLIMIT_FSIZE, &few_bytes);
+      std::signal(SIGXFSZ, SIG_DFL);
+      _exit(cache.save(path).ok() ? 0 : 1);
+    }
+    int status = 0;
+    waitpid(child, &status, 0);
+    ASSERT_TRUE(WIFSIGNALED(status));
+  }
+  ASSERT_TRUE(is_ok(cache.save(path)));
+  EXPECT_EQ(std::distance(fs::directory_iterator(folder), {}), 1);
+}
+
+TEST_F(Tuning, AFifoIsRefusedWithoutWaitingForAWriter) {
+  ASSERT_EQ(mkfifo(path.c_str(), 0600), 0);
+  EXPECT_TRUE(is_refusal(cache.load(path), {path, "not a regular file"}, StatusCode::file_error));
+  EXPECT_TRUE(is_refusal(cache.save(path), {path, "not a regular file"}, StatusCode::file_error));
+}
+
+// Release 0.1.0 gave this key, which has every optional part.
+TEST_F(Tuning, KeysKeepTheTextOfFormat1) {
+  TensorDesc x(DataType::uint8, NHWC, {1, 2, 4, 4}, Strides2d{64, 1, 16, 4});
+  x.quantization.zero_point = 3;
+  FilterDesc w(DataType::int8, KRSC, {2, 2, 3, 3});
+  w.zero_point = 1;
+  w.alignment = 2;
+  const Tensor<Half, NCHW> z{nullptr, {1, 2, 6, 6}, {0, 1, 0, 0}};
+  const Epilogue all =
+      Epilogue{}.alpha(2).beta(1).scale({nullptr, DataType::fp16, 2}).bias({nullptr, DataType::bf16, 2});
+  Problem problem = Problem::backward_data(x, w, {DataType::fp32, NCHW, z.shape()}, Conv2d{}.flip_filter(),
+                                           all.residual_before(z).residual_after(z).silu().desc());
+  problem.filter_gradient.bias = ChannelValuesDesc{};
+  options.math = Math::tf32;
+  options.workspace_limit = 9;
+  options.filter_is_prepared = options.dependent_launch = true;
+  EXPECT_EQ(detail::tuning_key({problem, *backend.describe(0), options}),
+            "stand-in, multiprocessors 1 | backward_data, x uint8 nhwc {1, 2, 4, 4}, w int8 krsc {2, 2, 3, 3}, y fp32 "
+            "nchw {1, 2, 6, 6}, stride 1x1, dilation 1x1, padding 0+0 x 0+0, groups 1, x strides {64, 1, 16, 4}, w "
+            "aligned to 2, flipped, x zero point, w zero point, epilogue, alpha, beta, scale fp16, bias bf16, residual "
+            "before fp16 nchw, its strides {0, 1, 0, 0}, residual after fp16 nchw, its strides {0, 1, 0, 0}, "
+            "activation 3, bias gradient, math 3, workspace limit 9, prepared, dependent launch");
 }
 
 TEST_F(Tuning, ProcessesThatSaveAtOnceLoseNothing) {

@@ -56,6 +56,17 @@ TEST_F(CudnnFallback, SelectionMovesOnWhereItDeclinesOrFailsToPlan) {
   EXPECT_NE(plan->explain().find("cudnn declined: cuDNN has no engine"), std::string::npos) << plan->explain();
 }
 
+TEST_F(CudnnFallback, DeclinesASumThatCouldDrift) {
+  for (const DataType type : kOperandTypes) {
+    const Shape2d long_sum{1, 16384, 3, 3};
+    const Problem problem = Problem::forward({type, NHWC, long_sum}, {type, KRSC, {16, 16384, 3, 3}},
+                                             {DataType::fp32, NHWC, {1, 16, 1, 1}});
+    const Result<Plan> plan = make_plan(problem, untuned(type));
+    EXPECT_STREQ(plan->algorithm(), "direct");
+    EXPECT_NE(plan->explain().find("cudnn declined: it adds 147456 products"), std::string::npos) << plan->explain();
+  }
+}
+
 TEST_F(CudnnFallback, IsRightBareAndWithItsExtraKernels) {
   for (const DataType type : kOperandTypes) {
     for (const Layout layout : {NHWC, NCHW}) {

@@ -2,41 +2,12 @@
 #pragma once
 
 #include <cstddef>
-#include <map>
 #include <memory>
-#include <mutex>
 #include <utility>
 
-#include "convoy/core/backend.hpp"
-#include "convoy/core/resources.hpp"
-#include "convoy/dispatch/plan_cache.hpp"
+#include "convoy/dispatch/context_state.hpp"
 
 namespace convoy {
-namespace detail {
-
-struct ContextState {
-  ContextState(std::shared_ptr<Allocator> own_allocator, std::size_t max_plans)
-      : plans(max_plans), allocator_(std::move(own_allocator)) {}
-
-  Resources& resources(int ordinal) {
-    const std::scoped_lock lock(mutex_);
-    return resources_[ordinal];
-  }
-
-  Result<std::shared_ptr<Allocator>> allocator(const Backend& backend, int ordinal) {
-    if (allocator_) return allocator_;
-    return resources(ordinal).get<Allocator>([&] { return backend.make_allocator(ordinal); });
-  }
-
-  PlanCache plans;
-
- private:
-  std::shared_ptr<Allocator> allocator_;
-  std::mutex mutex_;
-  std::map<int, Resources> resources_;
-};
-
-}  // namespace detail
 
 /// Threads may share one, and it serves every device. Plans made with it may outlive it.
 class Context {

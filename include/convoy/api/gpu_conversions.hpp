@@ -27,10 +27,10 @@ CONVOY_LOCAL Status convert(const Desc& from, const void* source, const Desc& to
     const detail::Conversion job{from, source, to, destination};
     CONVOY_TRY(detail::check_conversion(job));
 #if CONVOY_COMPILES_KERNELS
-    return detail::gpu::queue_conversion<Desc>(job, stream);
+    return detail::gpu::queue_conversion<Desc>(job, detail::DefaultStream::resolve(stream));
 #else
     detail::prebuilt::require_conversions<Desc>();
-    return detail::prebuilt::queue_conversion(job, stream);
+    return detail::prebuilt::queue_conversion(job, detail::DefaultStream::resolve(stream));
 #endif
   }
 }

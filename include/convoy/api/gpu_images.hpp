@@ -24,10 +24,10 @@ CONVOY_LOCAL Status crop_mirror_normalize(const ImageBatch& images, const Desc& 
   const detail::Preprocessing job(images, normalize.desc(), y, y_data);
   CONVOY_TRY(detail::check_preprocessing(job));
 #if CONVOY_COMPILES_KERNELS
-  return detail::gpu::queue_preprocessing<kIsRagged>(job, stream);
+  return detail::gpu::queue_preprocessing<kIsRagged>(job, detail::DefaultStream::resolve(stream));
 #else
   detail::prebuilt::require_preprocessing<Desc>();
-  return detail::prebuilt::queue_preprocessing<kIsRagged>(job, stream);
+  return detail::prebuilt::queue_preprocessing<kIsRagged>(job, detail::DefaultStream::resolve(stream));
 #endif
 }
 

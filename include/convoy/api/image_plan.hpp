@@ -28,17 +28,19 @@ class ImagePlan {
   [[nodiscard]] std::size_t workspace_bytes() const { return described_.workspace_bytes(); }
   [[nodiscard]] std::size_t prepared_filter_bytes() const { return described_.prepared_filter_bytes(); }
 
+  template <class Default = detail::DefaultStream>
   Result<PreparedFilter> prepare_filter(const void* w, void* buffer, std::size_t buffer_bytes,
                                         Stream stream = nullptr) const {
-    return described_.prepare_filter(w, buffer, buffer_bytes, stream);
+    return described_.prepare_filter(w, buffer, buffer_bytes, Default::resolve(stream));
   }
 
   /// The images take the place of `args.x`. Never allocates, synchronises or compiles.
+  template <class Default = detail::DefaultStream>
   Status run(const ImageBatch& images, Arguments args, Stream stream = nullptr) const {
     if (choice_) CONVOY_TRY(check(images, args));
     const detail::ImageInput input{images, reading_, resizing_};
     args.x = &input;
-    return without_x_.run(args, stream);
+    return without_x_.run(args, Default::resolve(stream));
   }
 
   /// For convoy's own use.
@@ -103,16 +105,12 @@ CONVOY_LOCAL inline Result<ImagePlan> make_image_plan(Problem problem, const Nor
   if (problem.pass != Pass::forward)
     return detail::invalid("the pass is ", problem.pass, "; only forward reads images");
   problem.x.alignment = detail::kFullAlignment;
-  CONVOY_TRY(detail::check_problem(problem));
-  const Result<int> ordinal = readers.kernels.backend().current_device();
-  CONVOY_TRY(ordinal.status());
   Options untuned = options;  // A trial would need images.
   untuned.tune = false;
   untuned.tuning_cache = nullptr;
   const Kernels& kernels = normalize.desc().resamples() ? readers.after_resizing : readers.kernels;
-  const auto choice = detail::choose(problem, kernels, untuned, *ordinal, detail::context_of(options).state());
+  const auto choice = detail::check_and_choose(problem, kernels, untuned, detail::context_of(options));
   CONVOY_TRY(choice.status());
-  detail::log_choice(problem, **choice);
   return ImagePlan(problem, normalize, *choice, options.filter_is_prepared);
 }
 

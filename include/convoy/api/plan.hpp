@@ -9,9 +9,9 @@
 
 #include "convoy/api/context.hpp"
 #include "convoy/api/cpu_context.hpp"
+#include "convoy/core/build.hpp"
 #include "convoy/core/check_arguments.hpp"
 #include "convoy/core/check_problem.hpp"
-#include "convoy/dispatch/choose.hpp"
 #include "convoy/dispatch/explain.hpp"
 
 namespace convoy {
@@ -52,10 +52,11 @@ class Plan {
   }
 
   /// Repacks a constant filter into `buffer`, which is aligned to 16 bytes. Once that is done, `w` is not needed.
+  template <class Default = detail::DefaultStream>
   Result<PreparedFilter> prepare_filter(const void* w, void* buffer, std::size_t buffer_bytes,
                                         Stream stream = nullptr) const {
     CONVOY_TRY(check_device(true));
-    return prepare(w, buffer, buffer_bytes, {problem_, {}, stream});
+    return prepare(w, buffer, buffer_bytes, {problem_, {}, Default::resolve(stream)});
   }
 
   Result<PreparedFilter> prepare_filter(const void* w, void* buffer, std::size_t buffer_bytes, CpuContext& cpu) const {
@@ -64,9 +65,10 @@ class Plan {
   }
 
   /// Never allocates, synchronises or compiles, so a CUDA graph can capture it.
+  template <class Default = detail::DefaultStream>
   Status run(const Arguments& args, Stream stream = nullptr) const {
     CONVOY_TRY(check_device(true));
-    return check_and_launch({problem_, args, stream});
+    return check_and_launch({problem_, args, Default::resolve(stream)});
   }
 
   Status run(const Arguments& args, CpuContext& cpu) const {
@@ -85,11 +87,15 @@ class Plan {
       return detail::invalid("the plan is for ", choice_->device.name, "; pass it ",
                              called_for_gpu ? "a CpuContext, not a stream" : "a stream, not a CpuContext");
     }
-    const Result<int> current = choice_->backend->current_device();
-    const int planned = choice_->device.ordinal;
-    if (!current.ok() || *current == planned) return current.status();
-    return detail::invalid("the current device is ", *current, " but the plan is for device ", planned,
-                           "; call cudaSetDevice(", planned, ") first, or make a plan for each device");
+    const Result<detail::Site> current = choice_->backend->current_site();
+    CONVOY_TRY(current.status());
+    if (const int planned = choice_->site.ordinal; current->ordinal != planned) {
+      return detail::invalid("the current device is ", current->ordinal, " but the plan is for device ", planned,
+                             "; call cudaSetDevice(", planned, ") first, or make a plan for each device");
+    }
+    if (current->driver_context == choice_->site.driver_context) return {};
+    return detail::invalid(
+        "the plan was made before cudaDeviceReset(), or in another context of the CUDA driver; make it again");
   }
 
   Result<PreparedFilter> prepare(const void* w, void* buffer, std::size_t buffer_bytes, detail::Call call) const {
@@ -153,18 +159,35 @@ class Plan {
   bool needs_prepared_filter_ = false;
 };
 
+namespace detail {
+
+/// This is a template so that convoy::kernels can compile it in place of each file that calls it.
+template <class = void>
+Result<std::shared_ptr<const Choice>> check_and_choose(const Problem& problem, const Kernels& kernels,
+                                                       const Options& options, Context& context) {
+  CONVOY_TRY(check_problem(problem));
+  if (options.filter_is_prepared && problem.pass == Pass::backward_filter) {
+    return invalid("options.filter_is_prepared is set, but a filter gradient reads no filter; clear it");
+  }
+  const Result<Site> site = kernels.backend().current_site();
+  CONVOY_TRY(site.status());
+  auto choice = choose(problem, kernels, options, *site, context.state());
+  if (choice.ok()) log_choice(problem, **choice);
+  return choice;
+}
+
+#if defined(CONVOY_PREBUILT_CALLS)
+extern template Result<std::shared_ptr<const Choice>> check_and_choose<>(const Problem&, const Kernels&, const Options&,
+                                                                         Context&);
+#endif
+
+}  // namespace detail
+
 /// Plans a problem whose types and layouts are values, for the current device.
 CONVOY_LOCAL inline Result<Plan> make_plan(const Problem& problem, const Kernels& kernels,
                                            const Options& options = {}) {
-  CONVOY_TRY(detail::check_problem(problem));
-  if (options.filter_is_prepared && problem.pass == Pass::backward_filter) {
-    return detail::invalid("options.filter_is_prepared is set, but a filter gradient reads no filter; clear it");
-  }
-  const Result<int> ordinal = kernels.backend().current_device();
-  CONVOY_TRY(ordinal.status());
-  const auto choice = detail::choose(problem, kernels, options, *ordinal, detail::context_of(options).state());
+  const auto choice = detail::check_and_choose(problem, kernels, options, detail::context_of(options));
   CONVOY_TRY(choice.status());
-  detail::log_choice(problem, **choice);
   return Plan(problem, *choice, options.filter_is_prepared);
 }
 

@@ -1,4 +1,4 @@
-// The face that every algorithm shows to dispatch. It is internal, and may change between releases.
+// The interface that every algorithm shows to dispatch. It is internal, and may change between releases.
 #pragma once
 
 #include <cstddef>
@@ -19,7 +19,7 @@
 
 namespace convoy::detail {
 
-/// What an algorithm is asked to do. It may depend on the problem's structure (dispatch/plan_key.hpp) but not on the
+/// What an algorithm is asked to do. It may depend on the problem's structure (dispatch/keys.hpp) but not on the
 /// values of its scalars: a cached kernel is launched with other alphas, scales and zero points.
 struct Request {
   const Problem& problem;

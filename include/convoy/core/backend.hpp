@@ -1,7 +1,8 @@
-// What dispatch needs from the machine under a list of algorithms. Behind this face, dispatch is plain C++.
+// What dispatch needs from the machine under a list of algorithms. Above this interface, dispatch is plain C++.
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 
 #include "convoy/core/algorithm.hpp"
@@ -23,6 +24,13 @@ class Allocator {
 
 namespace detail {
 
+/// Where work goes. Loaded kernels, streams and cuDNN handles belong to one context of the CUDA driver, and
+/// cudaDeviceReset() replaces that with another.
+struct Site {
+  int ordinal = -1;
+  std::uint64_t driver_context = 0;  ///< An identifier that no later context gets. It is 0 on the CPU.
+};
+
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -34,12 +42,18 @@ class Backend {
   virtual Status copy(void* to, const void* from, std::size_t bytes, Stream stream) const = 0;
   virtual Result<std::shared_ptr<Allocator>> make_allocator(int ordinal) const = 0;
 
+  virtual Result<Site> current_site() const {
+    const Result<int> ordinal = current_device();
+    CONVOY_TRY(ordinal.status());
+    return Site{*ordinal};
+  }
+
   virtual Result<std::shared_ptr<const Kernel>> load(const Algorithm& algorithm, const Request& request,
                                                      const Estimate& estimate, Resources& resources) const {
     return algorithm.load(request, estimate, resources);
   }
 
-  /// For the current device, and for the calling thread alone.
+  /// The stopwatch is for the current device, and for the calling thread alone.
   virtual Result<std::shared_ptr<Stopwatch>> make_stopwatch(int /*ordinal*/) const {
     return std::shared_ptr<Stopwatch>(std::make_shared<HostStopwatch>());
   }

@@ -2,6 +2,8 @@
 // linker never gives one of them another's kernels.
 #pragma once
 
+#include <cstdint>
+
 #include "convoy/core/config.hpp"
 
 // MSVC's traditional preprocessor passes __VA_ARGS__ on as one argument unless it is scanned again.
@@ -32,8 +34,16 @@
 #define CONVOY_PREBUILT_TAG headers_
 #endif
 
+#if defined(CUDA_API_PER_THREAD_DEFAULT_STREAM)
+#define CONVOY_STREAM_TAG per_thread_
+#define CONVOY_DEFAULT_STREAM 2  // cudaStreamPerThread
+#else
+#define CONVOY_STREAM_TAG legacy_
+#define CONVOY_DEFAULT_STREAM 1  // cudaStreamLegacy
+#endif
+
 // The inline namespace of the GPU's public calls and of the kernel families.
-#define CONVOY_BUILD CONVOY_JOIN(with_, CONVOY_PREBUILT_TAG, CONVOY_CUDNN_TAG, CONVOY_GPU)
+#define CONVOY_BUILD CONVOY_JOIN(with_, CONVOY_PREBUILT_TAG, CONVOY_CUDNN_TAG, CONVOY_STREAM_TAG, CONVOY_GPU)
 
 #if defined(__CUDACC__) && !defined(CONVOY_PREBUILT_CALLS)
 #define CONVOY_COMPILES_KERNELS 1
@@ -42,6 +52,18 @@
 #endif
 
 namespace convoy::detail {
+
 namespace CONVOY_GPU {}
 namespace gpu = CONVOY_GPU;
+
+/// What a null stream means depends on the caller's file, while the code that launches may come from another. So every
+/// public call replaces null with an explicit handle, and has this type or CONVOY_BUILD in its symbol.
+template <std::uintptr_t Handle>
+struct NullStreamAs {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): CUDA defines its two default streams as these integers
+  static Stream resolve(Stream stream) { return stream != nullptr ? stream : reinterpret_cast<Stream>(Handle); }
+};
+
+using DefaultStream = NullStreamAs<CONVOY_DEFAULT_STREAM>;
+
 }  // namespace convoy::detail

@@ -13,7 +13,7 @@ namespace convoy::detail {
 
 inline constexpr std::int64_t kLongestSum = 1 << 28;
 
-// These two look at the bits, because -ffast-math folds std::isfinite and std::isnan to constants.
+// These two functions look at the bits, because -ffast-math folds std::isfinite and std::isnan to constants.
 inline bool is_finite(float value) { return (bit_cast<std::uint32_t>(value) & 0x7fffffffU) < 0x7f800000U; }
 inline bool is_nan(float value) { return (bit_cast<std::uint32_t>(value) & 0x7fffffffU) > 0x7f800000U; }
 
@@ -224,6 +224,8 @@ inline Status check_backward_filter(const Problem& problem) {
 
 inline Status check_problem(const Problem& problem) {
   CONVOY_TRY(check_tensor("x", problem.x));
+  // A slice that does not exist keeps its tensor's extents, which the checks of the geometry would blame.
+  if (problem.y.defect != nullptr) return check_tensor(problem.pass == Pass::backward_filter ? "dy" : "y", problem.y);
   if (problem.pass == Pass::backward_filter) return check_backward_filter(problem);
   if (const FilterGradientDesc& gradient = problem.filter_gradient;
       gradient.bias || gradient.accumulates || gradient.alpha != 1) {

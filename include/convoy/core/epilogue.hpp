@@ -7,6 +7,7 @@
 #include <limits>
 #include <memory>
 #include <optional>
+#include <type_traits>
 #include <utility>
 
 #include "convoy/core/activation.hpp"
@@ -45,6 +46,18 @@ struct NoFunctor {
 /// Its address identifies a functor's type without RTTI.
 template <class Functor>
 inline char functor_id = 0;
+
+// Host code cannot see the parameters of a __device__ lambda.
+template <class Functor>
+inline constexpr bool kIsFunctor =
+#if defined(__CUDACC_EXTENDED_LAMBDA__)
+    __nv_is_extended_device_lambda_closure_type(Functor) ||
+#endif
+    std::is_invocable_r_v<float, const Functor&, float, Coordinates>;
+
+/// A functor that has been refused goes no further, since every kernel would report it again.
+template <class Functor>
+using CheckedFunctor = std::conditional_t<kIsFunctor<Functor>, Functor, NoFunctor>;
 
 }  // namespace detail
 
@@ -98,20 +111,24 @@ class BasicEpilogue : public detail::ActivationSetters<BasicEpilogue<Functor>> {
   /// Added before the activation, as in ResNet. It may be the output itself.
   template <class T, Layout Order>
   [[nodiscard]] BasicEpilogue residual_before(const Tensor<T, Order>& z) const {
-    return with(&EpilogueDesc::residual_before, z.desc(), &EpiloguePointers::residual_before, z.data());
+    return with(&EpilogueDesc::residual_before, only(z.desc(), desc_.residual_before),
+                &EpiloguePointers::residual_before, z.data());
   }
 
   /// Added after the activation, as in YOLOv3. It may be the output itself.
   template <class T, Layout Order>
   [[nodiscard]] BasicEpilogue residual_after(const Tensor<T, Order>& z) const {
-    return with(&EpilogueDesc::residual_after, z.desc(), &EpiloguePointers::residual_after, z.data());
+    return with(&EpilogueDesc::residual_after, only(z.desc(), desc_.residual_after), &EpiloguePointers::residual_after,
+                z.data());
   }
 
   /// Your own activation: a copyable object with `float operator()(float, Coordinates) const`, which is __device__
   /// code for the GPU. Kernels are compiled again for each type of functor.
   template <class Own>
-  [[nodiscard]] BasicEpilogue<Own> activation(Own functor) const {
-    BasicEpilogue<Own> result = activated<Own>({Activation::functor});
+  [[nodiscard]] BasicEpilogue<detail::CheckedFunctor<Own>> activation(Own functor) const {
+    static_assert(detail::kIsFunctor<Own>,
+                  "convoy: an activation must be callable as float operator()(float, convoy::Coordinates) const");
+    auto result = activated<detail::CheckedFunctor<Own>>({Activation::functor});
     result.desc_.functor = std::make_shared<const Own>(std::move(functor));
     result.desc_.functor_id = &detail::functor_id<Own>;
     return result;
@@ -124,6 +141,13 @@ class BasicEpilogue : public detail::ActivationSetters<BasicEpilogue<Functor>> {
   template <class>
   friend class BasicEpilogue;
   friend class detail::ActivationSetters<BasicEpilogue>;
+
+  /// A second residual in one place reads as a second addend, so it is refused and does not replace the first.
+  static TensorDesc only(TensorDesc z, const std::optional<TensorDesc>& earlier) {
+    if (earlier)
+      z.defect = "given twice, but an epilogue adds one tensor there; add the two beforehand, or use beta for one";
+    return z;
+  }
 
   template <class Field, class Value>
   [[nodiscard]] BasicEpilogue with(Field EpilogueDesc::* field, const Value& value,

@@ -20,11 +20,7 @@ inline Status check(cudnnStatus_t status, const char* what) {
 /// cuDNN lets one thread at a time use a handle, and keeps the stream in it.
 class Handle {
  public:
-  static Result<std::shared_ptr<Handle>> make() {
-    auto made = std::make_shared<Handle>();
-    CONVOY_TRY(check(cudnnCreate(&made->handle_), "cudnnCreate"));
-    return made;
-  }
+  Status create() { return check(cudnnCreate(&handle_), "cudnnCreate"); }
 
   Handle() = default;
   Handle(const Handle&) = delete;

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "convoy/core/accumulation.hpp"
 #include "convoy/core/algorithm.hpp"
 #include "convoy/core/bound_epilogue.hpp"
 #include "convoy/core/counts.hpp"
@@ -16,6 +17,7 @@
 #include "convoy/cudnn/graph.hpp"
 #include "convoy/cudnn/vetting.cuh"
 #include "convoy/gpu/runtime/launch.cuh"
+#include "convoy/gpu/runtime/pool_allocator.cuh"
 
 namespace convoy::detail::CONVOY_GPU {
 
@@ -38,15 +40,13 @@ __global__ void finish_sums_kernel(const InputAccessor sums, const OutputOrder o
 template <class T, class Functor>
 class CONVOY_LOCAL CudnnFallback final : public Algorithm {
  public:
-  [[nodiscard]] AlgorithmInfo info() const override { return algorithm_info<T, Functor>("cudnn", Role::fallback); }
+  [[nodiscard]] AlgorithmInfo info() const override {
+    return algorithm_info<T, Functor>("cudnn", Role::fallback, Pass::forward, Feature::groups);
+  }
 
   Result<Estimate> estimate(const Request& request) const override {
     const Problem& p = request.problem;
     if (p.x.lanes > 1 || p.x.empty() || !is_dense(p.x)) return unsupported("x is not packed, aligned NCHW or NHWC");
-    if (p.x.type == DataType::uint8 || p.w.type == DataType::uint8 || p.x.quantization.zero_point != 0 ||
-        p.w.has_zero_point()) {
-      return unsupported("cuDNN has no uint8 and no zero points");
-    }
     if (is_integer(p.x.type) && p.x.layout != NHWC) return unsupported("cuDNN takes INT8 in NCHW but sums it wrongly");
     if (std::max({p.x.shape.elements(), p.w.shape.elements(), p.y.shape.elements()}) > INT32_MAX) {
       return unsupported("a tensor has over 2^31 elements");
@@ -57,13 +57,16 @@ class CONVOY_LOCAL CudnnFallback final : public Algorithm {
     if (p.y.type == DataType::int32 && p.w.shape.elements() / p.w.shape.k() > 1024) {
       return unsupported("the sums pass through FP32, which is exact only for up to 1024 products");
     }
+    if (request.options.algorithm != info().name) CONVOY_TRY(check_accumulation(request));
     return Estimate{0, nominal_operations(p), {}, Unit::unknown};
   }
 
   Result<std::shared_ptr<const Kernel>> load(const Request& request, const Estimate& /*estimate*/,
                                              Resources& resources) const override {
-    const auto handle = resources.get<cudnn::Handle>(cudnn::Handle::make);
+    const auto handle = resources.get<cudnn::Handle>(make_handle);
     CONVOY_TRY(handle.status());
+    const auto allocator = resources.get<Allocator>([&] { return make_scratch_allocator(request.device.ordinal); });
+    CONVOY_TRY(allocator.status());
     cudnn::Handle& cudnn_handle = **handle;
     for (const Route& route : routes_for(request)) {
       const auto engines =
@@ -79,7 +82,7 @@ class CONVOY_LOCAL CudnnFallback final : public Algorithm {
         const auto kernel = make_kernel<Loaded>(*handle, route, *plan);
         const bool fits =
             kernel->memory().workspace(request.options.filter_is_prepared) <= request.options.workspace_limit;
-        if (!fits || !check_keeps_infinity(cudnn_handle, route.bare, *plan).ok()) continue;
+        if (!fits || !check_keeps_infinity(cudnn_handle, **allocator, route.bare, *plan).ok()) continue;
         CONVOY_TRY(kernel->load(request.device));
         return kernel;
       }
@@ -95,6 +98,22 @@ class CONVOY_LOCAL CudnnFallback final : public Algorithm {
     bool reorders_filter;
     bool finishes_sums;
   };
+
+  static Result<std::shared_ptr<cudnn::Handle>> make_handle() {
+    auto handle = make_in_current_context<cudnn::Handle>();
+    if (handle.ok()) CONVOY_TRY((*handle)->create());
+    return handle;
+  }
+
+  /// cuDNN may run the whole reduction through one accumulator, on either kind of core.
+  static Status check_accumulation(const Request& request) {
+    const DataType type = request.problem.x.type;
+    const std::int64_t products = reduction_length(request.problem);
+    const bool may_use_tf32 = allows(request.options.math, Math::tf32);
+    const AccumulationLimit limit(request.problem, may_use_tf32);
+    if (type != DataType::fp32 || may_use_tf32) CONVOY_TRY(limit.check(Accumulation::on_tensor_cores(products, type)));
+    return limit.check(Accumulation::on_ordinary_cores(products));
+  }
 
   template <class Desc>
   static bool is_dense(const Desc& desc) {
@@ -112,7 +131,7 @@ class CONVOY_LOCAL CudnnFallback final : public Algorithm {
     return !is_tf32 || allows(request.options.math, Math::tf32);
   }
 
-  /// Best first.
+  /// The best route comes first.
   static std::vector<Route> routes_for(const Request& request) {
     const Problem& p = request.problem;
     const FilterDesc w(p.w.type, p.x.layout == NHWC ? KRSC : KCRS, p.w.shape);

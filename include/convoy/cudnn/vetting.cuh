@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <memory>
 
+#include "convoy/core/backend.hpp"
 #include "convoy/core/convert.hpp"
 #include "convoy/cudnn/graph.hpp"
 #include "convoy/gpu/runtime/launch.cuh"
@@ -27,7 +28,8 @@ __global__ void find_infinity_kernel(const void* const data, const DataType type
 }
 
 /// Works on a stream and in memory of its own, so the caller's stream may be capturing meanwhile.
-inline Status check_keeps_infinity(cudnn::Handle& handle, const Problem& bare, const cudnn::ExecutionPlan& plan) {
+inline Status check_keeps_infinity(cudnn::Handle& handle, Allocator& allocator, const Problem& bare,
+                                   const cudnn::ExecutionPlan& plan) {
   if (is_integer(bare.x.type) || is_integer(bare.y.type)) return {};
   const auto padded = [](std::size_t bytes) { return round_up(bytes, std::size_t{256}); };
   const std::size_t w_start = padded(bare.x.span_bytes());
@@ -38,10 +40,11 @@ inline Status check_keeps_infinity(cudnn::Handle& handle, const Problem& bare, c
   Stream stream = nullptr;
   CONVOY_TRY(cuda_call("creating a stream", [&] { return cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking); }));
   const std::shared_ptr<void> stream_owner(stream, cudaStreamDestroy);
-  char* memory = nullptr;
-  CONVOY_TRY(cuda_call("trying a cuDNN engine",
-                       [&] { return cudaMallocAsync(&memory, workspace_start + plan.workspace_bytes(), stream); }));
-  const std::shared_ptr<void> memory_owner(memory, [stream](void* owned) { cudaFreeAsync(owned, stream); });
+  const std::size_t bytes = workspace_start + plan.workspace_bytes();
+  auto* const memory = static_cast<char*>(allocator.allocate(bytes, stream));
+  if (memory == nullptr)
+    return {StatusCode::out_of_memory, text(bytes, " bytes to try a cuDNN engine could not be had")};
+  const std::shared_ptr<void> memory_owner(memory, [&](void* owned) { allocator.deallocate(owned, bytes, stream); });
 
   const auto fill = [&](void* data, DataType type, std::int64_t count, float value) {
     return launch_kernel(&fill_kernel<0>, grid_stride_shape(count), stream, data, type, count, value);

@@ -6,20 +6,11 @@
 #include <string_view>
 
 #include "convoy/core/counts.hpp"
-#include "convoy/dispatch/choice.hpp"
+#include "convoy/dispatch/selection.hpp"
 
 namespace convoy::detail {
 
-inline std::string summary_of(const Problem& problem) {
-  const Geometry g = geometry_of(problem);
-  const auto array = [](const auto& desc) { return text(desc.type, " ", desc.layout, " ", desc.shape); };
-  return text(problem.pass == Pass::forward ? "" : text(problem.pass, ", "), "x ", array(problem.x), ", w ",
-              array(problem.w), ", y ", array(problem.y), ", stride ", g.rows.stride, "x", g.columns.stride,
-              ", dilation ", g.rows.dilation, "x", g.columns.dilation, ", padding ", g.rows.pad_before, "+",
-              g.rows.pad_after, " x ", g.columns.pad_before, "+", g.columns.pad_after, ", groups ", g.groups);
-}
-
-inline std::string verdict_on(const Candidate& candidate, const Candidate& chosen, Basis basis) {
+CONVOY_COLD inline std::string verdict_on(const Candidate& candidate, const Candidate& chosen, Basis basis) {
   if (!candidate.refusal.ok()) return text("declined: ", candidate.refusal.message());
   if (basis == Basis::tuning_cache) {
     return &candidate == &chosen ? "chosen: the tuning cache names it" : "not needed: the tuning cache names another";
@@ -35,7 +26,7 @@ inline std::string verdict_on(const Candidate& candidate, const Candidate& chose
   return text(&candidate == &chosen ? "chosen" : "slower", ": estimated ", candidate.estimate.seconds * 1e6, " us");
 }
 
-inline std::string explain(const Problem& problem, const Choice& choice) {
+CONVOY_COLD inline std::string explain(const Problem& problem, const Choice& choice) {
   const Candidate& chosen = choice.chosen();
   std::string out = text(chosen.name(), " on ", choice.device.name, "\n  ", summary_of(problem), "\n");
   for (const Candidate& candidate : choice.ranking) {
@@ -52,7 +43,7 @@ inline std::string explain(const Problem& problem, const Choice& choice) {
 }
 
 /// CONVOY_LOG=1 prints a line for each choice, and CONVOY_LOG=2 its whole explanation.
-inline void log_choice(const Problem& problem, const Choice& choice) {
+CONVOY_COLD inline void log_choice(const Problem& problem, const Choice& choice) {
   const std::string_view level = environment("CONVOY_LOG");
   if (level.empty() || level == "0") return;
   const std::string entry =

@@ -3,6 +3,8 @@ project(consumer LANGUAGES CXX)
 
 if(CMAKE_CUDA_COMPILER)
   enable_language(CUDA)
+endif()
+if(CMAKE_CUDA_COMPILER AND WAY STREQUAL installed)
   set_source_files_properties(main.cpp PROPERTIES LANGUAGE CUDA)
 endif()
 set(settings_before "${CMAKE_CXX_FLAGS}|${CMAKE_CUDA_FLAGS}|${CMAKE_BUILD_TYPE}|${CMAKE_CXX_STANDARD}")
@@ -27,3 +29,10 @@ endif()
 
 add_executable(consumer main.cpp)
 target_link_libraries(consumer PRIVATE $<IF:$<TARGET_EXISTS:convoy::cudnn>,convoy::cudnn,convoy::convoy>)
+
+# The tuned families would take minutes to compile, and show nothing more of the package.
+if(CMAKE_CUDA_COMPILER)
+  convoy_add_kernels(TYPES fp32 PASSES forward FAMILIES Direct)
+  add_executable(prebuilt_consumer prebuilt.cpp)
+  target_link_libraries(prebuilt_consumer PRIVATE convoy::kernels)
+endif()

@@ -49,15 +49,10 @@ inline Result<std::string> read_to_end(std::FILE* file, std::size_t most_bytes) 
   return content;
 }
 
-/// A file that does not exist yet is empty.
-inline Result<std::string> read_shared_file(const std::string& path, std::size_t most_bytes) {
-  const File file(std::fopen(path.c_str(), "rb"));
-  if (file) return read_to_end(file.get(), most_bytes);
-  if (errno == ENOENT) return std::string();
-  return file_failure("open");
-}
-
 #if defined(_WIN32)
+
+inline File open_to_read(const std::string& path) { return File(std::fopen(path.c_str(), "rb")); }
+inline Status check_is_regular(std::FILE* /*file*/) { return {}; }
 
 template <class Edit>
 Status rewrite_shared_file(const std::string& /*path*/, std::size_t /*most_bytes*/, Edit /*edit*/) {
@@ -66,12 +61,27 @@ Status rewrite_shared_file(const std::string& /*path*/, std::size_t /*most_bytes
 
 #else
 
+/// Opening a FIFO in the usual way would wait for a writer.
+inline File open_to_read(const std::string& path) {
+  const int descriptor = ::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+  File file(descriptor >= 0 ? ::fdopen(descriptor, "rb") : nullptr);
+  if (descriptor >= 0 && !file) ::close(descriptor);
+  return file;
+}
+
+inline Status check_is_regular(std::FILE* file) {
+  struct stat found{};
+  if (::fstat(fileno(file), &found) != 0) return file_failure("read");
+  if (S_ISREG(found.st_mode)) return {};
+  return {StatusCode::file_error, "cannot read it: it is not a regular file; name another"};
+}
+
 /// Creates the file if need be.
 inline Result<std::shared_ptr<std::FILE> > lock_file(const std::string& path, struct stat& locked) {
   for (;;) {
     File file(std::fopen(path.c_str(), "a+e"));
     if (!file || ::fstat(fileno(file.get()), &locked) != 0) return file_failure("open");
-    if (!S_ISREG(locked.st_mode)) return Status(StatusCode::file_error, "it is not a regular file; name another");
+    CONVOY_TRY(check_is_regular(file.get()));
     if (::flock(fileno(file.get()), LOCK_EX) != 0) {
       if (errno == EINTR) continue;
       return file_failure("lock");
@@ -87,16 +97,23 @@ inline Result<std::shared_ptr<std::FILE> > lock_file(const std::string& path, st
   }
 }
 
-inline Status replace_file(const std::string& path, const std::string& content, mode_t permissions) {
-  const std::unique_ptr<char, void (*)(void*)> target(::realpath(path.c_str(), nullptr), std::free);  // Keeps links.
-  if (!target) return file_failure("find");
-  std::string copy = text(target.get(), ".XXXXXX");
-  const int descriptor = ::mkstemp(copy.data());
+/// Only a privileged process can give a file to another owner. Any member of the file's group can keep the group.
+inline bool copy_ownership(int descriptor, const struct stat& old) {
+  const bool has_group = ::fchown(descriptor, old.st_uid, old.st_gid) == 0 ||
+                         ::fchown(descriptor, static_cast<uid_t>(-1), old.st_gid) == 0;
+  // Another group gets what everyone else had, and not the rights of the old one.
+  const mode_t mode = has_group ? old.st_mode & 0777 : (old.st_mode & 0707) | (old.st_mode & 07) << 3;
+  return ::fchmod(descriptor, mode) == 0;
+}
+
+inline Status replace_file(const char* path, const std::string& copy, const std::string& content,
+                           const struct stat& old) {
+  const int descriptor = ::open(copy.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
   if (descriptor < 0) return file_failure("write beside");
   const File file(::fdopen(descriptor, "wb"));
   if (file && std::fwrite(content.data(), 1, content.size(), file.get()) == content.size() &&
-      std::fflush(file.get()) == 0 && ::fchmod(descriptor, permissions) == 0 && ::fsync(descriptor) == 0 &&
-      std::rename(copy.c_str(), target.get()) == 0) {
+      std::fflush(file.get()) == 0 && copy_ownership(descriptor, old) && ::fsync(descriptor) == 0 &&
+      std::rename(copy.c_str(), path) == 0) {
     return {};
   }
   Status failure = file_failure("write");
@@ -116,9 +133,24 @@ Status rewrite_shared_file(const std::string& path, std::size_t most_bytes, Edit
   const Result<std::string> after = edit(*before);
   CONVOY_TRY(after.status());
   CONVOY_TRY(check_file_size(after->size(), most_bytes));
-  return *after == *before ? Status{} : replace_file(path, *after, locked.st_mode & 0777);
+
+  const std::unique_ptr<char, void (*)(void*)> target(::realpath(path.c_str(), nullptr), std::free);  // Keeps links.
+  if (!target) return file_failure("find");
+  // Only the lock's holder writes the copy, so one name serves all, and a copy that is there was left by a killed
+  // writer.
+  const std::string copy = text(target.get(), ".convoy-saving");
+  ::unlink(copy.c_str());
+  return *after == *before ? Status{} : replace_file(target.get(), copy, *after, locked);
 }
 
 #endif
+
+/// A file that does not exist yet is empty.
+inline Result<std::string> read_shared_file(const std::string& path, std::size_t most_bytes) {
+  const File file = open_to_read(path);
+  if (!file) return errno == ENOENT ? Result<std::string>(std::string()) : file_failure("open");
+  CONVOY_TRY(check_is_regular(file.get()));
+  return read_to_end(file.get(), most_bytes);
+}
 
 }  // namespace convoy::detail

@@ -26,7 +26,7 @@ class Trial {
   Trial(const Trial&) = delete;
   Trial& operator=(const Trial&) = delete;
 
-  Status make_operands() {
+  CONVOY_COLD Status make_operands() {
     const Problem& p = call_.problem;
     const EpilogueDesc& e = p.epilogue;
     Arguments& args = call_.args;
@@ -46,8 +46,8 @@ class Trial {
     return make(p.y, args.y);
   }
 
-  /// For one run. That includes repacking the filter, unless the caller will have prepared it.
-  Result<double> seconds(const Kernel& kernel, bool filter_is_prepared) {
+  /// The time of one run includes repacking the filter, unless the caller will have prepared it.
+  CONVOY_COLD Result<double> seconds(const Kernel& kernel, bool filter_is_prepared) {
     const MemoryNeeds memory = kernel.memory();
     const Result<Memory> workspace = allocate(memory.workspace(false));
     CONVOY_TRY(workspace.status());
@@ -84,8 +84,7 @@ class Trial {
   }
 
   /// Fills the array with noise: on zeros a GPU draws less power and clocks higher, and denormals slow a CPU down.
-  template <class Pointer>
-  Status make(const ArrayDesc& desc, Pointer& address) {
+  CONVOY_COLD Status make(const ArrayDesc& desc, void*& address) {
     const std::size_t bytes = desc.span_bytes();
     const Result<Memory> memory = allocate(bytes);
     if (!memory.ok() || bytes == 0) return memory.status();
@@ -103,6 +102,13 @@ class Trial {
       CONVOY_TRY(backend_.copy(memory->get() + done, memory->get(), std::min(done, bytes - done), call_.stream));
     }
     return {};
+  }
+
+  Status make(const ArrayDesc& desc, const void*& address) {
+    void* made = nullptr;
+    Status status = make(desc, made);
+    address = made;
+    return status;
   }
 
   const Backend& backend_;

@@ -24,6 +24,17 @@
 #define CONVOY_HAS_WARPGROUPS 0
 #endif
 
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
+#error \
+    "convoy needs sm_70 or later, and CUDA 12 compiles for sm_52 unless told. Name your GPU: -arch=sm_80, or CUDA_ARCHITECTURES 80"
+#endif
+
+// A message is no warning, so -Werror survives it. -arch=sm_90a shows it too, since that adds plain compute_90 PTX.
+#if CONVOY_ARCH == 900 && !CONVOY_HAS_WARPGROUPS && CONVOY_COMPILES_KERNELS && !defined(CONVOY_NO_ARCH_NOTICE)
+#pragma message( \
+    "convoy: plain compute_90 lacks Hopper's fastest kernels. Use -gencode arch=compute_90a,code=sm_90a (in CMake, CUDA_ARCHITECTURES 90a-real), or define CONVOY_NO_ARCH_NOTICE")
+#endif
+
 namespace convoy::detail {
 namespace CONVOY_GPU {
 

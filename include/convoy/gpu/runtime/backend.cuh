@@ -8,9 +8,9 @@
 
 #include "convoy/core/backend.hpp"
 #include "convoy/gpu/runtime/cuda_call.cuh"
-#include "convoy/gpu/runtime/describe_device.cuh"
 #include "convoy/gpu/runtime/graph_stopwatch.cuh"
 #include "convoy/gpu/runtime/pool_allocator.cuh"
+#include "convoy/gpu/runtime/query_device.cuh"
 
 namespace convoy::detail::CONVOY_GPU {
 
@@ -18,31 +18,25 @@ class CONVOY_LOCAL CudaBackend final : public Backend {
  public:
   [[nodiscard]] bool is_gpu() const override { return true; }
 
+  Result<Site> current_site() const override { return gpu::current_site(); }
+
   Result<int> current_device() const override {
-    int ordinal = 0;
-    CONVOY_TRY(cuda_call("cudaGetDevice", [&] { return cudaGetDevice(&ordinal); }));
-    return ordinal;
+    const Result<Site> site = current_site();
+    return site.ok() ? Result<int>(site->ordinal) : site.status();
   }
 
-  Result<Device> describe(int ordinal) const override {
+  CONVOY_COLD Result<Device> describe(int ordinal) const override {
     const std::scoped_lock lock(mutex_);
     if (const auto known = devices_.find(ordinal); known != devices_.end()) return known->second;
     const RelaxedCapture relaxed;
-    Result<Device> device = describe_device(ordinal);
+    Result<Device> device = query_device(ordinal);
     if (device.ok()) devices_.emplace(ordinal, *device);
     return device;
   }
 
   Status check_reachable(const char* name, const void* data, int ordinal) const override {
     cudaPointerAttributes pointer{};
-    const auto ask = [&] { return cudaPointerGetAttributes(&pointer, data); };
-    CONVOY_TRY(cuda_call("asking where a pointer lies", ask));
-    if (pointer.devicePointer == data) return {};
-    // A thread that has made no other CUDA call yet has no context, in which nothing counts as mapped.
-    CONVOY_TRY(cuda_call("asking where a pointer lies", [&] {
-      const cudaError_t error = cudaSetDevice(ordinal);
-      return error == cudaSuccess ? ask() : error;
-    }));
+    CONVOY_TRY(cuda_call("asking where a pointer lies", [&] { return cudaPointerGetAttributes(&pointer, data); }));
     if (pointer.devicePointer == data) return {};
     if (pointer.type == cudaMemoryTypeDevice) {
       return invalid(name, " at ", data, " is on device ", pointer.device, ", which device ", ordinal,
@@ -61,7 +55,9 @@ class CONVOY_LOCAL CudaBackend final : public Backend {
     return cuda_call("copying", [&] { return cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream); });
   }
 
-  Result<std::shared_ptr<Allocator>> make_allocator(int ordinal) const override { return PoolAllocator::make(ordinal); }
+  Result<std::shared_ptr<Allocator>> make_allocator(int ordinal) const override {
+    return make_scratch_allocator(ordinal);
+  }
 
   Result<std::shared_ptr<const Kernel>> load(const Algorithm& algorithm, const Request& request,
                                              const Estimate& estimate, Resources& resources) const override {
@@ -69,9 +65,11 @@ class CONVOY_LOCAL CudaBackend final : public Backend {
     return algorithm.load(request, estimate, resources);
   }
 
-  Result<std::shared_ptr<Stopwatch>> make_stopwatch(int ordinal) const override {
+  Result<std::shared_ptr<Stopwatch>> make_stopwatch(int /*ordinal*/) const override {
+    const Result<Site> site = current_site();
+    CONVOY_TRY(site.status());
     std::unique_lock lock(mutex_);
-    TimingStream& timing = timing_streams_[ordinal];
+    TimingStream& timing = timing_streams_[site->driver_context];
     lock.unlock();  // The stopwatch may have to wait for its turn.
     return GraphStopwatch::make(timing);
   }
@@ -79,7 +77,7 @@ class CONVOY_LOCAL CudaBackend final : public Backend {
  private:
   mutable std::mutex mutex_;
   mutable std::map<int, Device> devices_;  ///< Asking the driver takes milliseconds.
-  mutable std::map<int, TimingStream> timing_streams_;
+  mutable std::map<std::uint64_t, TimingStream> timing_streams_;
 };
 
 }  // namespace convoy::detail::CONVOY_GPU

@@ -3,10 +3,11 @@
 
 #include "convoy/core/status.hpp"
 #include "convoy/gpu/arch/target.cuh"
+#include "convoy/gpu/runtime/describe_device.hpp"
 
 namespace convoy::detail::CONVOY_GPU {
 
-inline std::string flag_for_current_gpu() {
+CONVOY_COLD inline std::string flag_for_current_gpu() {
   int ordinal = 0;
   int major = 0;
   int minor = 0;
@@ -15,11 +16,10 @@ inline std::string flag_for_current_gpu() {
       cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, ordinal) != cudaSuccess) {
     return "-arch=native";
   }
-  const std::string arch = text(major, minor, major == 9 ? "a" : "");
-  return text("-gencode arch=compute_", arch, ",code=sm_", arch, " (in CMake, CUDA_ARCHITECTURES ", arch, ")");
+  return flag_for(10 * major + minor);
 }
 
-inline Status status_of(cudaError_t error, const char* what) {
+CONVOY_COLD inline Status status_of(cudaError_t error, const char* what) {
   const std::string cause = text(" (", what, ": ", cudaGetErrorName(error), ")");
   switch (error) {
     case cudaErrorInsufficientDriver:

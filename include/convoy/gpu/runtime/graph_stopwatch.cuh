@@ -12,7 +12,8 @@
 
 namespace convoy::detail::CONVOY_GPU {
 
-/// One for each device. It is never destroyed, because a cuDNN handle remembers the last stream that it used.
+/// Each context of the driver has one. It is never destroyed, because a cuDNN handle remembers the last stream that it
+/// used.
 struct TimingStream {
   std::mutex turn;  ///< Threads that timed at once would disturb each other.
   cudaStream_t stream = nullptr;
@@ -37,7 +38,7 @@ class GraphStopwatch final : public Stopwatch {
 
   [[nodiscard]] Stream stream() const override { return timing_.stream; }
 
-  Result<double> seconds(int calls, const std::function<Status()>& work) override {
+  CONVOY_COLD Result<double> seconds(int calls, const std::function<Status()>& work) override {
     const Result<Graph> graph = capture(calls, work);
     CONVOY_TRY(graph.status());
     double best = HUGE_VAL;
@@ -58,7 +59,7 @@ class GraphStopwatch final : public Stopwatch {
  private:
   using Graph = std::shared_ptr<CUgraphExec_st>;
 
-  Result<Graph> capture(int calls, const std::function<Status()>& work) const {
+  CONVOY_COLD Result<Graph> capture(int calls, const std::function<Status()>& work) const {
     const char* const what = "capturing a kernel for tuning";
     CONVOY_TRY(cuda_call(what, [&] { return cudaStreamBeginCapture(stream(), cudaStreamCaptureModeRelaxed); }));
     Status queued;

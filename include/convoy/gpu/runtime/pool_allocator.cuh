@@ -6,29 +6,13 @@
 #include <memory>
 
 #include "convoy/core/backend.hpp"
-#include "convoy/gpu/runtime/cuda_call.cuh"
+#include "convoy/gpu/runtime/block_allocator.cuh"
+#include "convoy/gpu/runtime/driver_context.cuh"
 
 namespace convoy::detail::CONVOY_GPU {
 
 class PoolAllocator final : public Allocator {
  public:
-  /// Whatever the pool holds beyond this goes back to the system at the next synchronisation.
-  static constexpr std::uint64_t kKeptBytes = std::uint64_t{256} << 20;
-
-  static Result<std::shared_ptr<Allocator>> make(int ordinal) {
-    const RelaxedCapture relaxed;
-    cudaMemPoolProps properties{};
-    properties.allocType = cudaMemAllocationTypePinned;
-    properties.location = {cudaMemLocationTypeDevice, ordinal};
-    cudaMemPool_t pool = nullptr;
-    CONVOY_TRY(cuda_call("creating a memory pool", [&] { return cudaMemPoolCreate(&pool, &properties); }));
-    std::shared_ptr<Allocator> allocator = std::make_shared<PoolAllocator>(pool);
-    std::uint64_t kept = kKeptBytes;
-    CONVOY_TRY(cuda_call("bounding a memory pool",
-                         [&] { return cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &kept); }));
-    return allocator;
-  }
-
   explicit PoolAllocator(cudaMemPool_t pool) : pool_(pool) {}
   PoolAllocator(const PoolAllocator&) = delete;
   PoolAllocator& operator=(const PoolAllocator&) = delete;
@@ -55,5 +39,30 @@ class PoolAllocator final : public Allocator {
  private:
   cudaMemPool_t pool_;
 };
+
+CONVOY_LOCAL CONVOY_COLD inline Result<std::shared_ptr<Allocator>> make_scratch_allocator(int ordinal) {
+  // Whatever is idle beyond this goes back to the system: from a pool, at the next synchronisation.
+  std::uint64_t kept_bytes = std::uint64_t{256} << 20;
+  const RelaxedCapture relaxed;
+  cudaMemPool_t pool = nullptr;
+  const Status pooled = cuda_call("creating a memory pool", [&] {
+    int has_pools = 0;
+    const cudaError_t error = cudaDeviceGetAttribute(&has_pools, cudaDevAttrMemoryPoolsSupported, ordinal);
+    cudaMemPoolProps properties{};
+    properties.allocType = cudaMemAllocationTypePinned;
+    properties.location = {cudaMemLocationTypeDevice, ordinal};
+    return has_pools != 0 ? cudaMemPoolCreate(&pool, &properties) : error;
+  });
+  if (!pooled.ok() || pool == nullptr) {
+    const auto blocks = make_in_current_context<BlockAllocator>(kept_bytes);
+    CONVOY_TRY(blocks.status());
+    return std::shared_ptr<Allocator>(*blocks);
+  }
+  const auto allocator = make_in_current_context<PoolAllocator>(pool);
+  CONVOY_TRY(allocator.status());
+  CONVOY_TRY(cuda_call("bounding a memory pool",
+                       [&] { return cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &kept_bytes); }));
+  return std::shared_ptr<Allocator>(*allocator);
+}
 
 }  // namespace convoy::detail::CONVOY_GPU

@@ -1,8 +1,9 @@
-// The one-call form's memory of its choices. Bounded: the least recently used one goes first.
+// What a Context holds: the one-call form's choices, and the objects that are kept for each device.
 #pragma once
 
 #include <cstddef>
 #include <list>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -10,10 +11,14 @@
 #include <unordered_map>
 #include <utility>
 
-#include "convoy/dispatch/choice.hpp"
+#include "convoy/core/backend.hpp"
+#include "convoy/core/resources.hpp"
 
 namespace convoy::detail {
 
+struct Choice;
+
+/// When it is full, the choice that was used least recently goes.
 class PlanCache {
  public:
   explicit PlanCache(std::size_t capacity) : capacity_(capacity) {}
@@ -49,6 +54,29 @@ class PlanCache {
   mutable std::mutex mutex_;
   Entries newest_first_;
   std::unordered_map<std::string_view, Entries::iterator> index_;
+};
+
+class ContextState {
+ public:
+  ContextState(std::shared_ptr<Allocator> own_allocator, std::size_t max_plans)
+      : plans(max_plans), allocator_(std::move(own_allocator)) {}
+
+  Resources& resources(const Site& site) {
+    const std::scoped_lock lock(mutex_);
+    return resources_[{site.ordinal, site.driver_context}];
+  }
+
+  Result<std::shared_ptr<Allocator>> allocator(const Backend& backend, const Site& site) {
+    if (allocator_) return allocator_;
+    return resources(site).get<Allocator>([&] { return backend.make_allocator(site.ordinal); });
+  }
+
+  PlanCache plans;
+
+ private:
+  std::shared_ptr<Allocator> allocator_;
+  std::mutex mutex_;
+  std::map<std::pair<int, std::uint64_t>, Resources> resources_;
 };
 
 }  // namespace convoy::detail

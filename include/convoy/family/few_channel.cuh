@@ -1,0 +1,9 @@
+// The GPU's convolution calls with family::FewChannel alone, as in conv2d<family::FewChannel>(...).
+#pragma once
+
+#include "convoy/core/hide_macros.hpp"
+// The macros of <windows.h> are hidden from here on.
+#include "convoy/gpu/few_channel/family.cuh"
+#include "convoy/gpu_calls.hpp"
+// They are given back here.
+#include "convoy/core/restore_macros.hpp"

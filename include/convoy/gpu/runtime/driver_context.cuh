@@ -1,0 +1,57 @@
+// Which context of the CUDA driver is current, and whether an earlier one is still there.
+#pragma once
+
+#include <memory>
+
+#include "convoy/core/backend.hpp"
+#include "convoy/gpu/runtime/driver.cuh"
+
+namespace convoy::detail::CONVOY_GPU {
+
+/// Null stands for the current context.
+CONVOY_LOCAL inline Result<std::uint64_t> id_of(CUcontext context) {
+  static const DriverFunction<decltype(cuCtxGetId)> get_id("cuCtxGetId");
+  unsigned long long id = 0;
+  CONVOY_TRY(get_id(context, &id));
+  return std::uint64_t{id};
+}
+
+CONVOY_LOCAL inline Result<Site> current_site() {
+  int ordinal = 0;
+  CONVOY_TRY(cuda_call("cudaGetDevice", [&] { return cudaGetDevice(&ordinal); }));
+  Result<std::uint64_t> id = id_of(nullptr);
+  if (!id.ok()) {  // A thread has no context before its first real CUDA call, nor after cudaDeviceReset().
+    CONVOY_TRY(cuda_call("cudaSetDevice", [&] { return cudaSetDevice(ordinal); }));
+    id = id_of(nullptr);
+    CONVOY_TRY(id.status());
+  }
+  return Site{ordinal, *id};
+}
+
+/// Only the current context and a device's primary one can be asked about safely, so any other counts as gone.
+CONVOY_LOCAL inline bool is_alive(const Site& site) {
+  static const DriverFunction<decltype(cuDevicePrimaryCtxGetState)> get_state("cuDevicePrimaryCtxGetState");
+  static const DriverFunction<decltype(cuDevicePrimaryCtxRetain)> retain("cuDevicePrimaryCtxRetain");
+  static const DriverFunction<decltype(cuDevicePrimaryCtxRelease)> release("cuDevicePrimaryCtxRelease");
+  if (*id_of(nullptr) == site.driver_context) return true;
+  unsigned flags = 0;
+  int is_active = 0;
+  CUcontext primary = nullptr;
+  if (!get_state(site.ordinal, &flags, &is_active).ok() || is_active == 0 || !retain(&primary, site.ordinal).ok())
+    return false;
+  const bool is_primary = *id_of(primary) == site.driver_context;
+  return release(site.ordinal).ok() && is_primary;
+}
+
+/// For an object that holds memory, events or streams of the current context. These end with the context, and to
+/// release them afterwards can crash, so the object is then never destroyed.
+template <class T, class... Args>
+Result<std::shared_ptr<T>> make_in_current_context(Args... args) {
+  const Result<Site> site = current_site();
+  CONVOY_TRY(site.status());
+  return std::shared_ptr<T>(new T(args...), [site = *site](T* object) {
+    if (is_alive(site)) delete object;
+  });
+}
+
+}  // namespace convoy::detail::CONVOY_GPU
