@@ -181,6 +181,19 @@ TEST_P(DriverContexts, AGraphKeepsItsScratchMemoryBeyondTheContext) {
   cudaStreamDestroy(stream);
 }
 
+TEST_P(DriverContexts, EveryWayCanBePlannedDuringACapture) {
+  const Layer layer;
+  ASSERT_EQ(cudaStreamBeginCapture(cudaStreamPerThread, cudaStreamCaptureModeGlobal), cudaSuccess);
+  Context own;
+  Options options;
+  options.context = &own;
+  options.tune = true;  // The trial includes the fallback, where there is one.
+  EXPECT_TRUE(layer.plan(options)->is_tuned());
+  cudaGraph_t graph = nullptr;
+  EXPECT_EQ(cudaStreamEndCapture(cudaStreamPerThread, &graph), cudaSuccess);
+  cudaGraphDestroy(graph);
+}
+
 TEST_P(DriverContexts, ScratchMemoryIsReusedButNeverLentTwice) {
   const auto allocator = kernels().backend().make_allocator(0);
   ASSERT_TRUE(is_ok(allocator.status()));

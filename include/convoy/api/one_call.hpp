@@ -48,7 +48,7 @@ Status check_choose_and_launch(Call call, const Kernels& kernels, const Options&
 
   const std::size_t bytes = choice.memory.workspace(false);
   if (bytes == 0) return choice.launch(call);
-  const auto allocator = context.allocator(kernels.backend(), *site);
+  const auto allocator = context.allocator(kernels.backend(), site->ordinal);
   void* const scratch = allocator.ok() ? (*allocator)->allocate(bytes, call.stream) : nullptr;
   if (scratch != nullptr) {
     call.args.workspace = scratch;

@@ -65,7 +65,7 @@ class CONVOY_LOCAL CudnnFallback final : public Algorithm {
                                              Resources& resources) const override {
     const auto handle = resources.get<cudnn::Handle>(make_handle);
     CONVOY_TRY(handle.status());
-    const auto allocator = resources.get<Allocator>([&] { return make_scratch_allocator(request.device.ordinal); });
+    const auto allocator = make_scratch_allocator(request.device.ordinal);
     CONVOY_TRY(allocator.status());
     cudnn::Handle& cudnn_handle = **handle;
     for (const Route& route : routes_for(request)) {
@@ -100,8 +100,12 @@ class CONVOY_LOCAL CudnnFallback final : public Algorithm {
   };
 
   static Result<std::shared_ptr<cudnn::Handle>> make_handle() {
-    auto handle = make_in_current_context<cudnn::Handle>();
-    if (handle.ok()) CONVOY_TRY((*handle)->create());
+    const Result<Site> site = current_site();
+    CONVOY_TRY(site.status());
+    std::shared_ptr<cudnn::Handle> handle(new cudnn::Handle, [site = *site](cudnn::Handle* owned) {
+      if (is_alive(site)) delete owned;
+    });
+    CONVOY_TRY(handle->create());
     return handle;
   }
 

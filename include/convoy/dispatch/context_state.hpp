@@ -66,9 +66,10 @@ class ContextState {
     return resources_[{site.ordinal, site.driver_context}];
   }
 
-  Result<std::shared_ptr<Allocator>> allocator(const Backend& backend, const Site& site) {
+  /// A device has one allocator for all its driver contexts, because a memory pool outlives them.
+  Result<std::shared_ptr<Allocator>> allocator(const Backend& backend, int ordinal) {
     if (allocator_) return allocator_;
-    return resources(site).get<Allocator>([&] { return backend.make_allocator(site.ordinal); });
+    return resources({ordinal}).get<Allocator>([&] { return backend.make_allocator(ordinal); });
   }
 
   PlanCache plans;

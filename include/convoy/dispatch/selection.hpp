@@ -186,7 +186,7 @@ CONVOY_COLD inline Status load_remembered(Choice& choice, const Request& request
 /// A failure leaves the choice as it was. That includes a lack of memory for any one candidate, since the winner among
 /// the others would be remembered long after the shortage.
 CONVOY_COLD inline Status load_fastest(Choice& choice, const Request& request, ContextState& context) {
-  const auto allocator = context.allocator(*choice.backend, choice.site);
+  const auto allocator = context.allocator(*choice.backend, choice.site.ordinal);
   CONVOY_TRY(allocator.status());
   const auto stopwatch = choice.backend->make_stopwatch(choice.device.ordinal);
   CONVOY_TRY(stopwatch.status());

@@ -9,7 +9,7 @@
 #include <mutex>
 
 #include "convoy/core/backend.hpp"
-#include "convoy/gpu/runtime/cuda_call.cuh"
+#include "convoy/gpu/runtime/driver_context.cuh"
 
 namespace convoy::detail::CONVOY_GPU {
 
@@ -28,15 +28,18 @@ class BlockAllocator final : public Allocator {
   void* allocate(std::size_t bytes, Stream stream) override {
     const RelaxedCapture relaxed;
     const std::scoped_lock lock(mutex_);
+    const Result<Site> site = current_site();
     cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
     cudaGraph_t graph = nullptr;
-    if (!succeeds([&] { return cudaStreamGetCaptureInfo(stream, &capture, nullptr, &graph); })) return nullptr;
+    if (!site.ok() || !succeeds([&] { return cudaStreamGetCaptureInfo(stream, &capture, nullptr, &graph); }))
+      return nullptr;
     const bool is_captured = capture != cudaStreamCaptureStatusNone;
     // A block of another stream would make this one wait for it, and a graph cannot wait for work outside itself.
     auto block = std::find_if(blocks_.begin(), blocks_.end(), [&](const Block& old) {
-      return old.is_idle() && old.bytes >= bytes && (!old.stream || (!is_captured && old.stream == stream));
+      return old.is_idle() && old.site.driver_context == site->driver_context && old.bytes >= bytes &&
+             (!old.stream || (!is_captured && old.stream == stream));
     });
-    if (block == blocks_.end() && !add_block(bytes, block)) return nullptr;
+    if (block == blocks_.end() && !add_block(*site, bytes, block)) return nullptr;
     const bool is_ordered =
         is_captured ? lend_to(graph, *block) : succeeds([&] { return cudaStreamWaitEvent(stream, block->last_use); });
     block->is_lent = is_ordered;
@@ -46,7 +49,8 @@ class BlockAllocator final : public Allocator {
   void deallocate(void* memory, std::size_t /*bytes*/, Stream stream) override {
     const RelaxedCapture relaxed;
     const std::scoped_lock lock(mutex_);
-    const auto block = std::find_if(blocks_.begin(), blocks_.end(), [&](const Block& b) { return b.memory == memory; });
+    const auto block =
+        std::find_if(blocks_.begin(), blocks_.end(), [&](const Block& b) { return b.is_lent && b.memory == memory; });
     block->is_lent = false;
     if (!block->graph.expired()) return;
     block->stream = stream;
@@ -57,6 +61,7 @@ class BlockAllocator final : public Allocator {
 
  private:
   struct Block {
+    Site site;
     void* memory = nullptr;
     std::size_t bytes = 0;
     cudaEvent_t last_use = nullptr;
@@ -84,8 +89,9 @@ class BlockAllocator final : public Allocator {
     return succeeds([&] { return cudaGraphRetainUserObject(graph, owner, 1, cudaGraphUserObjectMove); });
   }
 
-  bool add_block(std::size_t bytes, std::list<Block>::iterator& added) {
+  bool add_block(const Site& site, std::size_t bytes, std::list<Block>::iterator& added) {
     Block block;
+    block.site = site;
     block.bytes = round_up(bytes, std::size_t{1} << 20);
     if (!succeeds([&] { return cudaMalloc(&block.memory, block.bytes); })) return false;
     if (!succeeds([&] { return cudaEventCreateWithFlags(&block.last_use, cudaEventDisableTiming); })) {
@@ -104,6 +110,7 @@ class BlockAllocator final : public Allocator {
         kept -= block.bytes;
         return false;
       }
+      if (!is_alive(block.site)) return true;
       succeeds([&] { return cudaEventSynchronize(block.last_use); });
       succeeds([&] { return cudaEventDestroy(block.last_use); });
       succeeds([&] { return cudaFree(block.memory); });

@@ -1,7 +1,7 @@
 // Which context of the CUDA driver is current, and whether an earlier one is still there.
 #pragma once
 
-#include <memory>
+#include <cstdint>
 
 #include "convoy/core/backend.hpp"
 #include "convoy/gpu/runtime/driver.cuh"
@@ -28,7 +28,8 @@ CONVOY_LOCAL inline Result<Site> current_site() {
   return Site{ordinal, *id};
 }
 
-/// Only the current context and a device's primary one can be asked about safely, so any other counts as gone.
+/// Memory, events and streams end with their context, and to release them afterwards can crash. Only the current
+/// context and a device's primary one can be asked about safely, so any other counts as gone.
 CONVOY_LOCAL inline bool is_alive(const Site& site) {
   static const DriverFunction<decltype(cuDevicePrimaryCtxGetState)> get_state("cuDevicePrimaryCtxGetState");
   static const DriverFunction<decltype(cuDevicePrimaryCtxRetain)> retain("cuDevicePrimaryCtxRetain");
@@ -41,17 +42,6 @@ CONVOY_LOCAL inline bool is_alive(const Site& site) {
     return false;
   const bool is_primary = *id_of(primary) == site.driver_context;
   return release(site.ordinal).ok() && is_primary;
-}
-
-/// For an object that holds memory, events or streams of the current context. These end with the context, and to
-/// release them afterwards can crash, so the object is then never destroyed.
-template <class T, class... Args>
-Result<std::shared_ptr<T>> make_in_current_context(Args... args) {
-  const Result<Site> site = current_site();
-  CONVOY_TRY(site.status());
-  return std::shared_ptr<T>(new T(args...), [site = *site](T* object) {
-    if (is_alive(site)) delete object;
-  });
 }
 
 }  // namespace convoy::detail::CONVOY_GPU

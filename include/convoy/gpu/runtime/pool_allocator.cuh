@@ -7,7 +7,6 @@
 
 #include "convoy/core/backend.hpp"
 #include "convoy/gpu/runtime/block_allocator.cuh"
-#include "convoy/gpu/runtime/driver_context.cuh"
 
 namespace convoy::detail::CONVOY_GPU {
 
@@ -53,16 +52,11 @@ CONVOY_LOCAL CONVOY_COLD inline Result<std::shared_ptr<Allocator>> make_scratch_
     properties.location = {cudaMemLocationTypeDevice, ordinal};
     return has_pools != 0 ? cudaMemPoolCreate(&pool, &properties) : error;
   });
-  if (!pooled.ok() || pool == nullptr) {
-    const auto blocks = make_in_current_context<BlockAllocator>(kept_bytes);
-    CONVOY_TRY(blocks.status());
-    return std::shared_ptr<Allocator>(*blocks);
-  }
-  const auto allocator = make_in_current_context<PoolAllocator>(pool);
-  CONVOY_TRY(allocator.status());
+  if (!pooled.ok() || pool == nullptr) return std::shared_ptr<Allocator>(std::make_shared<BlockAllocator>(kept_bytes));
+  std::shared_ptr<Allocator> allocator = std::make_shared<PoolAllocator>(pool);
   CONVOY_TRY(cuda_call("bounding a memory pool",
                        [&] { return cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &kept_bytes); }));
-  return std::shared_ptr<Allocator>(*allocator);
+  return allocator;
 }
 
 }  // namespace convoy::detail::CONVOY_GPU
