@@ -11,7 +11,8 @@
 # work: what it leaves out is compiled with the type's list of candidates.
 function(convoy_kernel_parts result)
   set(${result}
-      "Dense dense/family.cuh HopperDense fp32|fp16|bf16|int8 forward|backward_data"
+      "Dense dense/family.cuh BasicHopperDense<false> fp32|fp16|bf16|int8 forward|backward_data"
+      "Dense dense/family.cuh BasicLeanDense<false> fp32|fp16|bf16|int8 forward|backward_data"
       "Dense dense/family.cuh BasicPortableDense<true> fp32|fp16|bf16|int8 forward|backward_data"
       "Dense dense/wgrad/family.cuh DenseFilterGradient fp32|fp16|bf16 backward_filter"
       "Depthwise depthwise/family.cuh Depthwise fp32|fp16|bf16|int8 forward|backward_data"

@@ -10,7 +10,7 @@
 #include <memory>
 #include <random>
 
-#include <convoy/convoy.hpp>
+#include <convoy/family/depthwise.cuh>
 
 namespace {
 

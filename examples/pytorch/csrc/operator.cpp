@@ -14,7 +14,7 @@
 
 #include <numeric>
 
-#include "kernels.hpp"
+#include <convoy/convoy.hpp>
 
 namespace convoy_torch {
 namespace {
@@ -75,9 +75,9 @@ void check(const convoy::Status& status) { TORCH_CHECK(status.ok(), "convoy: ", 
 
 #if defined(WITH_CUDA)
 struct CachingAllocator final : convoy::Allocator {
-  void* allocate(std::size_t bytes, convoy::Stream stream) override {
+  void* allocate(std::size_t bytes, convoy::Stream /*stream*/) override {
     try {
-      return c10::cuda::CUDACachingAllocator::raw_alloc_with_stream(bytes, stream);
+      return c10::cuda::CUDACachingAllocator::raw_alloc(bytes);  // For the current stream, which is the call's.
     } catch (const c10::OutOfMemoryError&) {
       return nullptr;  // convoy then plans without workspace.
     }
@@ -88,9 +88,12 @@ struct CachingAllocator final : convoy::Allocator {
   }
 };
 
-const convoy::Kernels& gpu_kernels_for(convoy::DataType type) {
-  if (type == convoy::DataType::fp16) return gpu_kernels<convoy::Half>();
-  return type == convoy::DataType::bf16 ? gpu_kernels<convoy::BFloat16>() : gpu_kernels<float>();
+const convoy::Kernels& gpu_kernels() {
+  using convoy::BFloat16, convoy::Half, convoy::Pass;
+  static const convoy::Kernels all = convoy::gpu_kernels<float, Half, BFloat16>()
+                                         .with(convoy::gpu_kernels<Pass::backward_data, float, Half, BFloat16>())
+                                         .with(convoy::gpu_kernels<Pass::backward_filter, float, Half, BFloat16>());
+  return all;
 }
 
 /// Follows the switches that PyTorch has for cuDNN.
@@ -102,9 +105,17 @@ void run_on_gpu(at::Device device, const convoy::Problem& problem, const convoy:
   options.context = context;
   options.tune = settings.benchmarkCuDNN();
   if (settings.allowTF32CuDNN(at::Float32Op::CONV)) options.math = convoy::Math::tf32;
-  check(run_once(problem, args, gpu_kernels_for(problem.x.type), c10::cuda::getCurrentCUDAStream(), options));
+  check(run_once(problem, args, gpu_kernels(), c10::cuda::getCurrentCUDAStream(), options));
 }
 #endif
+
+const convoy::Kernels& cpu_kernels() {
+  using convoy::BFloat16, convoy::Half, convoy::Pass;
+  static const convoy::Kernels all = convoy::cpu_kernels<float, Half, BFloat16>()
+                                         .with(convoy::cpu_kernels<Pass::backward_data, float, Half, BFloat16>())
+                                         .with(convoy::cpu_kernels<Pass::backward_filter, float, Half, BFloat16>());
+  return all;
+}
 
 void run(at::Device device, const convoy::Problem& problem, const convoy::Arguments& args) {
 #if defined(WITH_CUDA)

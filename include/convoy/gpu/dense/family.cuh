@@ -29,6 +29,27 @@ struct BasicHopperDense {
       if constexpr (Traits::kIsFp32) add<P, T, Functor, Feed::compensated, 64, 96, 128>(list);
       if constexpr (Traits::kBytes == 1 && P == Pass::forward && !OnlyNhwc)
         add<P, T, Functor, Feed::transposed, 128>(list);
+    }
+  }
+
+ private:
+  using Feed = detail::gpu::dense::Feed;
+
+  template <Pass P, class T, class Functor, Feed F, int... Widths>
+  static void add(Kernels::Algorithms& list) {
+    detail::add_methods<detail::gpu::dense::HopperMethod<T, Widths, F, Functor, P>...>(list);
+  }
+};
+
+/// The lean Hopper kernels are a family apart, so that convoy::kernels compiles them beside the general ones.
+template <bool OnlyNhwc>
+struct BasicLeanDense {
+  using Nhwc = BasicLeanDense<true>;
+
+  template <Pass P, class T, class Functor>
+  static void add_to([[maybe_unused]] Kernels::Algorithms& list) {
+    using Traits = detail::Traits<T>;
+    if constexpr (P != Pass::backward_filter && detail::gpu::is_compiled_for(900, 900)) {
       add_lean<P, T, Functor, Lean::pixels, 64, 96, 128, 192>(list);
       add_lean<P, T, Functor, Lean::split, 96>(list);
       if constexpr (!OnlyNhwc && !Traits::kIsFp32) add_lean<P, T, Functor, Lean::planes, 64, 128, 192>(list);
@@ -37,13 +58,7 @@ struct BasicHopperDense {
   }
 
  private:
-  using Feed = detail::gpu::dense::Feed;
   using Lean = detail::gpu::dense::Lean;
-
-  template <Pass P, class T, class Functor, Feed F, int... Widths>
-  static void add(Kernels::Algorithms& list) {
-    detail::add_methods<detail::gpu::dense::HopperMethod<T, Widths, F, Functor, P>...>(list);
-  }
 
   template <Pass P, class T, class Functor, Lean Kind, int... Widths>
   static void add_lean(Kernels::Algorithms& list) {
@@ -111,7 +126,7 @@ struct BasicPortableDense {
   }
 };
 
-using HopperDense = BasicHopperDense<false>;
+using HopperDense = Families<BasicHopperDense<false>, BasicLeanDense<false>>;
 using SmallDense = BasicSmallDense<false>;
 using PortableDense = BasicPortableDense<false>;
 using Dense = Families<HopperDense, SmallDense, BasicPortableDense<true>, DenseFilterGradient>;

@@ -1,3 +1,0 @@
-#include "gpu_kernels.cuh"
-
-template const convoy::Kernels& convoy_torch::gpu_kernels<convoy::Half>();
