@@ -17,7 +17,7 @@ const char* const kUsage =
   --shape LAYER     one layer, such as n=8,c=64,h=56,w=56,k=64,r=3,s=3,stride=1,pad=1,dilation=1,groups=1
   --batch N         replaces the table's batch size
   --pass P          forward (default), backward_data or backward_filter
-                    cmn, cmn_calls, fused or convert (see docs/preprocessing.md)
+                    cmn, cmn_calls, fused or convert
   --dtype T         fp32, tf32, fp16 (default), bf16 or int8
   --layout L        nchw, nhwc (default), vect4 or vect32
   --csv OUT         appends a row for each layer
