@@ -48,6 +48,7 @@ inline const void* addend_data(const Arguments& args, int index) {
 struct StorePolicy {
   static constexpr bool kMayAdd = true;
   static constexpr bool kMayHaveSpareLanes = true;
+  static constexpr bool kMayStoreExactSums = true;
   static constexpr bool kScalesAlways = false;  ///< Multiplying by 1 costs less than the branch round it.
   static constexpr bool kHasSmallAdd = false;   ///< A second copy of add() costs less than the loop that saves it.
   static constexpr Limiter kLimiter = Limiter::instruction_issue;
@@ -86,7 +87,7 @@ class EpilogueArithmetic : public BoundEpilogue {
   template <class Out, class Acc, int Count, class Policy, class Functor>
   CONVOY_DEVICE void apply(const Acc* accumulators, float (&values)[Count], const Policy& policy,
                            const Functor& functor) const {
-    if constexpr (std::is_integral_v<Acc>) {
+    if constexpr (std::is_integral_v<Acc> && Policy::kMayStoreExactSums) {
       if (stores_exact_sum) {
         change_each(values, [&](float, int i) { return __int_as_float(accumulators[i]); });
         return zero_spare_lanes(values, policy);

@@ -120,6 +120,7 @@ class MmaTile : public StorePolicy {
 
  public:
   static constexpr bool kMayHaveSpareLanes = false;
+  static constexpr bool kMayStoreExactSums = false;
   static constexpr bool kScalesAlways = true;
 
   struct Tables {

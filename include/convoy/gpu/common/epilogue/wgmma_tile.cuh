@@ -98,14 +98,14 @@ class WgmmaTile {
   /// `warp` counts within the warpgroup.
   CONVOY_DEVICE WgmmaTile(int warp, int lane) : warp_(warp), lane_(lane) {}
 
-  /// `MayLoad` says whether the kernel can have a LoadedAddend at all.
-  template <bool MayLoad, class Functor>
+  /// The two flags say whether the kernel can have a LoadedAddend, and an output of another type than T.
+  template <bool MayLoad, bool MayWiden, class Functor>
   CONVOY_DEVICE void finish(Accumulator<T>* accumulators, const EpilogueArithmetic& epilogue,
                             [[maybe_unused]] const ZeroPointCorrection& correction, const ChannelFactors& factors,
                             const TilePlace& place, LoadedAddend loaded, const Functor& functor) {
-    const Policy<MayLoad> policy{{}, *this, factors, place, loaded, static_cast<int>(epilogue.channels)};
+    const Policy<MayLoad, MayWiden> policy{{}, *this, factors, place, loaded, static_cast<int>(epilogue.channels)};
     if constexpr (Traits<T>::kIsInteger) {
-      if (correction.sums != nullptr && place.counted.images > 0) correct(accumulators, correction, policy);
+      if (__builtin_expect(correction.sums != nullptr, false) && place.counted.images > 0) correct(accumulators, correction, policy);
     }
     epilogue.template apply<T>(accumulators, values_, policy, functor);
   }
@@ -174,10 +174,12 @@ class WgmmaTile {
   }
 
  private:
-  template <bool MayLoad>
+  template <bool MayLoad, bool MayWiden>
   struct Policy : StorePolicy {
+    static constexpr bool kMayStoreExactSums = MayWiden;
     static constexpr bool kMayHaveSpareLanes = false;
     static constexpr bool kScalesAlways = true;
+    static constexpr bool kHasSmallAdd = true;
     static constexpr Limiter kLimiter = Limiter::special_functions;
 
     const WgmmaTile& tile;

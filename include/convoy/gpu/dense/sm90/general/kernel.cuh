@@ -241,7 +241,7 @@ class BufferedEpilogue {
     const HopperSchedule& s = work_.s;
     const TilePlace place{
         pixels_, {s.counted_plane, s.plane, s.images}, window.first_channel, window.first_pixel, window.phase};
-    values.template finish<true>(accumulators, e_, correction_, factors, place, {route_.loaded_addend, buffer},
+    values.template finish<true, true>(accumulators, e_, correction_, factors, place, {route_.loaded_addend, buffer},
                                  functor);
     __syncwarp();  // A warp overwrites only the addends that it has read itself.
     with_usual_packer([&](const auto& packer) { write(packer, values, buffer); });

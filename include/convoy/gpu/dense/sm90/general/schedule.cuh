@@ -88,9 +88,9 @@ inline constexpr int kMostSplitPixels = 2 * kSubtilePixels;  ///< A block then f
 /// After so many k-blocks, FP32 accumulators move to their second level.
 inline constexpr int kRunKBlocks = 256;
 
-/// The widest compensated tile has no registers to spare for it, and splits a very long reduction instead.
+/// The wider compensated tiles have no registers to spare for it, and split a very long reduction instead.
 CONVOY_HOST_DEVICE constexpr bool has_second_level(int consumer_pixels, Feed feed) {
-  return feed != Feed::compensated || consumer_pixels < 128;
+  return feed != Feed::compensated || consumer_pixels == 64;
 }
 
 // Named barriers, after those of tile.cuh.

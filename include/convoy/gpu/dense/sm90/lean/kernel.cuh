@@ -442,7 +442,7 @@ class LeanConsumer {
   template <int Pixels>
   CONVOY_DEVICE void finish(WgmmaTile<T, Pixels>& values, Acc* accumulators, const TilePlace& place,
                             const char* addend) const {
-    values.template finish<writes_nhwc(Kind)>(accumulators, e_, epilogue_.correction, factors_, place,
+    values.template finish<writes_nhwc(Kind), false>(accumulators, e_, epilogue_.correction, factors_, place,
                                               {s_.loaded_addend, addend}, epilogue_.functor);
   }
 
