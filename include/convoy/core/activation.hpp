@@ -143,8 +143,8 @@ struct BoundActivation {
         if (negative_slope > 1) return change_each(values, [&](float x, int) { return fminf(x, x * negative_slope); });
         return change_each(values, [&](float x, int) { return fmaxf(x, x * negative_slope); });
       case Activation::silu:
-        return change_each(values, [](float x, int) { return x * Gates<Out>::template logistic<L>(x); });
-      case Activation::gelu: return change_each(values, [](float x, int) { return x * Gates<Out>::normal(x); });
+        return gate_each(values, [](float x) { return Gates<Out>::template logistic<L>(x); });
+      case Activation::gelu: return gate_each(values, [](float x) { return Gates<Out>::normal(x); });
       case Activation::hard_swish: return change_each(values, [](float x, int) { return x * unit((x + 3) * kSixth); });
       case Activation::sigmoid:
         return change_each(values,
@@ -155,6 +155,28 @@ struct BoundActivation {
 
  private:
   static constexpr float kSixth = 1 / 6.0F;
+
+  /// Left to itself, ptxas starts on all the values at once, runs out of registers, and then finishes them one by one
+  /// with every latency exposed. It moves nothing across a performance event, which has no other effect.
+  template <int Count, class Gate>
+  static CONVOY_INLINE void gate_each(float (&values)[Count], Gate gate) {
+    change_each(values, [&](float x, [[maybe_unused]] int i) {
+#if defined(__CUDA_ARCH__)
+      constexpr int kAtOnce = 24;
+      if constexpr (Count >= 2 * kAtOnce) {
+        if (i > 0 && i % kAtOnce == 0) asm volatile("pmevent 0;");
+        asm volatile("" : "+f"(x));
+        x *= gate(x);
+        asm volatile("" : "+f"(x));
+        return x;
+      } else {
+        return x * gate(x);
+      }
+#else
+      return x * gate(x);
+#endif
+    });
+  }
 
   /// Clamps to [0, 1], which costs a GPU no instruction of its own.
   static CONVOY_HOST_DEVICE float unit(float x) {
