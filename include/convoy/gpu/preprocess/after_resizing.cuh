@@ -63,7 +63,7 @@ class CONVOY_LOCAL AfterResizing final : public Algorithm {
     std::shared_ptr<const Kernel> reader_;
     Shape2d x_;
     int multiprocessors_;
-    void (*resize_)(Resizing, Divisor, Table) = resize_kernel<Table>;
+    void (*resize_)(Resizing, Divisor, int, Table) = resize_kernel<Table>;
   };
 };
 

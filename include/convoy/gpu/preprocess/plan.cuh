@@ -127,15 +127,18 @@ inline Resizing plan_resizing(const Preprocessing& job, const Constants& k, int 
 }
 
 template <class Table>
-Status launch_resizing(void (*kernel)(Resizing, Divisor, Table), const Preprocessing& job, Resizing p, Stream stream) {
+Status launch_resizing(void (*kernel)(Resizing, Divisor, int, Table), const Preprocessing& job, Resizing p,
+                       Stream stream) {
   const int strips = ceil_div(p.width, Resizing::kColumns);
-  const std::int64_t tiles = std::int64_t{strips} * ceil_div(p.height, p.tile_rows);
-  if (tiles > INT32_MAX) return unsupported("y has extents ", job.y.shape, "; split outputs that large");
+  const int bands = ceil_div(p.height, p.tile_rows);
   Image* const descriptors = p.descriptors;
-  return for_each_launch<Table>(job, UINT16_MAX, p.k.y.data, [&](std::int64_t first, std::int64_t count) {
+  return for_each_launch<Table>(job, INT32_MAX / strips, p.k.y.data, [&](std::int64_t first, std::int64_t count) {
     if (descriptors != nullptr) p.descriptors = descriptors + first;
-    const dim3 grid(static_cast<unsigned>(tiles), static_cast<unsigned>(count));
-    return launch_kernel(kernel, {grid, kThreads}, stream, p, Divisor(strips), {job.batch, first, count});
+    for (int band = 0; band < bands; band += UINT16_MAX) {
+      const dim3 grid(static_cast<unsigned>(count * strips), std::min(bands - band, int{UINT16_MAX}));
+      CONVOY_TRY(launch_kernel(kernel, {grid, kThreads}, stream, p, Divisor(strips), band, {job.batch, first, count}));
+    }
+    return Status{};
   });
 }
 

@@ -70,7 +70,7 @@ struct WordPlane {
   /// for them at once, so that only a warp's first request waits for the memory.
   [[nodiscard]] CONVOY_DEVICE bool prefetch(int from, int to) const {
     if (end == 0 || from < (lead > 0 ? 4 : 0) || to + 4 > end) return false;
-    CONVOY_ROLLED for (; from < to + 63; from += 64) prefetch_to_l2(words + min(from, to) / 4);
+    CONVOY_ROLLED for (; from < to + 127; from += 128) prefetch_to_l2(words + (min(from, to) >> 2));
     return true;
   }
 };
@@ -99,8 +99,12 @@ struct Run {
 struct TileOutput {
   char* first;  ///< Channel 0 of the tile's first column in row 0.
   std::int64_t row_bytes, column_bytes, channel_bytes;
-  int columns;
   bool is_aligned, is_planar;  ///< Four outputs make aligned vectors, and if so whether each channel has its own.
+};
+
+/// A tile's outputs along one axis, and those of them that have pixels.
+struct alignas(16) TileSpan {
+  int begin, end, first_inside, end_inside;
 };
 
 /// The block's shared memory.
@@ -115,10 +119,11 @@ struct ResizeTile {
   WordPlane pixels, chroma;
   OutputAccessor y;
   TileOutput output;
-  int top, bottom, left;
-  int pairs[2];     ///< A row and a column have so many pairs of weights.
-  int pass_rows;    ///< It is 0 if the taps do not fit.
-  bool skips_rows;  ///< No two outputs share a row of the image, so each has lines of its own.
+  float fills[4];     ///< Read from the parameters, they would be packed into every type ahead of each tile.
+  TileSpan spans[2];  ///< Down and across. If no column has pixels, then no row has.
+  int pairs[2];       ///< A row and a column have so many pairs of weights.
+  int pass_rows;      ///< It is 0 if the tile must follow the definition.
+  bool skips_rows;    ///< No two outputs share a row of the image, so each has lines of its own.
 
   [[nodiscard]] CONVOY_DEVICE const int* first_rows() const { return first_taps + Resizing::kColumns; }
 
@@ -145,10 +150,19 @@ struct ResizeTile {
       pairs[thread] = own;
       const int spare = Resizing::kLines - Resizing::kLinesAcross - __shfl_sync(3, own, 1, 2) - 2 * own;
       const bool fits = __all_sync(3, axis.bits == Resizing::kBits) != 0 && spare > 0;
+      const int size = thread == 0 ? p.tile_rows : Resizing::kColumns;
+      TileSpan span{(thread == 0 ? band : strip) * size};
+      span.end = span.begin + min(size, (thread == 0 ? found.height : found.width) - span.begin);
+      span.first_inside = max(span.begin, axis.first);
+      span.end_inside = min(span.end, axis.end);
+      const bool has_pixels = __all_sync(3, span.first_inside < span.end_inside) != 0;
+      if (!has_pixels) span.first_inside = span.end_inside = span.end;
+      spans[thread] = span;
       if (thread == 1) return;
       skips_rows = axis.most_taps <= 2 && axis.source >= axis.most_taps * axis.target;
-      const int rows = !fits ? 0 : 1 + (skips_rows ? spare >> (axis.most_taps - 1) : spare * axis.target / axis.source);
-      pass_rows = rows > Resizing::kRowsDown ? rows & -Resizing::kRowsDown : rows;
+      int rows = has_pixels ? 0 : 1;
+      if (fits) rows = 1 + (skips_rows ? spare >> (axis.most_taps - 1) : spare * axis.target / axis.source);
+      pass_rows = !p.fits_words ? 0 : rows & (rows > Resizing::kRowsDown ? -Resizing::kRowsDown : ~0);
     } else if (thread == kWarpSize) {
       image.pixels = pixels_of(found.image, p.rule.pixel_bytes);
       image.chroma = chroma_of(found.image);
@@ -157,19 +171,18 @@ struct ResizeTile {
     } else if (thread == 2 * kWarpSize) {
       const Constants& k = p.k;
       y = found.y;
-      top = band * p.tile_rows;
-      bottom = top + min(p.tile_rows, found.height - top);
-      left = strip * Resizing::kColumns;
+      const int left = strip * Resizing::kColumns;
       const Addressing& at = found.y.addressing;
       const std::int64_t bytes = k.element_bytes;
       TileOutput to{static_cast<char*>(found.y.data) + left * at.column * bytes, at.row * bytes, at.column * bytes,
-                    at.lane_bits > 0 ? bytes : at.channel * bytes, min(Resizing::kColumns, found.width - left)};
+                    at.lane_bits > 0 ? bytes : at.channel * bytes};
       to.is_planar = k.form == Form::planar || (k.form == Form::interleaved && k.channels == 1);
       const auto starts =
           reinterpret_cast<std::uintptr_t>(to.first) | to.row_bytes | (to.is_planar ? to.channel_bytes : 0);
       to.is_aligned = (starts & (!to.is_planar && k.channels == 4 ? 15 : 4 * bytes - 1)) == 0 &&
                       (to.is_planar || (k.form == Form::interleaved && (k.channels == 3 || k.channels == 4)));
       output = to;
+      for (int c = 0; c < 4; ++c) fills[c] = k.rules[c].fill;
     }
   }
 
@@ -181,9 +194,9 @@ struct ResizeTile {
          i += kThreads) {
       const int row = i - Resizing::kColumns;
       const int side = row < 0 ? 1 : 0;
-      const ResizeAxis& axis = image.axes[side];
-      const Taps taps = axis.taps(
-          rule, row < 0 ? min(max(left + min(i, output.columns - 1), axis.first), axis.end - 1) : first_row + row);
+      const int column = spans[1].begin +
+                         min(max(i, spans[1].first_inside - spans[1].begin), spans[1].end_inside - spans[1].begin - 1);
+      const Taps taps = image.axes[side].taps(rule, row < 0 ? column : first_row + row);
       std::uint32_t* const weights = row < 0 ? &lines[0][i] : &row_weights[row * pairs[0]];
       const int apart = row < 0 ? Resizing::kColumns : 1;
       CONVOY_ROLLED for (int pair = taps.count >> 1; pair < pairs[side]; ++pair) weights[pair * apart] = 0;
@@ -256,6 +269,7 @@ CONVOY_DEVICE void filter_across(const Resizing& p, ResizeTile& t, int lines, in
   constexpr int kAtOnce =
       Resizing::kLinesAcross / (Taps > 2 && (PixelBytes == 4 || (PixelBytes == 0 && kHasRuns)) ? 2 : 1);
   constexpr int kBits = Resizing::kBits;
+  constexpr int kTurn = Resizing::kLinesAcross * kThreads / kWarpSize;
   const int pairs = kHasRuns ? t.pairs[1] : kPairs;
   const int column = t.first_taps[lane_index()];
   const std::uint32_t* const pixels = t.pixels.words;
@@ -263,7 +277,7 @@ CONVOY_DEVICE void filter_across(const Resizing& p, ResizeTile& t, int lines, in
   const std::uint32_t* const weights = &t.lines[0][lane_index()];
   const std::uint32_t chroma_selector = column % 2 == 0 ? 0x1010 : 0x3210;
   std::uint32_t* const first_line = &t.lines[pairs + line_of(0)][lane_index()];
-  const int count = round_up(max(lines - line_of(0), 0), Resizing::kRowsDown) / (kThreads / kWarpSize);
+  const int count = (lines - line_of(0) + kTurn - 1) / kTurn * Resizing::kLinesAcross;
 #pragma unroll 1
   for (int i = 0; i < count; i += kAtOnce) {
     int offsets[kAtOnce], chroma_offsets[kAtOnce], sums[kAtOnce][4] = {};
@@ -431,10 +445,11 @@ CONVOY_DEVICE void filter_down(const Resizing& p, const std::uint32_t* from, con
 template <class Tile>
 CONVOY_DEVICE void write_rows(const Resizing& p, const Tile& t, int top, int end, bool reads) {
   const int column = static_cast<int>(threadIdx.x * 4 % Resizing::kColumns);
-  const int first = t.image.axes[1].first - t.left - column;
-  const int last = reads ? t.image.axes[1].end - t.left - column : 0;
+  const TileSpan span = t.spans[1];
+  const int first = span.first_inside - span.begin - column;
+  const int last = span.end_inside - span.begin - column;
+  const int count = span.end - span.begin - column;
   const TileOutput output = t.output;
-  const int count = output.columns - column;
   const bool has_vectors = output.is_aligned && count >= 4;
   const int pairs = t.pairs[0];
   const auto each_row = [&](auto write) {
@@ -451,20 +466,22 @@ CONVOY_DEVICE void write_rows(const Resizing& p, const Tile& t, int top, int end
   };
   const auto with_type = [&](auto use) { with_packer(p.k.y.type, p.k.y.quantization.zero_point, use); };
   if (count <= 0) return;
-  if (has_vectors && first <= 0 && last >= 4 && p.k.channels == 3) {  // The usual case has loops that decide nothing.
+  if (has_vectors && p.k.channels == 3 && (!reads || (first <= 0 && last >= 4))) {  // The usual loops decide nothing.
     return with_type([&](const auto& packer) {
-      each_row([&](auto& values, char* to, auto filter) {
-        filter(Known<3>{});
-        store_outputs(output, to, 4, 3, true, values, packer);
-      });
+      const auto store = [&](const auto& values, char* to) { store_outputs(output, to, 4, 3, true, values, packer); };
+      if (reads) return each_row([&](auto& values, char* to, auto filter) { filter(Known<3>{}), store(values, to); });
+      float border[4][4];
+#pragma unroll
+      for (int i = 0; i < 16; ++i) border[i / 4][i % 4] = t.fills[i / 4];
+      each_row([&](auto& /*values*/, char* to, auto /*filter*/) { store(border, to); });
     });
   }
   each_row([&](auto& values, char* to, auto filter) {
     if (reads) filter(Known<4>{});
-    if (first > 0 || last < 4) {
+    if (!reads || first > 0 || last < 4) {
 #pragma unroll
       for (int i = 0; i < 16; ++i) {
-        if (i % 4 < first || i % 4 >= last) values[i / 4][i % 4] = p.k.rules[i / 4].fill;
+        if (!reads || i % 4 < first || i % 4 >= last) values[i / 4][i % 4] = p.k.rules[i / 4].fill;
       }
     }
     with_type([&](const auto& packer) { store_outputs(output, to, count, p.k.channels, has_vectors, values, packer); });
@@ -474,10 +491,11 @@ CONVOY_DEVICE void write_rows(const Resizing& p, const Tile& t, int top, int end
 /// Writes a tile's channels from `first_channel` on by the definition, with a thread for each output.
 template <class Sample>
 CONVOY_DEVICE void resize_by_definition(const Resizing& p, const ResizeTile& t, int first_channel) {
-  const int column = t.left + lane_index();
-  if (lane_index() >= t.output.columns) return;
-  CONVOY_ROLLED for (int row = t.top + static_cast<int>(threadIdx.x) / kWarpSize; row < t.bottom;
-                     row += kThreads / kWarpSize) {
+  if (lane_index() >= t.spans[1].end - t.spans[1].begin) return;
+  const int column = t.spans[1].begin + lane_index();
+  CONVOY_ROLLED for (unsigned i = t.spans[0].begin + threadIdx.x / kWarpSize; i < static_cast<unsigned>(t.spans[0].end);
+                     i += kThreads / kWarpSize) {
+    const auto row = static_cast<int>(i);
     const int taken = t.image.axes[0].has(row) && t.image.axes[1].has(column) ? p.k.taken_channels : 0;
     const Taps down = first_channel < taken ? t.image.axes[0].taps(p.rule, row) : Taps{};
     const Taps across = first_channel < taken ? t.image.axes[1].taps(p.rule, column) : Taps{};
@@ -493,41 +511,40 @@ CONVOY_DEVICE void resize_by_definition(const Resizing& p, const ResizeTile& t, 
 template <class Tile>
 CONVOY_DEVICE void resize_tile(const Resizing& p, Tile& t) {
   if (p.rule.type != PixelType::uint8) return resize_by_definition<float>(p, t, 0);
-  const ResizeAxis& across = t.image.axes[1];
-  const int end_row = min(t.bottom, t.image.axes[0].end);
-  const bool has_pixels = max(t.left, across.first) < min(t.left + t.output.columns, across.end);
-  const int first_row = has_pixels ? min(max(t.top, t.image.axes[0].first), t.bottom) : t.bottom;
-  const bool is_tuned = p.fits_words && (t.pass_rows > 0 || first_row >= end_row);
+  const TileSpan rows = t.spans[0];
+  const bool is_tuned = t.pass_rows > 0;
 #pragma unroll 1
-  for (int top = t.top, end = 0; is_tuned && top < t.bottom; top = end) {
-    const bool reads = top >= first_row && top < end_row;
-    end = top < first_row ? first_row : t.bottom;
+  for (int top = rows.begin, end = 0; is_tuned && top < rows.end; top = end) {
+    const bool reads = top >= rows.first_inside && top < rows.end_inside;
+    end = top < rows.first_inside ? rows.first_inside : rows.end;
     if (reads) {
-      end = top + min(t.pass_rows, end_row - top);
-      fill_lines(p, t, top, end - top, top == first_row);
+      end = top + min(t.pass_rows, rows.end_inside - top);
+      fill_lines(p, t, top, end - top, top == rows.first_inside);
     }
     if (reads || p.descriptors == nullptr) write_rows(p, t, top, end, reads);
   }
   if (!is_tuned || p.k.channels > 4) resize_by_definition<std::uint8_t>(p, t, is_tuned ? 4 : 0);
 }
 
-/// The grid's x counts the tiles of an image, and its y the images.
+/// The grid's x counts strips and then images, and its y counts bands. So the tops of all images run first and their
+/// bottoms last, and a letterbox's short blocks of border fill the times when the GPU would wait.
 template <class Table>
 __global__ void __launch_bounds__(kThreads, Resizing::kResidentBlocks)
-    resize_kernel(const __grid_constant__ Resizing p, const Divisor strips, const __grid_constant__ Table images) {
+    resize_kernel(const __grid_constant__ Resizing p, const Divisor strips, const int first_band,
+                  const __grid_constant__ Table images) {
   __shared__ Words<sizeof(ResizeTile) / 4> memory;
   auto& t = reinterpret_cast<ResizeTile&>(memory);
-  const auto [band, strip] = strips.divide(static_cast<int>(blockIdx.x));
-  t.set_up(p, {images[static_cast<int>(blockIdx.y)], p.k.output_of(blockIdx.y), p.height, p.width, 0}, band, strip);
+  const auto [n, strip] = strips.divide(static_cast<int>(blockIdx.x));
+  const int band = first_band + static_cast<int>(blockIdx.y);
+  t.set_up(p, {images[n], p.k.output_of(n), p.height, p.width, 0}, band, strip);
   __syncthreads();
-  if (p.descriptors != nullptr && blockIdx.x == 0 && threadIdx.x == 0) {
+  if (p.descriptors != nullptr && (band | strip | threadIdx.x) == 0) {
     const auto& [down, across] = t.image.axes;
-    p.descriptors[blockIdx.y] = {
-        t.output.first + down.first * t.output.row_bytes + across.first * t.output.column_bytes,
-        down.end - down.first,
-        across.end - across.first,
-        t.output.row_bytes,
-        {-down.first, -across.first, p.height, p.width}};
+    p.descriptors[n] = {t.output.first + down.first * t.output.row_bytes + across.first * t.output.column_bytes,
+                        down.end - down.first,
+                        across.end - across.first,
+                        t.output.row_bytes,
+                        {-down.first, -across.first, p.height, p.width}};
   }
   resize_tile(p, t);
 }
