@@ -78,20 +78,22 @@ struct WordPlane {
 /// `Bytes` bytes from any offset into a plane, on their way into registers.
 template <int Bytes>
 struct Run {
-  static constexpr int kWords = ceil_div(Bytes + 3, 4);
+  static constexpr int kUnit = Bytes <= 2 ? 1 : 4;  ///< Two bytes take fewer instructions one by one than as words.
+  static constexpr int kLoads = ceil_div(Bytes + kUnit - 1, kUnit);
 
-  std::uint32_t words[kWords + 2] = {};
+  std::uint32_t loaded[kLoads + 2] = {};
   unsigned offset = 0;
 
   CONVOY_DEVICE void load(const std::uint32_t* plane, unsigned first) {
     offset = first;
-    const char* const from = advance(reinterpret_cast<const char*>(plane), static_cast<int>(offset / 4), 4);
+    const char* const from = advance(reinterpret_cast<const char*>(plane), static_cast<int>(offset / kUnit), kUnit);
 #pragma unroll
-    for (int i = 0; i < kWords; ++i) words[i] = load_constant_bits<4>(from + 4 * i);
+    for (int i = 0; i < kLoads; ++i) loaded[i] = load_constant_bits<kUnit>(from + kUnit * i);
   }
 
   [[nodiscard]] CONVOY_DEVICE std::uint32_t word(int i) const {
-    return 4 * i < Bytes ? __funnelshift_r(words[i], words[i + 1], 8 * offset) : 0;
+    if (4 * i >= Bytes) return 0;
+    return kUnit == 1 ? loaded[0] + 256 * loaded[1] : __funnelshift_r(loaded[i], loaded[i + 1], 8 * offset);
   }
 };
 
@@ -266,8 +268,10 @@ CONVOY_DEVICE void filter_across(const Resizing& p, ResizeTile& t, int lines, in
   constexpr int kStep = PixelBytes == 0 ? 1 : PixelBytes;
   constexpr int kPairs = (Taps + 1) / 2;
   constexpr bool kHasRuns = Taps == 2 * Resizing::kRunPairs;
+  constexpr int kGroup = Resizing::kLinesAcross;
+  constexpr bool kIsLarge = Taps > 2 && (PixelBytes == 4 || (PixelBytes == 0 && kHasRuns));
   constexpr int kAtOnce =
-      Resizing::kLinesAcross / (Taps > 2 && (PixelBytes == 4 || (PixelBytes == 0 && kHasRuns)) ? 2 : 1);
+      Taps <= (PixelBytes == 0 ? 1 : 2) ? 2 * kGroup : kGroup / (kIsLarge ? 2 : 1);  // As registers allow.
   constexpr int kBits = Resizing::kBits;
   constexpr int kTurn = Resizing::kLinesAcross * kThreads / kWarpSize;
   const int pairs = kHasRuns ? t.pairs[1] : kPairs;
@@ -321,7 +325,8 @@ CONVOY_DEVICE void filter_across(const Resizing& p, ResizeTile& t, int lines, in
     std::uint32_t* const to = first_line + (line_of(i) - line_of(0)) * Resizing::kColumns;
 #pragma unroll
     for (int j = 0; j < kAtOnce; ++j) {
-      to[j * Resizing::kColumns] =
+      if (j == kGroup && i + j == count) break;
+      to[(j / kGroup * kTurn + j % kGroup) * Resizing::kColumns] =
           pack_saturated_uint8(sums[j][0] >> kBits, sums[j][1] >> kBits, sums[j][2] >> kBits, sums[j][3] >> kBits);
     }
   }
