@@ -69,23 +69,24 @@ void draw_geometry(Dice& dice, Shape2d& x, Shape2d& w, Conv2d& conv) {
 }
 
 /// Gives each axis its own extreme stride, dilation, padding, filter and extent. Limits that hold for each axis alone
-/// say nothing of their products.
+/// say nothing of their products, so one field is extreme on both.
 void draw_extreme_axes(Dice& dice, Shape2d& x, Shape2d& w, Conv2d& conv) {
-  const auto extreme = [&](std::int64_t usual) {
-    if (!dice.one_in(3)) return usual;
+  const int favourite = dice.below(6);
+  const auto extreme = [&](int field, std::int64_t usual) {
+    if (field != favourite && !dice.one_in(8)) return usual;
     const std::int64_t power = std::int64_t{1} << dice.pick({7, 8, 12, 15, 16, 16, 20, 24, 28, 31});
     return dice.pick({power, power - 1, power - 2, power + 2, power / 4 * 3, std::int64_t{46341}});
   };
   std::array<ConvAxis, 2> axes;
   for (int i = 0; i < 2; ++i) {
     ConvAxis& axis = axes[static_cast<std::size_t>(i)];
-    w[i + 2] = dice.one_in(3) ? extreme(3) : dice.pick({1, 2, 3});
-    axis.stride = dice.one_in(2) ? extreme(2) : extreme(1);
-    axis.dilation = dice.one_in(2) ? extreme(1) : 1;
-    axis.pad_before = dice.one_in(2) ? extreme(1) : 0;
-    axis.pad_after = dice.one_in(2) ? extreme(0) : axis.pad_before;
-    const std::int64_t more = saturating_mul(axis.stride, extreme(dice.pick({1, 1, 2, 9})) - 1);
-    x[i + 2] = std::max(extreme(dice.positive(4)), saturating_add(axis.window(w[i + 2]), more) - axis.padded(0));
+    w[i + 2] = extreme(0, dice.pick({1, 2, 3}));
+    axis.stride = extreme(1, dice.pick({1, 2}));
+    axis.dilation = extreme(2, 1);
+    axis.pad_before = extreme(3, dice.below(2));
+    axis.pad_after = dice.one_in(2) ? extreme(3, 0) : axis.pad_before;
+    const std::int64_t more = saturating_mul(axis.stride, extreme(4, dice.pick({1, 1, 2, 9})) - 1);
+    x[i + 2] = std::max(extreme(5, dice.positive(4)), saturating_add(axis.window(w[i + 2]), more) - axis.padded(0));
   }
   conv = conv.stride(axes[0].stride, axes[1].stride)
              .dilation(axes[0].dilation, axes[1].dilation)

@@ -41,7 +41,7 @@ struct BoxShape {
     constexpr int kBanks = 8;  // In chunks.
     const int pixel = chunks | 1;
     const auto follows_on = [&](int pitch, int pixels) {
-      return (pitch - pixels * column_stride * pixel) % kBanks == 0;
+      return (pitch - pixels * (column_stride % kBanks) * pixel) % kBanks == 0;
     };
     const auto padding = [](int most, auto is_enough) {
       for (int extra = 0; extra <= most; ++extra) {
@@ -49,7 +49,7 @@ struct BoxShape {
       }
       return 0;
     };
-    const int row_step = tile.stack * row_stride;
+    const int row_step = tile.stack * row_stride % kBanks;
     const bool wraps = tile.columns % kBanks != 0;
     const auto row_follows_on = [&](int pitch) { return !wraps || follows_on(pitch * row_step, tile.columns); };
     const int most_columns = mapped ? columns / kBanks : 0;
