@@ -108,6 +108,9 @@ Contender make(const Workload& workload) {
 }  // namespace
 
 Result<Contender> make_onednn_contender(const Workload& workload) {
+  if (!workload.scales.empty() && !workload.is_nhwc) {
+    return detail::unsupported("oneDNN has only a reference kernel for INT8 in NCHW, which takes seconds");
+  }
   try {
     return make(workload);
   } catch (const dnnl::error& error) {

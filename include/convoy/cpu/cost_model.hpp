@@ -60,7 +60,8 @@ class CostModel {
     };
     const double tap_row = kPerTapRow + (kSlidePixels * taps_inside(columns, s.g.s) * step);
     const double tile = (chunks * kPerTile) + (taps_inside(rows, s.tap_rows()) * s.inputs * tap_row);
-    double panel = (4 * kPerPanel) + store_panel(s) +
+    const double scatters = channel_step(y_) == 1 ? 1 : 2;  // Stores to many planes at once evict one another.
+    double panel = (4 * kPerPanel) + (scatters * store_panel(s)) +
                    (s.block_rows * ((chunks * kPerRow) + (ceil_div(s.block_columns, kSlidePixels) * vectors * tile)));
     if (!s.reads_in_place) {
       const double width = columns.stored(s.block_columns, s.g.s), height = rows.stored(s.block_rows, s.chunk_rows);
