@@ -28,8 +28,11 @@ CONVOY_DEVICE std::uint32_t prmt(std::uint32_t low, std::uint32_t high, std::uin
   return word;
 }
 
-/// Adds the products of two signed 16-bit weights with the lower or the upper two unsigned bytes of a word.
+/// Adds the products of two 16-bit weights with the lower or the upper two unsigned bytes of a word.
+template <bool IsSigned = true>
 CONVOY_DEVICE int dp2a(std::uint32_t weights, std::uint32_t bytes, bool upper, int sum) {
+  if (!IsSigned)
+    return static_cast<int>(upper ? __dp2a_hi(weights, bytes, 0U + sum) : __dp2a_lo(weights, bytes, 0U + sum));
   if (upper) asm("dp2a.hi.s32.u32 %0, %1, %2, %0;" : "+r"(sum) : "r"(weights), "r"(bytes));
   if (!upper) asm("dp2a.lo.s32.u32 %0, %1, %2, %0;" : "+r"(sum) : "r"(weights), "r"(bytes));
   return sum;

@@ -26,7 +26,7 @@ template <int Value>
 using Known = std::integral_constant<int, Value>;
 
 struct Resizing {
-  static constexpr int kColumns = kWarpSize, kMostRows = 128;  ///< A tile has so many.
+  static constexpr int kColumns = kWarpSize, kMostRows = 128;  ///< A pass has so many.
   static constexpr int kRowsDown = 4 * kThreads / kColumns;    ///< The rows that a block filters down at once.
   static constexpr int kLinesAcross = 4;                       ///< The lines whose pixels a warp requests at once.
   static constexpr int kRunPairs = 3;                          ///< The most pairs of taps that it requests of each.
@@ -164,7 +164,8 @@ struct ResizeTile {
       skips_rows = axis.most_taps <= 2 && axis.source >= axis.most_taps * axis.target;
       int rows = has_pixels ? 0 : 1;
       if (fits) rows = 1 + (skips_rows ? spare >> (axis.most_taps - 1) : spare * axis.target / axis.source);
-      pass_rows = !p.fits_words ? 0 : rows & (rows > Resizing::kRowsDown ? -Resizing::kRowsDown : ~0);
+      if (rows > Resizing::kRowsDown) rows = min(rows & -Resizing::kRowsDown, Resizing::kMostRows);
+      pass_rows = p.fits_words ? rows : 0;
     } else if (thread == kWarpSize) {
       image.pixels = pixels_of(found.image, p.rule.pixel_bytes);
       image.chroma = chroma_of(found.image);
@@ -213,10 +214,10 @@ struct ResizeTile {
 };
 
 /// Adds two pixels times a pair of weights. `pairs` hold channels 0 and 1, and 2 and 3, of both.
-template <int Channels>
+template <int Channels, bool IsSigned = true>
 CONVOY_DEVICE void add_taps(int (&sums)[4], const std::uint32_t (&pairs)[2], std::uint32_t weights) {
 #pragma unroll
-  for (int c = 0; c < Channels; ++c) sums[c] = dp2a(weights, pairs[c / 2], c % 2 == 1, sums[c]);
+  for (int c = 0; c < Channels; ++c) sums[c] = dp2a<IsSigned>(weights, pairs[c / 2], c % 2 == 1, sums[c]);
 }
 
 /// `count` NV12 pixels, 1 or 2, as add_taps() takes them, by the arithmetic of ResizeRule::rgb(). Its sums are in
@@ -271,7 +272,7 @@ CONVOY_DEVICE void filter_across(const Resizing& p, ResizeTile& t, int lines, in
   constexpr int kGroup = Resizing::kLinesAcross;
   constexpr bool kIsLarge = Taps > 2 && (PixelBytes == 4 || (PixelBytes == 0 && kHasRuns));
   constexpr int kAtOnce =
-      Taps <= (PixelBytes == 0 ? 1 : 2) ? 2 * kGroup : kGroup / (kIsLarge ? 2 : 1);  // As registers allow.
+      Taps <= (PixelBytes % 4 == 0 ? 1 : 2) ? 2 * kGroup : kGroup / (kIsLarge ? 2 : 1);  // As registers allow.
   constexpr int kBits = Resizing::kBits;
   constexpr int kTurn = Resizing::kLinesAcross * kThreads / kWarpSize;
   const int pairs = kHasRuns ? t.pairs[1] : kPairs;
@@ -279,6 +280,10 @@ CONVOY_DEVICE void filter_across(const Resizing& p, ResizeTile& t, int lines, in
   const std::uint32_t* const pixels = t.pixels.words;
   const std::uint32_t* const chroma = t.chroma.words;
   const std::uint32_t* const weights = &t.lines[0][lane_index()];
+  // One pair of weights is never negative, so it is widened to 16 bits, with 65535 for 1. Each result is then a byte of
+  // its sum, and needs neither a shift nor a clamp.
+  constexpr bool kIsWide = kPairs == 1;
+  const std::uint32_t wide_weights = (*weights << 2) - (*weights >> kBits & 0x10001);
   const std::uint32_t chroma_selector = column % 2 == 0 ? 0x1010 : 0x3210;
   std::uint32_t* const first_line = &t.lines[pairs + line_of(0)][lane_index()];
   const int count = (lines - line_of(0) + kTurn - 1) / kTurn * Resizing::kLinesAcross;
@@ -290,7 +295,7 @@ CONVOY_DEVICE void filter_across(const Resizing& p, ResizeTile& t, int lines, in
       offsets[j] = __shfl_sync(kAllLanes, row_offset, i + j) + column * kStep;
       if (PixelBytes == 0) chroma_offsets[j] = __shfl_sync(kAllLanes, chroma_offset, i + j) + (column & ~1);
 #pragma unroll
-      for (int c = 0; c < kChannels; ++c) sums[j][c] = 1 << (kBits - 1);
+      for (int c = 0; c < kChannels; ++c) sums[j][c] = kIsWide ? 1 << 15 : 1 << (kBits - 1);
     }
     int pair = 0;
 #pragma unroll 1
@@ -319,15 +324,20 @@ CONVOY_DEVICE void filter_across(const Resizing& p, ResizeTile& t, int lines, in
 #pragma unroll
           for (int c = 0; c < 2; ++c) bytes[c] = prmt(run.word(word), run.word(word + 1), p.selectors[half][c]);
         }
-        add_taps<kChannels>(sums[j / kPairs], bytes, weights[(pair + q) * Resizing::kColumns]);
+        add_taps<kChannels, !kIsWide>(sums[j / kPairs], bytes,
+                                      kIsWide ? wide_weights : weights[(pair + q) * Resizing::kColumns]);
       }
     } while ((pair += kPairs) < pairs);
-    std::uint32_t* const to = first_line + (line_of(i) - line_of(0)) * Resizing::kColumns;
+    std::uint32_t* const to =
+        first_line +
+        (i * (kTurn / kGroup) - (kAtOnce < kGroup ? i % kGroup * (kTurn / kGroup - 1) : 0)) * Resizing::kColumns;
 #pragma unroll
     for (int j = 0; j < kAtOnce; ++j) {
       if (j == kGroup && i + j == count) break;
+      const auto [a, b, c, d] = sums[j];
       to[(j / kGroup * kTurn + j % kGroup) * Resizing::kColumns] =
-          pack_saturated_uint8(sums[j][0] >> kBits, sums[j][1] >> kBits, sums[j][2] >> kBits, sums[j][3] >> kBits);
+          kIsWide ? __byte_perm(__byte_perm(a, b, 0x62), kChannels == 4 ? __byte_perm(c, d, 0x6200) : c, 0x7610)
+                  : pack_saturated_uint8(a >> kBits, b >> kBits, c >> kBits, d >> kBits);
     }
   }
 }
@@ -379,46 +389,34 @@ CONVOY_DEVICE void fill_lines(const Resizing& p, Tile& t, int top, int rows, boo
   __syncthreads();
 }
 
-/// Stores four consecutive outputs of a row, as far as the tile has them. `values` are by channel.
-template <class Packer>
-CONVOY_DEVICE void store_outputs(const TileOutput& output, char* to, int count, int channels, bool has_vectors,
-                                 const float (&values)[4][4], const Packer& packer) {
-  const auto store_pixels = [&](auto known) {
-    constexpr int kChannels = decltype(known)::value;
-    constexpr int kWords = kChannels == 4 ? 4 : Packer::kBytes;
-    float run[4 * kChannels];
+/// Stores four consecutive outputs of a row as aligned vectors. `values` are by channel.
+template <int Channels, class Packer>
+CONVOY_DEVICE void store_vectors(char* to, bool is_planar, std::int64_t plane_bytes, const float (&values)[4][4],
+                                 const Packer& packer) {
+  if (is_planar) {
 #pragma unroll
-    for (int i = 0; i < 4 * kChannels; ++i) run[i] = values[i % kChannels][i / kChannels];
+    for (int c = 0; c < Channels; ++c, to += plane_bytes) store_if(true, to, pack(packer, values[c]));
+    return;
+  }
+  constexpr int kWords = Channels == 4 ? 4 : Packer::kBytes;
+  float run[4 * Channels];
 #pragma unroll
-    for (int word = 0; word < kChannels * Packer::kBytes; word += kWords) {
-      Words<kWords> vector;
+  for (int i = 0; i < 4 * Channels; ++i) run[i] = values[i % Channels][i / Channels];
 #pragma unroll
-      for (int i = 0; i < kWords; ++i) vector[i] = packer(run + (word + i) * 4 / Packer::kBytes);
-      store_if(true, to + 4 * word, vector);
-    }
-  };
-  if (has_vectors && output.is_planar) {
+  for (int word = 0; word < Channels * Packer::kBytes; word += kWords) {
+    Words<kWords> vector;
 #pragma unroll
-    for (int c = 0; c < 4; ++c, to += output.channel_bytes) {
-      if (c < channels) store_if(true, to, pack(packer, values[c]));
-    }
-  } else if (has_vectors) {
-    channels == 3 ? store_pixels(Known<3>{}) : store_pixels(Known<4>{});
-  } else {
-    using Bits = BitsOf<Packer::kBytes>;
-#pragma unroll
-    for (int i = 0; i < 16; ++i) {
-      store_if(i / 4 < channels && i % 4 < count, to + i / 4 * output.channel_bytes + i % 4 * output.column_bytes,
-               std::conditional_t<Packer::kBytes == 4, Words<1>, Bits>{
-                   element_of<Bits>(pack(packer, values[i / 4]), i % 4)});
-    }
+    for (int i = 0; i < kWords; ++i) vector[i] = packer(run + (word + i) * 4 / Packer::kBytes);
+    store_if(true, to + 4 * word, vector);
   }
 }
 
-/// Filters four outputs of a row of the pass down, from the line `from` on, and normalises them.
+/// Filters four outputs of a row of the pass down, and normalises them.
 template <int Channels>
-CONVOY_DEVICE void filter_down(const Resizing& p, const std::uint32_t* from, const std::uint32_t* weights, int pairs,
+CONVOY_DEVICE void filter_down(const Resizing& p, const ResizeTile& t, int row, int column, int pairs,
                                float (&values)[4][4]) {
+  const std::uint32_t* from = &t.lines[0][column] + t.row_lines[row];
+  const std::uint32_t* weights = &t.row_weights[row * pairs];
   // A sum that starts from these bits is the float 640.5 + sum / 2^14 all along, which saves a shift and a conversion.
   constexpr int kStart = 0x44200000 + (1 << (Resizing::kBits - 1));
   int sums[4][4];
@@ -435,13 +433,13 @@ CONVOY_DEVICE void filter_down(const Resizing& p, const std::uint32_t* from, con
     ++weights;
   };
   add_pair(true);
-  CONVOY_ROLLED while (--pairs > 0) add_pair(false);
+  CONVOY_ROLLED for (int pair = 1; pair < pairs; ++pair) add_pair(false);
   const auto each = [&](auto change) {
 #pragma unroll
     for (int i = 0; i < 4 * Channels; ++i) values[i / 4][i % 4] = change(i / 4, i % 4);
   };
   each([&](int c, int i) { return __int_as_float(sums[i][c] & -(1 << Resizing::kBits)) - 640; });
-  if (p.rule.filter == Interpolation::pillow_bicubic)
+  if (pairs > 1 && p.rule.filter == Interpolation::pillow_bicubic)
     each([&](int c, int i) { return fminf(fmaxf(values[c][i], 0), 255); });
   each([&](int c, int i) { return p.k.rules[c](values[c][i]); });
 }
@@ -454,42 +452,55 @@ CONVOY_DEVICE void write_rows(const Resizing& p, const Tile& t, int top, int end
   const int first = span.first_inside - span.begin - column;
   const int last = span.end_inside - span.begin - column;
   const int count = span.end - span.begin - column;
+  const int pairs = t.pairs[0];
   const TileOutput output = t.output;
   const bool has_vectors = output.is_aligned && count >= 4;
-  const int pairs = t.pairs[0];
   const auto each_row = [&](auto write) {
     int row = static_cast<int>(threadIdx.x * 4 / Resizing::kColumns);
     char* to = output.first + (top + row) * output.row_bytes + column * output.column_bytes;
 #pragma unroll 1
-    for (; row < end - top; row += Resizing::kRowsDown, to += Resizing::kRowsDown * output.row_bytes) {
-      float values[4][4] = {};
-      write(values, to, [&](auto known) {
-        filter_down<decltype(known)::value>(p, &t.lines[0][column] + t.row_lines[row], &t.row_weights[row * pairs],
-                                            pairs, values);
-      });
-    }
+    for (; row < end - top; row += Resizing::kRowsDown, to += Resizing::kRowsDown * output.row_bytes) write(row, to);
   };
   const auto with_type = [&](auto use) { with_packer(p.k.y.type, p.k.y.quantization.zero_point, use); };
   if (count <= 0) return;
-  if (has_vectors && p.k.channels == 3 && (!reads || (first <= 0 && last >= 4))) {  // The usual loops decide nothing.
+
+  // Three channels in whole vectors get loops that decide nothing. Two taps into planes get the shortest one.
+  if (has_vectors && p.k.channels == 3 && (!reads || (first <= 0 && last >= 4))) {
     return with_type([&](const auto& packer) {
-      const auto store = [&](const auto& values, char* to) { store_outputs(output, to, 4, 3, true, values, packer); };
-      if (reads) return each_row([&](auto& values, char* to, auto filter) { filter(Known<3>{}), store(values, to); });
-      float border[4][4];
+      float values[4][4] = {};
+      const auto write = [&](int known_pairs, bool is_planar) {
+        each_row([&](int row, char* to) {
+          if (known_pairs > 0) filter_down<3>(p, t, row, column, known_pairs, values);
+          store_vectors<3>(to, is_planar, output.channel_bytes, values, packer);
+        });
+      };
+      if (reads) return pairs == 1 && output.is_planar ? write(1, true) : write(max(pairs, 1), output.is_planar);
 #pragma unroll
-      for (int i = 0; i < 16; ++i) border[i / 4][i % 4] = t.fills[i / 4];
-      each_row([&](auto& /*values*/, char* to, auto /*filter*/) { store(border, to); });
+      for (int i = 0; i < 16; ++i) values[i / 4][i % 4] = t.fills[i / 4];
+      write(0, output.is_planar);
     });
   }
-  each_row([&](auto& values, char* to, auto filter) {
-    if (reads) filter(Known<4>{});
+  each_row([&](int row, char* to) {
+    float values[4][4] = {};
+    if (reads) filter_down<4>(p, t, row, column, pairs, values);
     if (!reads || first > 0 || last < 4) {
 #pragma unroll
       for (int i = 0; i < 16; ++i) {
         if (!reads || i % 4 < first || i % 4 >= last) values[i / 4][i % 4] = p.k.rules[i / 4].fill;
       }
     }
-    with_type([&](const auto& packer) { store_outputs(output, to, count, p.k.channels, has_vectors, values, packer); });
+    with_type([&](const auto& packer) {
+      constexpr int kBytes = std::decay_t<decltype(packer)>::kBytes;
+      if (has_vectors && p.k.channels == 1) return store_if(true, to, pack(packer, values[0]));
+      if (has_vectors && p.k.channels == 4)
+        return store_vectors<4>(to, output.is_planar, output.channel_bytes, values, packer);
+#pragma unroll
+      for (int i = 0; i < 16; ++i) {
+        const auto bits = element_of<BitsOf<kBytes>>(pack(packer, values[i / 4]), i % 4);
+        store_if(i / 4 < p.k.channels && i % 4 < count, to + i / 4 * output.channel_bytes + i % 4 * output.column_bytes,
+                 std::conditional_t<kBytes == 4, Words<1>, BitsOf<kBytes>>{bits});
+      }
+    });
   });
 }
 
