@@ -11,9 +11,13 @@
 #include <convoy/convoy.hpp>
 #endif
 
+namespace {
+
 struct WithoutCoordinates {
-  CONVOY_HOST_DEVICE float operator()(float value) const { return value; }
+  [[maybe_unused]] CONVOY_HOST_DEVICE float operator()(float value) const { return value; }
 };
+
+}  // namespace
 
 int main() {
   [[maybe_unused]] const convoy::Tensor<float, convoy::NCHW> x{nullptr, {1, 1, 1, 1}};

@@ -93,7 +93,8 @@ struct AlgorithmInfo {
   DataType operand;
   const void* functor_id;  ///< Null without a user's activation.
   Pass pass = Pass::forward;
-  Features features = {};  ///< Those that it implements. Selection never asks it about a problem that has another.
+  /// Selection never asks an algorithm about a problem with a feature that it does not list here.
+  Features features = {};  // NOLINT(readability-redundant-member-init): it lets an initialiser leave this out
 };
 
 template <class T, class Functor>

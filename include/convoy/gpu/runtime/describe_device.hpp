@@ -55,7 +55,7 @@ inline double bytes_per_second(const GpuAttributes& gpu) {
   // each multiprocessor.
   constexpr double kUnreportedShare = 12.8e9;
   const double reported = 2 * (gpu.memory_clock_khz * 1e3) * gpu.memory_bus_bits / 8;
-  const bool is_credible = reported > 0 && !(gpu.is_integrated && gpu.memory_clock_khz <= gpu.clock_khz);
+  const bool is_credible = reported > 0 && (!gpu.is_integrated || gpu.memory_clock_khz > gpu.clock_khz);
   return is_credible ? reported : kUnreportedShare * gpu.multiprocessors;
 }
 

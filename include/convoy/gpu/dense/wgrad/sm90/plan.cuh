@@ -45,7 +45,8 @@ class CONVOY_LOCAL HopperPlan {
     for (const bool shares_panels : {false, true}) {
       if (shares_panels && !may_share_panels(request)) break;
       const int x_panels = shares_panels ? 1 : N / kSide;
-      for (const auto& [down, across] : {std::pair{1, 1}, {2, 1}, {1, 2}}) {  // How the consumers stand in the tile.
+      for (const auto& [down, across] :
+           {std::pair{1, 1}, std::pair{2, 1}, std::pair{1, 2}}) {  // How the consumers stand in the tile.
         all.push_back(HopperPlan(request, operands, down, across * x_panels, shares_panels));
       }
     }
