@@ -11,13 +11,11 @@
 #include <convoy/convoy.hpp>
 #endif
 
-namespace {
-
+#if defined(MISTAKE_functor)
 struct WithoutCoordinates {
-  [[maybe_unused]] CONVOY_HOST_DEVICE float operator()(float value) const { return value; }
+  float operator()(float value) const { return value; }
 };
-
-}  // namespace
+#endif
 
 int main() {
   [[maybe_unused]] const convoy::Tensor<float, convoy::NCHW> x{nullptr, {1, 1, 1, 1}};
