@@ -162,9 +162,9 @@ TEST_P(Resize, GivesThePlainCallsBitsForTheResizedImageInEveryFormat) {
     const TensorDesc packed(DataType::fp32, NHWC, {count, taken, frames.height, frames.width});
     std::vector<float> resized(packed.span());
     ASSERT_TRUE(is_ok(preprocess(cpu(), on_cpu.batch(), packed, resized.data(), on_cpu.how)));
-    std::vector<Image> images;
+    std::vector<Image> images(static_cast<std::size_t>(count));
     for (std::int64_t n = 0; n < count; ++n)
-      images.push_back({&resized[n * packed.strides.n()], frames.height, frames.width});
+      images[n] = {&resized[n * packed.strides.n()], frames.height, frames.width};
 
     Storage storage;
     storage.type =

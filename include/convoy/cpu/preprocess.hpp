@@ -70,7 +70,8 @@ struct Band {
   }
 };
 
-inline std::vector<Band> bands_of(const Preprocessing& job) {
+template <class Job>
+std::vector<Band> bands_of(const Job& job) {
   constexpr int kBandPixels = 1 << 14;
   std::vector<Band> bands;
   std::int64_t pixels_before = 0;
@@ -191,7 +192,7 @@ void preprocess_into(const Preprocessing& job, const Threads& threads) {
   });
 }
 
-/// It is a template so that only a file that preprocesses compiles the loops.
+/// This and bands_of() are templates so that only a file that preprocesses compiles them.
 template <class Job>
 void preprocess(const Job& job, const Threads& threads) {
   if (job.y.empty()) return;

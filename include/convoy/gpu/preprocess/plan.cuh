@@ -135,7 +135,7 @@ Status launch_resizing(void (*kernel)(Resizing, Divisor, int, Table), const Prep
   return for_each_launch<Table>(job, INT32_MAX / strips, p.k.y.data, [&](std::int64_t first, std::int64_t count) {
     if (descriptors != nullptr) p.descriptors = descriptors + first;
     for (int band = 0; band < bands; band += UINT16_MAX) {
-      const dim3 grid(static_cast<unsigned>(count * strips), std::min(bands - band, int{UINT16_MAX}));
+      const dim3 grid(static_cast<unsigned>(count * strips), std::min(bands - band, UINT16_MAX));
       CONVOY_TRY(launch_kernel(kernel, {grid, kThreads}, stream, p, Divisor(strips), band, {job.batch, first, count}));
     }
     return Status{};

@@ -13,67 +13,15 @@
 
 #include <cstdint>
 
-#include "convoy/core/resize.hpp"
-#include "convoy/gpu/arch/async_copy.cuh"
 #include "convoy/gpu/arch/packed_integers.cuh"
 #include "convoy/gpu/common/epilogue/pack.cuh"
-#include "convoy/gpu/preprocess/ragged.cuh"
+#include "convoy/gpu/preprocess/resize_tile.cuh"
 #include "convoy/gpu/runtime/launch.cuh"
 
 namespace convoy::detail::CONVOY_GPU::preprocess {
 
 template <int Value>
 using Known = std::integral_constant<int, Value>;
-
-struct Resizing {
-  static constexpr int kColumns = kWarpSize, kMostRows = 128;  ///< A pass has so many.
-  static constexpr int kRowsDown = 4 * kThreads / kColumns;    ///< The rows that a block filters down at once.
-  static constexpr int kLinesAcross = 4;                       ///< The lines whose pixels a warp requests at once.
-  static constexpr int kRunPairs = 3;                          ///< The most pairs of taps that it requests of each.
-  static constexpr int kLines = kThreads;
-  static constexpr int kResidentBlocks = 8;
-  static constexpr int kBits = ResizeAxis::kCoarseBits;
-
-  Constants k;
-  ResizeRule rule;
-  int height, width, tile_rows;
-  bool fits_words;   ///< The launch takes at most four channels, and they are bytes.
-  bool reads_words;  ///< filter_across() has a form for these pixels.
-
-  /// These pick two channels of two pixels from two words, in the output's order: [pair starts mid-word][channel / 2].
-  std::uint32_t selectors[2][2];
-
-  /// For dp2a: the gain of the first and of the second Y of a pair, and those of U and V in each of the output's
-  /// channels.
-  std::uint32_t luma_gains[2];
-  int luma_offset, chroma_gains[3];
-
-  /// If this is set, it gets a descriptor of the part of each output that has pixels, and the rest may be left
-  /// unwritten.
-  Image* descriptors = nullptr;
-};
-
-/// A plane that is read in aligned words, with 32-bit offsets.
-struct WordPlane {
-  const std::uint32_t* words;  ///< From the one with the first byte on.
-  int lead, pitch;
-  int end;  ///< The offset after the last whole word, or 0 if the plane is too large.
-
-  CONVOY_DEVICE explicit WordPlane(const Plane& plane)
-      : lead(static_cast<int>(reinterpret_cast<std::uintptr_t>(plane.data) % 4)),
-        pitch(static_cast<int>(plane.pitch)),
-        end((plane.pitch | plane.bytes()) >> 30 == 0 ? (lead + static_cast<int>(plane.bytes())) & ~3 : 0) {
-    words = reinterpret_cast<const std::uint32_t*>(plane.data - lead);
-  }
-
-  /// Whether the words that a Run takes for any of the bytes from `from` to `to` lie inside the plane. If so, it asks
-  /// for them at once, so that only a warp's first request waits for the memory.
-  [[nodiscard]] CONVOY_DEVICE bool prefetch(int from, int to) const {
-    if (end == 0 || from < (lead > 0 ? 4 : 0) || to + 4 > end) return false;
-    CONVOY_ROLLED for (; from < to + 127; from += 128) prefetch_to_l2(words + (min(from, to) >> 2));
-    return true;
-  }
-};
 
 /// `Bytes` bytes from any offset into a plane, on their way into registers.
 template <int Bytes>
@@ -94,122 +42,6 @@ struct Run {
   [[nodiscard]] CONVOY_DEVICE std::uint32_t word(int i) const {
     if (4 * i >= Bytes) return 0;
     return kUnit == 1 ? loaded[0] + 256 * loaded[1] : __funnelshift_r(loaded[i], loaded[i + 1], 8 * offset);
-  }
-};
-
-/// Where a tile's outputs go.
-struct TileOutput {
-  char* first;  ///< Channel 0 of the tile's first column in row 0.
-  std::int64_t row_bytes, column_bytes, channel_bytes;
-  bool is_aligned, is_planar;  ///< Four outputs make aligned vectors, and if so whether each channel has its own.
-};
-
-/// A tile's outputs along one axis, and those of them that have pixels.
-struct alignas(16) TileSpan {
-  int begin, end, first_inside, end_inside;
-};
-
-/// The block's shared memory.
-struct ResizeTile {
-  /// The first lines hold the columns' pairs of weights.
-  alignas(16) std::uint32_t lines[Resizing::kLines][Resizing::kColumns];
-  std::uint32_t row_weights[2 * Resizing::kLines + Resizing::kMostRows];
-  int first_taps[Resizing::kColumns + Resizing::kMostRows];  ///< The columns' come first, and then the pass's rows'.
-  int row_lines[Resizing::kMostRows];                        ///< The words from the first line to each row's first.
-
-  Resize image;
-  WordPlane pixels, chroma;
-  OutputAccessor y;
-  TileOutput output;
-  float fills[4];     ///< Read from the parameters, they would be packed into every type ahead of each tile.
-  TileSpan spans[2];  ///< Down and across. If no column has pixels, then no row has.
-  int pairs[2];       ///< A row and a column have so many pairs of weights.
-  int pass_rows;      ///< It is 0 if the tile must follow the definition.
-  bool skips_rows;    ///< No two outputs share a row of the image, so each has lines of its own.
-
-  [[nodiscard]] CONVOY_DEVICE const int* first_rows() const { return first_taps + Resizing::kColumns; }
-
-  [[nodiscard]] CONVOY_DEVICE int first_line_of(int row) const {
-    return skips_rows ? row * image.axes[0].most_taps : first_rows()[row] - first_rows()[0];
-  }
-
-  /// The row of the image that a line holds.
-  [[nodiscard]] CONVOY_DEVICE int row_of(int line) const {
-    const ResizeAxis& down = image.axes[0];
-    const int odd = down.most_taps - 1;
-    return min(skips_rows ? first_rows()[line >> odd] + (line & odd) : first_rows()[0] + line,
-               down.origin + down.highest);
-  }
-
-  /// One thread would take microseconds, so three warps share the work. The whole block calls it.
-  CONVOY_DEVICE void set_up(const Resizing& p, const FoundTile& found, int band, int strip) {
-    const unsigned thread = threadIdx.x;
-    if (thread < 2) {
-      const ResizeAxis axis = Resize::axis_of(found.image, p.rule, found.height, found.width, thread == 1);
-      image.axes[thread] = axis;
-      int own = (axis.most_taps + 1) / 2;
-      if (thread == 1 && own > Resizing::kRunPairs) own = round_up(own, Resizing::kRunPairs);
-      pairs[thread] = own;
-      const int spare = Resizing::kLines - Resizing::kLinesAcross - __shfl_sync(3, own, 1, 2) - 2 * own;
-      const bool fits = __all_sync(3, axis.bits == Resizing::kBits) != 0 && spare > 0;
-      const int size = thread == 0 ? p.tile_rows : Resizing::kColumns;
-      TileSpan span{(thread == 0 ? band : strip) * size};
-      span.end = span.begin + min(size, (thread == 0 ? found.height : found.width) - span.begin);
-      span.first_inside = max(span.begin, axis.first);
-      span.end_inside = min(span.end, axis.end);
-      const bool has_pixels = __all_sync(3, span.first_inside < span.end_inside) != 0;
-      if (!has_pixels) span.first_inside = span.end_inside = span.end;
-      spans[thread] = span;
-      if (thread == 1) return;
-      skips_rows = axis.most_taps <= 2 && axis.source >= axis.most_taps * axis.target;
-      int rows = has_pixels ? 0 : 1;
-      if (fits) rows = 1 + (skips_rows ? spare >> (axis.most_taps - 1) : spare * axis.target / axis.source);
-      if (rows > Resizing::kRowsDown) rows = min(rows & -Resizing::kRowsDown, Resizing::kMostRows);
-      pass_rows = p.fits_words ? rows : 0;
-    } else if (thread == kWarpSize) {
-      image.pixels = pixels_of(found.image, p.rule.pixel_bytes);
-      image.chroma = chroma_of(found.image);
-      pixels = WordPlane(image.pixels);
-      chroma = WordPlane(image.chroma);
-    } else if (thread == 2 * kWarpSize) {
-      const Constants& k = p.k;
-      y = found.y;
-      const int left = strip * Resizing::kColumns;
-      const Addressing& at = found.y.addressing;
-      const std::int64_t bytes = k.element_bytes;
-      TileOutput to{static_cast<char*>(found.y.data) + left * at.column * bytes, at.row * bytes, at.column * bytes,
-                    at.lane_bits > 0 ? bytes : at.channel * bytes};
-      to.is_planar = k.form == Form::planar || (k.form == Form::interleaved && k.channels == 1);
-      const auto starts =
-          reinterpret_cast<std::uintptr_t>(to.first) | to.row_bytes | (to.is_planar ? to.channel_bytes : 0);
-      to.is_aligned = (starts & (!to.is_planar && k.channels == 4 ? 15 : 4 * bytes - 1)) == 0 &&
-                      (to.is_planar || (k.form == Form::interleaved && (k.channels == 3 || k.channels == 4)));
-      output = to;
-      for (int c = 0; c < 4; ++c) fills[c] = k.rules[c].fill;
-    }
-  }
-
-  /// Weighs the rows of a pass, and the columns too if asked. A column without pixels repeats the nearest one with
-  /// some.
-  CONVOY_DEVICE void weigh(const ResizeRule& rule, int first_row, int rows, bool with_columns) {
-#pragma unroll 1
-    for (int i = static_cast<int>(threadIdx.x) + (with_columns ? 0 : Resizing::kColumns); i < Resizing::kColumns + rows;
-         i += kThreads) {
-      const int row = i - Resizing::kColumns;
-      const int side = row < 0 ? 1 : 0;
-      const int column = spans[1].begin +
-                         min(max(i, spans[1].first_inside - spans[1].begin), spans[1].end_inside - spans[1].begin - 1);
-      const Taps taps = image.axes[side].taps(rule, row < 0 ? column : first_row + row);
-      std::uint32_t* const weights = row < 0 ? &lines[0][i] : &row_weights[row * pairs[0]];
-      const int apart = row < 0 ? Resizing::kColumns : 1;
-      CONVOY_ROLLED for (int pair = taps.count >> 1; pair < pairs[side]; ++pair) weights[pair * apart] = 0;
-      first_taps[i] = taps.first;
-      taps.for_each([&](int tap, int weight) {
-        const auto bits = static_cast<std::int16_t>(weight);
-        memcpy(__builtin_assume_aligned(reinterpret_cast<char*>(weights + (tap >> 1) * apart) + tap % 2 * 2, 2), &bits,
-               2);
-      });
-    }
   }
 };
 
@@ -261,83 +93,97 @@ CONVOY_DEVICE void filter_bytes(const Resizing& p, ResizeTile& t, int lines, uns
   }
 }
 
-/// Fills the warp's lines from aligned words. A column has `Taps` taps, or any number of runs of the most that there
-/// may be. `PixelBytes` is 0 for NV12. Lane i brings the offsets of the i-th line's row in the two planes.
+/// One lane's word of a line, from `Taps` taps or from several runs of so many. `PixelBytes` is 0 for NV12.
+template <int PixelBytes, int Taps>
+struct LineWord {
+  static constexpr int kChannels = PixelBytes == 4 ? 4 : 3;
+  static constexpr int kStep = PixelBytes == 0 ? 1 : PixelBytes;
+  static constexpr int kPairs = (Taps + 1) / 2;
+  static constexpr bool kHasRuns = Taps == 2 * Resizing::kRunPairs;
+
+  /// One pair of weights is never negative, so it is widened to 16 bits, with 65535 for 1. Each result is then a byte
+  /// of its sum, and needs neither a shift nor a clamp.
+  static constexpr bool kIsWide = kPairs == 1;
+  static constexpr int kHalf = 1 << (kIsWide ? 15 : Resizing::kBits - 1);
+
+  /// A warp requests as many lines at once as its registers hold.
+  static constexpr int lines_at_once() {
+    if (Taps <= (PixelBytes % 4 == 0 ? 1 : 2)) return 2 * Resizing::kLinesAcross;
+    return Resizing::kLinesAcross / (Taps > 2 && (PixelBytes == 4 || (PixelBytes == 0 && kHasRuns)) ? 2 : 1);
+  }
+  static constexpr int kAtOnce = lines_at_once();
+
+  int sums[4] = {kHalf, kHalf, kHalf, kChannels == 4 ? kHalf : 0};
+  Run<Taps * kStep> run;
+  Run<Taps / 2 * 2 + 2> chroma;
+
+  /// Adds pair `q` of the run. An NV12 column's first tap shares its U and V with the second unless it `is_odd`.
+  CONVOY_DEVICE void add(const Resizing& p, int q, std::uint32_t weights, bool is_odd) {
+    const int word = 2 * q * kStep / 4;
+    const int half = q * kStep % 2;
+    std::uint32_t bytes[2];
+    if constexpr (PixelBytes == 0) {
+      const std::uint32_t uv = Taps == 2 * q + 1 ? chroma.word(word)
+                                                 : prmt(chroma.word(word), chroma.word(word + 1),
+                                                        (is_odd ? 0x3210 : 0x1010) + 0x2222 * half);
+      convert_nv12(p, Taps - 2 * q, run.word(word), half == 1, uv, bytes);
+    } else {
+#pragma unroll
+      for (int c = 0; c < 2; ++c) bytes[c] = prmt(run.word(word), run.word(word + 1), p.selectors[half][c]);
+    }
+    add_taps<kChannels, !kIsWide>(sums, bytes, weights);
+  }
+
+  [[nodiscard]] CONVOY_DEVICE std::uint32_t result() const {
+    constexpr int kBits = Resizing::kBits;
+    const auto [a, b, c, d] = sums;
+    if (!kIsWide) return pack_saturated_uint8(a >> kBits, b >> kBits, c >> kBits, d >> kBits);
+    return __byte_perm(__byte_perm(a, b, 0x62), kChannels == 4 ? __byte_perm(c, d, 0x6200) : c, 0x7610);
+  }
+};
+
+/// Fills the warp's lines from aligned words. Lane i brings the offsets of the i-th line's row in the two planes.
 template <int PixelBytes, int Taps>
 CONVOY_DEVICE void filter_across(const Resizing& p, ResizeTile& t, int lines, int row_offset, int chroma_offset) {
-  constexpr int kChannels = PixelBytes == 4 ? 4 : 3;
-  constexpr int kStep = PixelBytes == 0 ? 1 : PixelBytes;
-  constexpr int kPairs = (Taps + 1) / 2;
-  constexpr bool kHasRuns = Taps == 2 * Resizing::kRunPairs;
-  constexpr int kGroup = Resizing::kLinesAcross;
-  constexpr bool kIsLarge = Taps > 2 && (PixelBytes == 4 || (PixelBytes == 0 && kHasRuns));
-  constexpr int kAtOnce =
-      Taps <= (PixelBytes % 4 == 0 ? 1 : 2) ? 2 * kGroup : kGroup / (kIsLarge ? 2 : 1);  // As registers allow.
-  constexpr int kBits = Resizing::kBits;
-  constexpr int kTurn = Resizing::kLinesAcross * kThreads / kWarpSize;
-  const int pairs = kHasRuns ? t.pairs[1] : kPairs;
+  using Word = LineWord<PixelBytes, Taps>;
+  constexpr int kAtOnce = Word::kAtOnce, kGroup = Resizing::kLinesAcross, kWarps = kThreads / kWarpSize;
+  const int pairs = Word::kHasRuns ? t.pairs[1] : Word::kPairs;
   const int column = t.first_taps[lane_index()];
   const std::uint32_t* const pixels = t.pixels.words;
   const std::uint32_t* const chroma = t.chroma.words;
   const std::uint32_t* const weights = &t.lines[0][lane_index()];
-  // One pair of weights is never negative, so it is widened to 16 bits, with 65535 for 1. Each result is then a byte of
-  // its sum, and needs neither a shift nor a clamp.
-  constexpr bool kIsWide = kPairs == 1;
-  const std::uint32_t wide_weights = (*weights << 2) - (*weights >> kBits & 0x10001);
-  const std::uint32_t chroma_selector = column % 2 == 0 ? 0x1010 : 0x3210;
+  const std::uint32_t wide_weights = (*weights << 2) - (*weights >> Resizing::kBits & 0x10001);
   std::uint32_t* const first_line = &t.lines[pairs + line_of(0)][lane_index()];
-  const int count = (lines - line_of(0) + kTurn - 1) / kTurn * Resizing::kLinesAcross;
+  const int count = (lines - line_of(0) + kGroup * kWarps - 1) / (kGroup * kWarps) * kGroup;
 #pragma unroll 1
   for (int i = 0; i < count; i += kAtOnce) {
-    int offsets[kAtOnce], chroma_offsets[kAtOnce], sums[kAtOnce][4] = {};
+    Word words[kAtOnce];
+    int offsets[kAtOnce], chroma_offsets[kAtOnce];
 #pragma unroll
     for (int j = 0; j < kAtOnce; ++j) {
-      offsets[j] = __shfl_sync(kAllLanes, row_offset, i + j) + column * kStep;
+      offsets[j] = __shfl_sync(kAllLanes, row_offset, i + j) + column * Word::kStep;
       if (PixelBytes == 0) chroma_offsets[j] = __shfl_sync(kAllLanes, chroma_offset, i + j) + (column & ~1);
-#pragma unroll
-      for (int c = 0; c < kChannels; ++c) sums[j][c] = kIsWide ? 1 << 15 : 1 << (kBits - 1);
     }
     int pair = 0;
 #pragma unroll 1
     do {
-      Run<Taps * kStep> runs[kAtOnce];
-      Run<Taps / 2 * 2 + 2> chroma_runs[kAtOnce];
 #pragma unroll
       for (int j = 0; j < kAtOnce; ++j) {
-        runs[j].load(pixels, offsets[j] + 2 * pair * kStep);
-        if (PixelBytes == 0) chroma_runs[j].load(chroma, chroma_offsets[j] + 2 * pair);
+        words[j].run.load(pixels, offsets[j] + 2 * pair * Word::kStep);
+        if (PixelBytes == 0) words[j].chroma.load(chroma, chroma_offsets[j] + 2 * pair);
       }
 #pragma unroll
-      for (int j = 0; j < kAtOnce * kPairs; ++j) {
-        const auto& run = runs[j / kPairs];
-        const auto& uv = chroma_runs[j / kPairs];
-        const int q = j % kPairs;
-        const int word = 2 * q * kStep / 4;
-        const int half = q * kStep % 2;
-        std::uint32_t bytes[2];
-        if constexpr (PixelBytes == 0) {
-          convert_nv12(p, Taps - 2 * q, run.word(word), half == 1,
-                       Taps == 2 * q + 1 ? uv.word(word)
-                                         : prmt(uv.word(word), uv.word(word + 1), chroma_selector + 0x2222 * half),
-                       bytes);
-        } else {
-#pragma unroll
-          for (int c = 0; c < 2; ++c) bytes[c] = prmt(run.word(word), run.word(word + 1), p.selectors[half][c]);
-        }
-        add_taps<kChannels, !kIsWide>(sums[j / kPairs], bytes,
-                                      kIsWide ? wide_weights : weights[(pair + q) * Resizing::kColumns]);
+      for (int j = 0; j < kAtOnce * Word::kPairs; ++j) {
+        const int q = j % Word::kPairs;
+        words[j / Word::kPairs].add(p, q, Word::kIsWide ? wide_weights : weights[(pair + q) * Resizing::kColumns],
+                                    column % 2 != 0);
       }
-    } while ((pair += kPairs) < pairs);
-    std::uint32_t* const to =
-        first_line +
-        (i * (kTurn / kGroup) - (kAtOnce < kGroup ? i % kGroup * (kTurn / kGroup - 1) : 0)) * Resizing::kColumns;
+    } while ((pair += Word::kPairs) < pairs);
+    const int line = i * kWarps - (kAtOnce < kGroup ? i % kGroup * (kWarps - 1) : 0);  // It is line_of(i) - line_of(0).
 #pragma unroll
     for (int j = 0; j < kAtOnce; ++j) {
       if (j == kGroup && i + j == count) break;
-      const auto [a, b, c, d] = sums[j];
-      to[(j / kGroup * kTurn + j % kGroup) * Resizing::kColumns] =
-          kIsWide ? __byte_perm(__byte_perm(a, b, 0x62), kChannels == 4 ? __byte_perm(c, d, 0x6200) : c, 0x7610)
-                  : pack_saturated_uint8(a >> kBits, b >> kBits, c >> kBits, d >> kBits);
+      first_line[(line + j / kGroup * kGroup * kWarps + j % kGroup) * Resizing::kColumns] = words[j].result();
     }
   }
 }
@@ -411,6 +257,23 @@ CONVOY_DEVICE void store_vectors(char* to, bool is_planar, std::int64_t plane_by
   }
 }
 
+/// Stores the first `count` of four consecutive outputs, in any form.
+template <class Packer>
+CONVOY_DEVICE void store_outputs(const TileOutput& output, char* to, int count, int channels,
+                                 const float (&values)[4][4], const Packer& packer) {
+  using Bits = BitsOf<Packer::kBytes>;
+  if (output.is_aligned && count >= 4) {
+    if (channels == 1) return store_if(true, to, pack(packer, values[0]));
+    if (channels == 4) return store_vectors<4>(to, output.is_planar, output.channel_bytes, values, packer);
+  }
+#pragma unroll
+  for (int i = 0; i < 16; ++i) {
+    store_if(
+        i / 4 < channels && i % 4 < count, to + i / 4 * output.channel_bytes + i % 4 * output.column_bytes,
+        std::conditional_t<Packer::kBytes == 4, Words<1>, Bits>{element_of<Bits>(pack(packer, values[i / 4]), i % 4)});
+  }
+}
+
 /// Filters four outputs of a row of the pass down, and normalises them.
 template <int Channels>
 CONVOY_DEVICE void filter_down(const Resizing& p, const ResizeTile& t, int row, int column, int pairs,
@@ -454,7 +317,6 @@ CONVOY_DEVICE void write_rows(const Resizing& p, const Tile& t, int top, int end
   const int count = span.end - span.begin - column;
   const int pairs = t.pairs[0];
   const TileOutput output = t.output;
-  const bool has_vectors = output.is_aligned && count >= 4;
   const auto each_row = [&](auto write) {
     int row = static_cast<int>(threadIdx.x * 4 / Resizing::kColumns);
     char* to = output.first + (top + row) * output.row_bytes + column * output.column_bytes;
@@ -465,7 +327,7 @@ CONVOY_DEVICE void write_rows(const Resizing& p, const Tile& t, int top, int end
   if (count <= 0) return;
 
   // Three channels in whole vectors get loops that decide nothing. Two taps into planes get the shortest one.
-  if (has_vectors && p.k.channels == 3 && (!reads || (first <= 0 && last >= 4))) {
+  if (output.is_aligned && count >= 4 && p.k.channels == 3 && (!reads || (first <= 0 && last >= 4))) {
     return with_type([&](const auto& packer) {
       float values[4][4] = {};
       const auto write = [&](int known_pairs, bool is_planar) {
@@ -489,18 +351,7 @@ CONVOY_DEVICE void write_rows(const Resizing& p, const Tile& t, int top, int end
         if (!reads || i % 4 < first || i % 4 >= last) values[i / 4][i % 4] = p.k.rules[i / 4].fill;
       }
     }
-    with_type([&](const auto& packer) {
-      constexpr int kBytes = std::decay_t<decltype(packer)>::kBytes;
-      if (has_vectors && p.k.channels == 1) return store_if(true, to, pack(packer, values[0]));
-      if (has_vectors && p.k.channels == 4)
-        return store_vectors<4>(to, output.is_planar, output.channel_bytes, values, packer);
-#pragma unroll
-      for (int i = 0; i < 16; ++i) {
-        const auto bits = element_of<BitsOf<kBytes>>(pack(packer, values[i / 4]), i % 4);
-        store_if(i / 4 < p.k.channels && i % 4 < count, to + i / 4 * output.channel_bytes + i % 4 * output.column_bytes,
-                 std::conditional_t<kBytes == 4, Words<1>, BitsOf<kBytes>>{bits});
-      }
-    });
+    with_type([&](const auto& packer) { store_outputs(output, to, count, p.k.channels, values, packer); });
   });
 }
 
