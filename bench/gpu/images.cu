@@ -58,7 +58,7 @@ Normalize ImageLayer::normalize() const {
     mean.push_back(mean_of(c));
     stddev.push_back(stddev_of(c));
   }
-  const Normalize plain = Normalize{}.mean(mean).stddev(stddev).out_of_bounds(OutOfBounds::pad);
+  Normalize plain = Normalize{}.mean(mean).stddev(stddev).out_of_bounds(OutOfBounds::pad);
   if (filter == Interpolation::none) return plain;
   return (is_nv12 ? plain.from_nv12(YuvMatrix::bt709) : plain.order({2, 1, 0})).resize(filter).border({kBorder});
 }
