@@ -40,11 +40,11 @@ struct Work {
 
   /// Fitted on an H200.
   struct Fit {
-    static constexpr double kShareOfBandwidth = 0.89;
-    static constexpr double kL2InWaves = 1.2;  ///< Tiles that do not run side by side share fewer of their reads.
-    static constexpr double kPerFlush = 3000;
-    static constexpr double kSecondPass = 2500;
-    static constexpr double kPerPartialByte = 0.118;  ///< To write it and read it back.
+    static constexpr double kShareOfBandwidth = 0.9;
+    static constexpr double kL2InWaves = 1.45;  ///< Tiles that do not run side by side share fewer of their reads.
+    static constexpr double kPerFlush = 5000;
+    static constexpr double kSecondPass = 1850;
+    static constexpr double kPerPartialByte = 0.126;  ///< To write it and read it back.
   };
 
   [[nodiscard]] double seconds(const Request& request, const SplitK& split_k, std::size_t partial_bytes) const {

@@ -16,6 +16,9 @@ struct CorrelationPlanner {
   using T = typename Multiplier::Element;
   static constexpr int kKBlockProducts = kBatchPixels * Strip * Traits<T>::kMmaDepth;
 
+  /// On top of those in Fit. The wider strip leaves no registers to load fragments ahead.
+  static constexpr double kSlowdown = by_multiplier<Multiplier>(Strip > kHalfChannels ? 1.12 : 1, 1.4, 1.04);
+
   const Request& request;
   Axes axes;
   Band band;
@@ -38,7 +41,7 @@ struct CorrelationPlanner {
         stores_elements(PixelStores<Strip / 4>::vector_channels_of(asked.problem.y) == 1),
         item_k_blocks((Multiplier::kUnit == Unit::ordinary_cores ? band.share_of_k_blocks_for(4) : 1) *
                       band.most_k_blocks() * axes.rows.filter_taps * axes.columns.filter_taps / axes.phases()),
-        multiplying(by_multiplier<Multiplier>(1, 1.33, 1.04) * Multiplier::clocks(asked.device, kKBlockProducts)) {}
+        multiplying(kSlowdown * Multiplier::clocks(asked.device, kKBlockProducts)) {}
 
   [[nodiscard]] MemoryNeeds memory() const {
     return {static_cast<std::size_t>(band.strips() * strip_bytes), x.packed_bytes()};

@@ -69,7 +69,7 @@ class PixelStores {
   PixelStores(const Problem& problem, const Arguments& args)
       : e_(problem, args),
         vector_channels_(vector_channels_of(problem.y)),
-        is_plain_(has_no_epilogue(problem) && e_.stored_channels == e_.channels) {}
+        is_plain_(has_no_epilogue(problem) && e_.stored_channels == e_.channels && !e_.stores_exact_sum) {}
 
   /// How many channels one store can take: Channels, 4 or 1.
   static int vector_channels_of(const TensorDesc& y) {
@@ -107,7 +107,7 @@ class PixelStores {
                           first_channel + own,
                           static_cast<int>(e_.channels)};
       Values values = {};
-      if (std::is_same_v<Acc, float> && is_plain_) {
+      if (is_plain_) {
         change_each(values, [&](float, int i) { return static_cast<float>(accumulators[i]); });
       } else {
         e_.apply<AnyOutput>(accumulators, values, policy, functor);

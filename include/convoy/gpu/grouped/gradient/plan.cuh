@@ -15,6 +15,7 @@ namespace convoy::detail::CONVOY_GPU::grouped {
 template <class Multiplier>
 struct CONVOY_LOCAL GradientPlanner {
   using T = typename Multiplier::Element;
+  static constexpr double kSlowdown = by_multiplier<Multiplier>(1, 2, 2);  ///< On top of those in Fit.
 
   const Request& request;
   Axes axes;
@@ -100,8 +101,7 @@ struct CONVOY_LOCAL GradientPlanner {
     const int most_workers =
         Partials::most_splits(request.options, operands.bytes(), std::int64_t{slabs} * jobs * job_quads);
     const double cells = round_up(job_cells, 3);
-    const double multiplying =
-        by_multiplier<Multiplier>(1, 1.5, 1.25) * Multiplier::clocks(device, cells * kCellSums * kFragmentPixels);
+    const double multiplying = kSlowdown * Multiplier::clocks(device, cells * kCellSums * kFragmentPixels);
     for (const TileShape& tile : shapes) {
       BoxShape patch = BoxShape::patch(axes, tile, chunks, may_map);
       BoxShape outputs = gradients(tile, jobs, may_map);

@@ -65,7 +65,7 @@ class CONVOY_LOCAL HopperPlan {
     const Tiling& t = s_.tiling;
     const Copying x = copying(s_.x, t.columns);
     const Copying dy = copying(s_.dy, t.rows);
-    const double k_block = slowest_of(multiplying, x.tma + dy.tma);
+    const double k_block = slowest_of(std::max(multiplying, Fit::kShortestKBlock), x.tma + dy.tma);
     const double block = Fit::kPerBlock + Fit::kPerAccumulator * accumulators();
     return {t.tiles(), t.k_blocks, operations * t.tiles() * t.k_blocks, k_block, k_block, block, 1, x.l2 + dy.l2};
   }
@@ -104,14 +104,16 @@ class CONVOY_LOCAL HopperPlan {
 
   /// In a multiprocessor's clocks, fitted on an H200.
   struct Fit {
-    static constexpr double kSlowdown = kIsFp32 ? 1.06 : 1.15;  ///< Against the device's rate.
+    static constexpr double kSlowdown = kIsFp32 ? 1.06 : 1.17;  ///< Against the device's rate.
     static constexpr double kPerKBlock = kIsFp32 ? by_multiplier<Multiplier>(410, 560, 0) : 0;
-    static constexpr double kPerBlock = 1800;
-    static constexpr double kPerAccumulator = 0.121;
-    static constexpr double kPerRow = 0.97;  ///< For TMA to copy one row of a panel. The next two add to it.
-    static constexpr double kPerShortRow = 1.43;
-    static constexpr double kPerRowAcrossSectors = 3.06;
-    static constexpr double kL2PerLine = 1.8;
+    static constexpr double kShortestKBlock = 214;
+    static constexpr double kPerBlock = 1620;
+    static constexpr double kPerAccumulator = 0.138;
+    static constexpr double kPerRow = 1.4;  ///< For TMA to copy one row of a panel. The next two add to it.
+    static constexpr double kPerShortRow = 0.9;
+    static constexpr double kPerRowAcrossSectors = 3.4;
+    static constexpr double kL2PerRow = 1.54;
+    static constexpr double kL2PerRowAcrossLines = 3.6;
   };
 
   /// The clocks for one k-block of an operand's panels.
@@ -195,8 +197,8 @@ class CONVOY_LOCAL HopperPlan {
     const double row = Fit::kPerRow + (length < kSide ? Fit::kPerShortRow : 0) +
                        (length % kSectorElements != 0 ? Fit::kPerRowAcrossSectors : 0);
     const int panels = ceil_div(extent, kSide);
-    const double lines = (length % kSide != 0 ? 2.0 : 1.0) * kSide * panels / ceil_div(panels, set.count);
-    return {row * set.rows * std::min(set.count, panels), Fit::kL2PerLine * lines};
+    const double l2 = length % kSide != 0 ? Fit::kL2PerRowAcrossLines : Fit::kL2PerRow;
+    return {row * set.rows * std::min(set.count, panels), l2 * kSide * panels / ceil_div(panels, set.count)};
   }
 
   static Status map(CUtensorMap& map, const PanelSet& set, const TensorDesc& read, const PixelRows& rows,
