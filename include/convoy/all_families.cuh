@@ -4,6 +4,7 @@
 #include "convoy/core/hide_macros.hpp"
 // The macros of <windows.h> are hidden from here on.
 #include "convoy/cudnn/family.cuh"
+#include "convoy/dispatch/gpu_families.cuh"
 #include "convoy/gpu/dense/family.cuh"
 #include "convoy/gpu/depthwise/family.cuh"
 #include "convoy/gpu/few_channel/family.cuh"

@@ -26,3 +26,12 @@ CONVOY_LOCAL const Kernels& candidates() {
 }
 
 }  // namespace convoy::detail::CONVOY_GPU
+
+namespace convoy::detail {
+
+template <Pass P, class Chosen, class Functor, Layout X, Layout Y, class... Operands>
+CONVOY_LOCAL const Kernels& compiled_kernels() {
+  return gpu::candidates<P, PartFor<Chosen, X, Y>, Functor, Operands...>();
+}
+
+}  // namespace convoy::detail

@@ -5,7 +5,7 @@
 
 #include "convoy/dispatch/prebuilt.hpp"
 
-#if defined(__CUDACC__)
+#if CONVOY_COMPILES_KERNELS
 #include "convoy/dispatch/gpu_families.cuh"
 #endif
 
@@ -23,6 +23,10 @@ inline constexpr bool kIsComplete = false;
 
 template <class T>
 inline constexpr bool kIsComplete<T, std::void_t<decltype(sizeof(T))>> = true;
+
+/// gpu_families.cuh defines this. Beside convoy::kernels only the families' headers include that, which saves seconds.
+template <Pass P, class Chosen, class Functor, Layout X, Layout Y, class... Operands>
+CONVOY_LOCAL const Kernels& compiled_kernels();  // NOLINT(readability-redundant-declaration)
 
 template <Pass P, class Chosen, class... Operands>
 CONVOY_LOCAL const Kernels& prebuilt_kernels() {
@@ -42,7 +46,7 @@ CONVOY_LOCAL const Kernels& gpu_kernels() {
                 "convoy: this call compiles its kernels here. Include <convoy/all_families.cuh>, or name the families "
                 "that you have included, as in conv2d<family::FewChannel>(...)");
   if constexpr (kIsCompiledHere && kIsComplete<Chosen>) {
-    return gpu::candidates<P, PartFor<Chosen, X, Y>, Functor, Operand<Inputs>...>();
+    return compiled_kernels<P, Chosen, Functor, X, Y, Operand<Inputs>...>();
   } else {
     return prebuilt_kernels<P, Chosen, Operand<Inputs>...>();
   }

@@ -3,6 +3,7 @@
 
 #include "convoy/core/hide_macros.hpp"
 // The macros of <windows.h> are hidden from here on.
+#include "convoy/dispatch/gpu_families.cuh"
 #include "convoy/gpu/depthwise/family.cuh"
 #include "convoy/gpu_calls.hpp"
 // They are given back here.
