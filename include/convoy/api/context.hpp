@@ -9,7 +9,7 @@
 
 namespace convoy {
 
-/// Threads may share one, and it serves every device. Plans made with it may outlive it.
+/// Threads may share a context, and it serves every device. Plans made with it may outlive it.
 class Context {
  public:
   static constexpr std::size_t kDefaultMaxPlans = 1024;
@@ -20,7 +20,7 @@ class Context {
 
   [[nodiscard]] std::size_t cached_plans() const { return state_.plans.size(); }
 
-  /// For convoy's own use.
+  /// Only convoy itself calls this.
   detail::ContextState& state() { return state_; }
 
  private:
@@ -29,7 +29,8 @@ class Context {
 
 namespace detail {
 
-/// Each shared library has its own. It is never destroyed, because the CUDA runtime may be gone by then.
+/// Each shared library has its own default context. It is never destroyed, because the CUDA runtime may be gone by
+/// then.
 CONVOY_LOCAL inline Context& default_context() {
   static auto* const context = new Context;
   return *context;

@@ -16,7 +16,7 @@
 
 namespace convoy {
 
-/// Immutable: copies are cheap and threads may share one. Comes from plan_conv2d() or make_plan().
+/// A plan never changes, so copies are cheap and threads may share one. It comes from plan_conv2d() or make_plan().
 class Plan {
  public:
   /// An empty plan, which refuses to run.
@@ -41,7 +41,7 @@ class Plan {
   /// Whether the kernel was chosen by timing, now or in the tuning cache. If not, explain() says why.
   [[nodiscard]] bool is_tuned() const { return choice_ && choice_->basis != detail::Basis::estimates; }
 
-  /// Enough for any run. A run with a prepared filter may need less.
+  /// This many bytes are enough for any run. A run with a prepared filter may need less.
   [[nodiscard]] std::size_t workspace_bytes() const {
     return choice_ ? choice_->memory.workspace(needs_prepared_filter_) : 0;
   }
@@ -64,7 +64,7 @@ class Plan {
     return prepare(w, buffer, buffer_bytes, {problem_, {}, nullptr, &cpu.threads()});
   }
 
-  /// Never allocates, synchronises or compiles, so a CUDA graph can capture it.
+  /// A run never allocates, synchronises or compiles, so a CUDA graph can capture it.
   template <class Default = detail::DefaultStream>
   Status run(const Arguments& args, Stream stream = nullptr) const {
     CONVOY_TRY(check_device(true));
@@ -76,7 +76,7 @@ class Plan {
     return check_and_launch({problem_, args, nullptr, &cpu.threads()});
   }
 
-  /// For convoy's own use.
+  /// Only convoy itself calls this.
   Plan(Problem problem, std::shared_ptr<const detail::Choice> choice, bool needs_prepared_filter)
       : problem_(std::move(problem)), choice_(std::move(choice)), needs_prepared_filter_(needs_prepared_filter) {}
 

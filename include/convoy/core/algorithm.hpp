@@ -53,7 +53,7 @@ struct Call {
   const Problem& problem;
   Arguments args;
   Stream stream = nullptr;
-  const Threads* threads = nullptr;  ///< Set on the CPU.
+  const Threads* threads = nullptr;  ///< Only a run on the CPU has threads.
 };
 
 /// An algorithm made ready for one problem on one device. Threads share it, and only load() may allocate or wait.
@@ -63,7 +63,8 @@ class Kernel {
 
   [[nodiscard]] virtual MemoryNeeds memory() const { return {}; }
 
-  /// Called once for the winner, before anything is launched. If it fails, selection moves on to the next candidate.
+  /// Selection calls this once for the winner, before anything is launched. If it fails, selection moves on to the next
+  /// candidate.
   virtual Status load(const Device& /*device*/) const { return {}; }
 
   /// Repacks the caller's filter, `call.args.w`. Called only if memory().packed_filter is not 0.
@@ -74,7 +75,7 @@ class Kernel {
 
 struct Estimate {
   double seconds = 0;
-  double executed_operations = 0;  ///< With the padding of tiles.
+  double executed_operations = 0;  ///< These include the padding of tiles.
   std::shared_ptr<const Kernel> kernel;
   Unit unit = Unit::ordinary_cores;
 
@@ -83,8 +84,8 @@ struct Estimate {
 
 enum class Role : std::uint8_t {
   tuned,
-  fallback,  ///< Has no estimate: it is tried only where the general kernel would be next.
-  general,   ///< Takes every valid problem, with no workspace.
+  fallback,  ///< It has no estimate, and is tried only where the general kernel would be next.
+  general,   ///< It takes every valid problem, with no workspace.
 };
 
 struct AlgorithmInfo {
@@ -113,7 +114,7 @@ class Algorithm {
   /// The kernel and its cost, or the reason for declining. A pure function: it never touches the device.
   virtual Result<Estimate> estimate(const Request& request) const = 0;
 
-  /// Overridden only by an algorithm that needs the device to make its kernel, and so has none in its estimate.
+  /// This is overridden only by an algorithm that needs the device to make its kernel, and so has none in its estimate.
   virtual Result<std::shared_ptr<const Kernel>> load(const Request& request, const Estimate& estimate,
                                                      Resources& /*resources*/) const {
     CONVOY_TRY(estimate.kernel->load(request.device));

@@ -18,7 +18,7 @@ class Allocator {
   /// Memory that work on `stream` may use, aligned to 16 bytes, or null if there is none.
   virtual void* allocate(std::size_t bytes, Stream stream) = 0;
 
-  /// Called as soon as the work is queued: the memory is free only once `stream` has reached this point.
+  /// convoy calls this as soon as the work is queued, so the memory is free only once `stream` has reached this point.
   virtual void deallocate(void* memory, std::size_t bytes, Stream stream) = 0;
 };
 

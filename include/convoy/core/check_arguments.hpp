@@ -43,7 +43,7 @@ Status for_each_input(const Problem& problem, const Arguments& args, std::size_t
   return {};
 }
 
-/// The same for each buffer that a run writes.
+/// Calls `visit(name, desc, address)` on each buffer that a run writes, until one fails.
 template <class Visit>
 Status for_each_output(const Problem& problem, const Arguments& args, Visit visit) {
   if (problem.pass != Pass::backward_filter) return visit("y", problem.y, args.y);

@@ -48,7 +48,8 @@ struct ConvAxis {
   }
 };
 
-/// Built by chaining, as in Conv2d{}.stride(2).padding(1). A setter takes one value for all axes, or one for each.
+/// A Conv is built by chaining, as in Conv2d{}.stride(2).padding(1). A setter takes one value for all axes, or one for
+/// each.
 template <int Rank>
 class Conv {
  public:
@@ -62,19 +63,19 @@ class Conv {
     return with(&ConvAxis::dilation, values...);
   }
 
-  /// The same on both sides.
+  /// Pads both sides of each axis equally.
   template <class... Ints>
   [[nodiscard]] constexpr Conv padding(Ints... values) const {
     return padding_before(values...).padding_after(values...);
   }
 
-  /// Top, left.
+  /// Pads the top and the left.
   template <class... Ints>
   [[nodiscard]] constexpr Conv padding_before(Ints... values) const {
     return explicitly_padded().with(&ConvAxis::pad_before, values...);
   }
 
-  /// Bottom, right.
+  /// Pads the bottom and the right.
   template <class... Ints>
   [[nodiscard]] constexpr Conv padding_after(Ints... values) const {
     return explicitly_padded().with(&ConvAxis::pad_after, values...);
@@ -122,7 +123,7 @@ class Conv {
     return result;
   }
 
-  /// Safe on any input: an impossible axis gets extent 0, and the call that is given it explains what is wrong.
+  /// This is safe on any input: an impossible axis gets extent 0, and the call that is given it explains what is wrong.
   [[nodiscard]] constexpr Shape<Rank> output_shape(const Shape<Rank>& x, const Shape<Rank>& w) const {
     Shape<Rank> y;
     y[0] = x.n();
@@ -131,8 +132,8 @@ class Conv {
     return y;
   }
 
-  /// The same for conv_transpose2d, whose filter is {x's channels, y's channels / groups, r, s}. SAME gives
-  /// input * stride outputs.
+  /// Gives the output's extents for conv_transpose2d, whose filter is {x's channels, y's channels / groups, r, s}. SAME
+  /// gives input * stride outputs.
   [[nodiscard]] constexpr Shape<Rank> transposed_output_shape(const Shape<Rank>& x, const Shape<Rank>& w) const {
     Shape<Rank> y;
     y[0] = x.n();

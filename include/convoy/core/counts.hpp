@@ -12,7 +12,7 @@
 
 namespace convoy {
 
-/// 2 for each multiply-add, those with padding included. A double is exact up to 9e15 and cannot overflow.
+/// Each multiply-add counts as 2, those with padding included. A double is exact up to 9e15 and cannot overflow.
 inline double nominal_operations(const Problem& problem) {
   const Shape2d& w = problem.w.shape;
   const TensorDesc& forward_output = problem.pass == Pass::backward_data ? problem.x : problem.y;
@@ -67,14 +67,14 @@ class Counts {
     executed_[static_cast<std::size_t>(unit)] = executed;
   }
 
-  /// Those of the definition, whatever the algorithm and the precision.
+  /// These are the operations of the definition, whatever the algorithm and the precision.
   [[nodiscard]] double nominal_operations() const { return nominal_; }
 
-  /// With the padding of tiles, Winograd's savings and the three products that a compensated one takes.
+  /// These include the padding of tiles, Winograd's savings and the three MMAs of a compensated product.
   [[nodiscard]] double executed_operations() const { return executed_[0] + executed_[1] + executed_[2]; }
   [[nodiscard]] double executed_operations(Unit unit) const { return executed_[static_cast<std::size_t>(unit)]; }
 
-  /// Of every operand, each touched once.
+  /// These are the bytes of every operand, each touched once.
   [[nodiscard]] double bytes() const { return bytes_; }
 
   /// Nominal operations per byte, or 0 if there are no bytes.
@@ -83,7 +83,7 @@ class Counts {
   Counts& operator+=(const Counts& other) { return add(other, 1); }
   friend Counts operator+(Counts a, const Counts& b) { return a += b; }
 
-  /// For a layer that occurs several times.
+  /// Multiplying counts a layer that occurs several times.
   friend Counts operator*(double times, const Counts& counts) { return Counts{}.add(counts, times); }
 
  private:
@@ -96,7 +96,7 @@ class Counts {
 
   double nominal_ = 0;
   double bytes_ = 0;
-  std::array<double, 3> executed_{};  ///< By unit.
+  std::array<double, 3> executed_{};  ///< Unit is the index.
 };
 
 }  // namespace convoy

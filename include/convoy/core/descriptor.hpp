@@ -52,7 +52,7 @@ struct TensorDesc : ArrayDesc {
 
   TensorDesc() = default;
 
-  /// Packed, unless strides are given.
+  /// The array is packed, unless strides are given.
   TensorDesc(DataType element, Layout order, const Shape2d& extents, const std::optional<Strides2d>& given = {})
       : ArrayDesc(element, detail::traits_of(order), extents, given), layout(order) {}
 };
@@ -64,7 +64,7 @@ struct FilterDesc : ArrayDesc {
 
   FilterDesc() = default;
 
-  /// Packed, unless strides are given.
+  /// The array is packed, unless strides are given.
   FilterDesc(DataType element, FilterLayout order, const Shape2d& extents, const std::optional<Strides2d>& given = {})
       : ArrayDesc(element, detail::traits_of(order), extents, given), layout(order) {}
 

@@ -25,7 +25,7 @@ struct Device {
   double tensor_bf16_rate = 0;
   double tensor_tf32_rate = 0;
   double tensor_int8_rate = 0;
-  double tensor_fp16_sums_rate = 0;  ///< With the sums in FP16 too.
+  double tensor_fp16_sums_rate = 0;  ///< This rate is for FP16 accumulators.
 
   bool has_async_copies = false;
   bool has_wgmma = false;

@@ -27,7 +27,7 @@ struct ChannelValuesDesc {
   std::int64_t count = 0;
 };
 
-/// The same with its address, written {pointer, count}.
+/// Such an array with its address is written {pointer, count}.
 struct ChannelValues {
   const void* data;
   ChannelValuesDesc desc;
@@ -87,8 +87,8 @@ struct EpiloguePointers {
   const void* residual_after = nullptr;
 };
 
-/// Built by chaining, as in Epilogue{}.bias({b, 32}).relu(). The order of the calls does not matter, and a later
-/// activation replaces an earlier one.
+/// An epilogue is built by chaining, as in Epilogue{}.bias({b, 32}).relu(). The order of the calls does not matter, and
+/// a later activation replaces an earlier one.
 template <class Functor>
 class BasicEpilogue : public detail::ActivationSetters<BasicEpilogue<Functor>> {
  public:
@@ -103,19 +103,19 @@ class BasicEpilogue : public detail::ActivationSetters<BasicEpilogue<Functor>> {
     return with(&EpilogueDesc::scale, values.desc, &EpiloguePointers::scale, values.data);
   }
 
-  /// In real units, for integer problems too.
+  /// The bias is in real units, for integer problems too.
   [[nodiscard]] BasicEpilogue bias(ChannelValues values) const {
     return with(&EpilogueDesc::bias, values.desc, &EpiloguePointers::bias, values.data);
   }
 
-  /// Added before the activation, as in ResNet. It may be the output itself.
+  /// z is added before the activation, as in ResNet. It may be the output itself.
   template <class T, Layout Order>
   [[nodiscard]] BasicEpilogue residual_before(const Tensor<T, Order>& z) const {
     return with(&EpilogueDesc::residual_before, only(z.desc(), desc_.residual_before),
                 &EpiloguePointers::residual_before, z.data());
   }
 
-  /// Added after the activation, as in YOLOv3. It may be the output itself.
+  /// z is added after the activation, as in YOLOv3. It may be the output itself.
   template <class T, Layout Order>
   [[nodiscard]] BasicEpilogue residual_after(const Tensor<T, Order>& z) const {
     return with(&EpilogueDesc::residual_after, only(z.desc(), desc_.residual_after), &EpiloguePointers::residual_after,

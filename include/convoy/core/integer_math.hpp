@@ -25,7 +25,7 @@ constexpr std::int64_t saturating_mul(std::int64_t a, std::int64_t b) {
   return a > kTooLarge / b ? kTooLarge : a * b;
 }
 
-/// For a >= 0 and b > 0.
+/// This needs a >= 0 and b > 0.
 template <class A, class B>
 CONVOY_HOST_DEVICE constexpr auto ceil_div(A a, B b) {
   return a / b + (a % b != 0 ? 1 : 0);

@@ -12,7 +12,7 @@
 
 namespace convoy {
 
-/// Comes from gpu_kernels() or cpu_kernels().
+/// A list comes from gpu_kernels() or cpu_kernels().
 class Kernels {
  public:
   using Algorithms = std::vector<const detail::Algorithm*>;
@@ -23,7 +23,7 @@ class Kernels {
   [[nodiscard]] const detail::Backend& backend() const { return *backend_; }
   [[nodiscard]] const Algorithms& algorithms() const { return algorithms_; }
 
-  /// Those compiled for this problem's pass, operand type and activation functor.
+  /// Gives the algorithms that were compiled for this problem's pass, operand type and activation functor.
   [[nodiscard]] Algorithms candidates(const Problem& problem) const {
     Algorithms matching;
     for (const detail::Algorithm* algorithm : algorithms_) {
@@ -43,7 +43,7 @@ class Kernels {
     return result;
   }
 
-  /// These and `more`, which are for the same kind of processor: the way to one list for several passes.
+  /// Joins these kernels with `more`, which are for the same kind of processor, so that one list serves several passes.
   [[nodiscard]] Kernels with(const Kernels& more) const {
     Kernels all = *this;
     for (const detail::Algorithm* added : more.algorithms_) {

@@ -67,7 +67,7 @@ class PreparedFilter {
   friend class Plan;
 
   const void* data_ = nullptr;
-  std::shared_ptr<const void> plan_;  ///< Owned, so that no later plan can take its address.
+  std::shared_ptr<const void> plan_;  ///< Owning the plan keeps any later one from taking its address.
 };
 
 /// Set the fields by name: later releases add to them.

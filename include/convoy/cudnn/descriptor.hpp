@@ -42,7 +42,8 @@ class Handle {
   cudnnHandle_t handle_ = nullptr;
 };
 
-/// Built by chaining set() calls and finalize(). The first failure is kept, and passes on to whatever is built from it.
+/// A descriptor is built by chaining set() calls and finalize(). The first failure is kept, and passes on to whatever
+/// is built from it.
 class Descriptor {
  public:
   Descriptor() = default;
@@ -93,7 +94,7 @@ class Descriptor {
     return *this;
   }
 
-  /// Empty if cuDNN refuses.
+  /// Gives an attribute's values, or none if cuDNN refuses.
   template <class T>
   [[nodiscard]] std::vector<T> values(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type,
                                       std::int64_t most) const {

@@ -55,7 +55,7 @@ inline Descriptor convolution(const Problem& problem) {
       .finalize("the geometry");
 }
 
-/// Of the epilogue, only alpha is part of it.
+/// The operation includes the epilogue's alpha, and nothing else of it.
 inline Descriptor operation(const Problem& problem) {
   return Descriptor(CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR)
       .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, tensor(problem.x, 'x'))

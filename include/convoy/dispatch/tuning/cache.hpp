@@ -15,7 +15,8 @@
 
 namespace convoy {
 
-/// Threads may share one. It holds only names: a kernel that it names must still accept the problem and the options.
+/// Threads may share a cache. It holds only names: a kernel that it names must still accept the problem and the
+/// options.
 class TuningCache {
  public:
   static constexpr std::size_t kMaxFileBytes = std::size_t{16} << 20;
@@ -35,21 +36,21 @@ class TuningCache {
     return winners_.size();
   }
 
-  /// For convoy's own use. Empty if there is no winner.
+  /// Only convoy itself calls this. The name is empty if there is no winner.
   [[nodiscard]] std::string find(const std::string& key) const {
     const std::scoped_lock lock(mutex_);
     const auto found = winners_.find(release_field() + key);
     return found == winners_.end() ? "" : found->second;
   }
 
-  /// For convoy's own use.
+  /// Only convoy itself calls this.
   void record(const std::string& key, const std::string& kernel) {
     const std::scoped_lock lock(mutex_);
     winners_[release_field() + key] = kernel;
     ++revision_;
   }
 
-  /// For convoy's own use: tells this content from earlier content, and from that of other caches.
+  /// Only convoy itself calls this. It tells this content from earlier content, and from that of other caches.
   [[nodiscard]] std::array<std::uint64_t, 2> revision() const {
     return {reinterpret_cast<std::uintptr_t>(this), revision_};
   }
@@ -97,7 +98,7 @@ class TuningCache {
 
   mutable std::mutex mutex_;
   detail::Winners winners_;
-  // Starts at the time, since an earlier cache may have had the same address.
+  // The revision starts at the time, since an earlier cache may have had the same address.
   std::atomic<std::uint64_t> revision_{
       static_cast<std::uint64_t>(std::chrono::steady_clock::now().time_since_epoch().count())};
 };

@@ -23,7 +23,7 @@ inline constexpr std::string_view kFieldSeparator = " | ";
 /// A kernel's name under the first three fields.
 using Winners = std::map<std::string, std::string>;
 
-/// FNV-1a.
+/// The checksum is 32-bit FNV-1a.
 inline std::string checksum_of(std::string_view fields) {
   std::uint32_t hash = 2166136261;
   for (const char c : fields) hash = (hash ^ static_cast<unsigned char>(c)) * 16777619;
@@ -51,7 +51,7 @@ inline std::string_view take_line(std::string_view& content) {
   return line.substr(0, line.find_last_not_of(" \t\x1a") + 1);
 }
 
-/// All or nothing. A heading may recur, so that files can be joined.
+/// One damaged line refuses the whole file. A heading may recur, so that files can be joined.
 inline Result<Winners> parse_winners(std::string_view content) {
   const auto damaged = [](const auto&... words) { return Status(StatusCode::file_error, text(words...)); };
   if (content.find('\0') != std::string_view::npos) {

@@ -76,7 +76,7 @@ inline Status check_is_regular(std::FILE* file) {
   return {StatusCode::file_error, "cannot read it: it is not a regular file; name another"};
 }
 
-/// Creates the file if need be.
+/// Opens the file, which it creates if need be, and waits for its lock.
 inline Result<std::shared_ptr<std::FILE> > lock_file(const std::string& path, struct stat& locked) {
   for (;;) {
     File file(std::fopen(path.c_str(), "a+e"));
@@ -134,7 +134,8 @@ Status rewrite_shared_file(const std::string& path, std::size_t most_bytes, Edit
   CONVOY_TRY(after.status());
   CONVOY_TRY(check_file_size(after->size(), most_bytes));
 
-  const std::unique_ptr<char, void (*)(void*)> target(::realpath(path.c_str(), nullptr), std::free);  // Keeps links.
+  const std::unique_ptr<char, void (*)(void*)> target(::realpath(path.c_str(), nullptr),
+                                                      std::free);  // A link stays one.
   if (!target) return file_failure("find");
   // Only the lock's holder writes the copy, so one name serves all, and a copy that is there was left by a killed
   // writer.

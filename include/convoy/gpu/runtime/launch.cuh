@@ -24,7 +24,7 @@ struct LaunchShape {
   bool is_dependent = false;  ///< It may start before the kernel ahead of it ends, and calls dependent_launch_wait().
 };
 
-/// For a kernel that steps through `count` items with first_item() and item_step().
+/// Gives the shape for a kernel that steps through `count` items with first_item() and item_step().
 inline LaunchShape grid_stride_shape(std::int64_t count) {
   constexpr int kThreads = 256;
   return {dim3(static_cast<unsigned>(std::clamp<std::int64_t>(ceil_div(count, kThreads), 1, 1 << 22))), kThreads};
@@ -39,7 +39,7 @@ CONVOY_LOCAL inline Status load_function(const void* function, const Device& dev
   if (attributes.maxThreadsPerBlock < threads) return unsupported("the copy of it that was linked is not for this GPU");
   const auto most = static_cast<int>(device.shared_memory_per_block - attributes.sharedSizeBytes);
   if (attributes.maxDynamicSharedSizeBytes >= most) return {};
-  // Through the driver, because cudaFuncSetAttribute clears an error that the caller has not seen yet.
+  // This goes through the driver, because cudaFuncSetAttribute clears an error that the caller has not seen yet.
   static const DriverFunction<decltype(cuFuncSetAttribute)> set_attribute("cuFuncSetAttribute");
   cudaFunction_t handle = nullptr;
   CONVOY_TRY(cuda_call("loading a kernel", [&] { return cudaGetFuncBySymbol(&handle, function); }));
