@@ -1,8 +1,4 @@
-// The routines for Products::dot. The tiles are compiled again, for the extension's target.
-
-#include "convoy/cpu/leaf/tile.hpp"
-// This builds on it.
-#include "convoy/cpu/leaf/slide.hpp"
+// The routines for Products::dot.
 
 struct DotArithmetic {
   static constexpr int kParts = 1;

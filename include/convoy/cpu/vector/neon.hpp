@@ -64,17 +64,15 @@ CONVOY_CPU_INLINE Floats permute(Floats values, Words indices) {
 
 #include "convoy/cpu/leaf/all.hpp"
 
-#undef CONVOY_CPU_TARGET
-#if defined(__clang__)
-#define CONVOY_CPU_TARGET __attribute__((target("dotprod")))
-#else
-#define CONVOY_CPU_TARGET __attribute__((target("+dotprod")))
-#endif
-
 namespace dot_products {
 
-/// Adds the four products of each lane's bytes, all of which are signed.
-CONVOY_CPU_ACCUMULATION(multiply_add_bytes, "sdot %0.4s, %1.16b, %2.16b")
+/// Adds the four products of each lane's bytes, all of which are signed. This is SDOT by its encoding: the GNU
+/// assembler takes the name only for Armv8.2, and a function with that target could not inline those of the program's
+/// own.
+CONVOY_CPU_ACCUMULATION(multiply_add_bytes,
+                        ".irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n"
+                        ".set .Lconvoy_v\\n, \\n\n.endr\n"
+                        ".inst 0x4e809400 + .Lconvoy_%0 + (.Lconvoy_%1 << 5) + (.Lconvoy_%2 << 16)")
 
 #include "convoy/cpu/leaf/dot_products.hpp"
 
