@@ -186,10 +186,11 @@ Status take_turn(const Contender& contender, double seconds, int threads, std::v
     return (static_cast<double>(time.tv_sec) * 1e6) + (static_cast<double>(time.tv_nsec) / 1e3);
   };
   CONVOY_TRY(contender.run());
-  for (double spent = 0; spent < seconds * 1e6; spent += microseconds.back()) {
+  double spent = 0;
+  while (spent < seconds * 1e6) {
     const double start = now();
     CONVOY_TRY(contender.run());
-    microseconds.push_back(now() - start);
+    spent += microseconds.emplace_back(now() - start);
   }
   return {};
 }

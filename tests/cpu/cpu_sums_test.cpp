@@ -124,8 +124,7 @@ TEST_P(CpuSums, IntegersNeverWrap) {
           problem.y.type = type;
           problem.y.quantization.scale = scale;
           for (const Results& results : run_each(problem, 255, weight)) {
-            for (const double value : results.values)
-              ASSERT_EQ(value, expected) << results.algorithm << ", " << channels;
+            for (const double value : results.values) ASSERT_EQ(value, expected) << results.algorithm << ", " << sum;
           }
         };
         expect(DataType::fp32, 1, static_cast<float>(sum));

@@ -212,8 +212,8 @@ class DepthwiseGradientKernel final : public GradientKernel {
         block_rows_(even_part(g.p, GradientSumsInRuns::kMostRunPixels / block_columns_)),
         task_rows_(g.r) {
     while (!fits() && (block_rows_ > 1 || task_rows_ > 1 || block_columns_ > 1)) {
-      std::int64_t& rows = task_rows_ > block_rows_ || !sums_fit() ? task_rows_ : block_rows_;
-      std::int64_t& cut = rows > 1 ? rows : (block_rows_ > 1 ? block_rows_ : block_columns_);
+      std::int64_t& of_block = block_rows_ > 1 ? block_rows_ : block_columns_;
+      std::int64_t& cut = task_rows_ > block_rows_ || (task_rows_ > 1 && !sums_fit()) ? task_rows_ : of_block;
       cut = ceil_div(cut, 2);
     }
     const double vectors = static_cast<double>(g.n) * g.p * g.q * ceil_div(g.c, lanes);

@@ -56,7 +56,7 @@ CONVOY_CPU_TARGET void pack_bytes(const Copy& given) {
   const Copy copy = given;
   const ByteFormat format = *copy.format;
   constexpr std::int64_t kInOrder[] = {0, 1, 2, 3};
-  const bool is_adjacent = std::equal(&format.fields[0], &format.fields[Count - 1] + 1, kInOrder);
+  const bool is_adjacent = std::equal(format.fields.begin(), format.fields.begin() + Count, kInOrder);
   if constexpr (kLanes > 1) {
     if (copy.to_step == 1 && copy.count >= kLanes) {
       if (is_adjacent && copy.from_step == Count) return pack_vectors<Count, kAdjacent>(copy);
