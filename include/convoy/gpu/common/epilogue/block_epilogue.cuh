@@ -1,8 +1,8 @@
 // The store policy for a thread that holds blocks of 4 consecutive channels by a run of consecutive pixels. Such a
 // block moves in whole vectors along either of its sides, so a thread writes every layout straight from its registers.
 //
-// If y and the addends have the operands' type, all of a thread's blocks are finished at once. Any other epilogue takes
-// the runs one by one in rolled loops, which keeps kernels small and quick to compile.
+// If y has the operands' type and nothing is added to it, all of a thread's blocks are finished at once. Any other
+// epilogue takes the runs one by one in rolled loops, which keeps the usual path short and the kernel quick to compile.
 #pragma once
 
 #include <cstdint>
@@ -64,14 +64,7 @@ class BlockEpilogue {
   BlockEpilogue(const Problem& problem, const Arguments& args)
       : e_(problem, args),
         order_(block_order_for(problem.y, Run)),
-        is_native_(operand_type(problem.y.type) == data_type_of<T>) {
-    for (int i = 0; i < kAddends; ++i) {
-      const TensorDesc* const z = addend_of(problem, i);
-      if (z == nullptr) continue;
-      addend_orders_[i] = block_order_for(*z, Run);
-      is_native_ = is_native_ && operand_type(z->type) == data_type_of<T> && has_vectors(addend_orders_[i]);
-    }
-  }
+        is_usual_(operand_type(problem.y.type) == data_type_of<T> && !e_.has_addends()) {}
 
   /// Call it before the MMAs, which hide its latency.
   CONVOY_DEVICE void prepare(WarpChannels& channels, int first) const {
@@ -85,17 +78,17 @@ class BlockEpilogue {
   template <int LaneStride, class Acc, int Count, class Locate, class Functor>
   CONVOY_DEVICE void finish(Block<Acc, Run> (&blocks)[Count], const WarpChannels& channels, int n, int k, Locate locate,
                             const Functor& functor) const {
-    if (is_native_) {
+    if (__builtin_expect(is_usual_, true)) {
       float values[Count * kBlockValues];
       change_each(values, [&](float, int i) {
         const Acc accumulator = blocks[i / kBlockValues].channel[i / Run % kBlockChannels].pixel[i % Run];
         return static_cast<float>(accumulator);
       });
-      Policy<Locate> policy{{}, *this, n, k, locate};
+      Policy<Locate, false> policy{{}, *this, n, k, locate};
       if (e_.is_affine()) policy.template fetch<kBlockChannels>(channels);
       e_.apply<T>(values, values, policy, functor);
       return with_packer_for<T>(e_.y.type, e_.y.quantization.zero_point, [&](auto packer) {
-        if (has_vectors(order_)) return store_vectors<Count>(packer, values, n, k, locate);
+        if (__builtin_expect(has_vectors(), true)) return store_vectors<Count>(packer, values, n, k, locate);
 #pragma unroll
         for (int b = 0; b < Count; ++b) store_elements<LaneStride>(packer, values + b * kBlockValues, n, k, locate(b));
       });
@@ -113,11 +106,14 @@ class BlockEpilogue {
  private:
   static constexpr int kBlockValues = kBlockChannels * Run;
 
-  static CONVOY_HOST_DEVICE bool has_vectors(BlockOrder order) { return order <= BlockOrder::whole_block; }
+  [[nodiscard]] CONVOY_DEVICE bool has_vectors() const { return order_ <= BlockOrder::whole_block; }
 
   /// Describes values in the order [block][channel][pixel].
-  template <class Locate>
+  template <class Locate, bool MayAdd>
   struct Policy : StorePolicy {
+    static constexpr bool kMayAdd = MayAdd;
+    static constexpr Limiter kLimiter = Limiter::special_functions;  ///< A first layer has few MMAs for each output.
+
     const BlockEpilogue& own;
     int n, k;
     Locate locate;
@@ -144,64 +140,22 @@ class BlockEpilogue {
       return {n, k + channel(i), place.row, place.column + i % Run};
     }
 
-    /// For one run of any tensor.
+    /// Takes one run. It branches once on the type, and the last pixel stands in for those that do not exist, so that
+    /// all the loads are in flight together.
     CONVOY_DEVICE void add(float (&values)[Run], const Addend& addend, int /*index*/) const {
-      rolled_for_each(values, [&](float& value, int i) {
-        if (exists(i)) value = fmaf(addend.weight, addend.z.load(coordinates(i)), value);
-      });
-    }
-
-    /// For whole blocks of a tensor of T. The last pixel or channel stands in for those that do not exist, so that no
-    /// condition keeps a block's loads apart.
-    template <int Values>
-    CONVOY_DEVICE void add(float (&values)[Values], const Addend& addend, int index) const {
-      constexpr int kBytes = Traits<T>::kBytes;
+      if (!exists(0)) return;
       const InputAccessor& z = addend.z;
-      const int channels = own.channels_from(k);
-      if (channels <= 0) return;
-      for_each_block<Values / kBlockValues, kBytes, const char>(
-          z, n, k, locate, [&](int b, const char* from, int pixels) {
-            const auto add_element = [&](int c, int i, T element) {
-              float& value = values[b * kBlockValues + c * Run + i];
-              value = fmaf(addend.weight, real_of(element, z), value);
-            };
-            if (own.addend_orders_[index] == BlockOrder::pixels) {
-#pragma unroll
-              for (int c = 0; c < kBlockChannels; ++c) {
-                const char* const run = from + min(c, channels - 1) * z.addressing.channel * kBytes;
-                const auto words = load_words<Run * kBytes / 4>(run);
-#pragma unroll
-                for (int i = 0; i < Run; ++i) add_element(c, i, element_of<T>(words, i));
-              }
-            } else {
-#pragma unroll
-              for (int i = 0; i < Run; ++i) {
-                const auto words = load_words<kBytes>(
-                    advance(from, min(i, pixels - 1), static_cast<int>(z.addressing.column) * kBytes));
-#pragma unroll
-                for (int c = 0; c < kBlockChannels; ++c) add_element(c, i, element_of<T>(words, c));
-              }
-            }
-          });
+      const std::int64_t first = z.addressing.offset(coordinates(0));
+      with_element_type(z.type, [&](auto element) {
+        change_each(values, [&](float value, int i) {
+          const std::int64_t index = first + min(i, locate(0).pixels - 1) * z.addressing.column;
+          return fmaf(addend.weight, real_of(load_element<decltype(element)>(z.data, index), z.quantization), value);
+        });
+      });
     }
   };
 
   [[nodiscard]] CONVOY_DEVICE int channels_from(int k) const { return static_cast<int>(e_.channels) - k; }
-
-  /// Calls use(block, address, pixels) for each block that has pixels.
-  template <int Count, int Bytes, class Byte, class Tensor, class Locate, class Use>
-  static CONVOY_DEVICE void for_each_block(const Tensor& z, int n, int k, Locate locate, Use use) {
-    Byte* const origin = static_cast<Byte*>(z.data) + z.addressing.offset({n, k, 0, 0}) * Bytes;
-#pragma unroll
-    for (int b = 0; b < Count; ++b) {
-      const auto [row, column, pixels] = locate(b);
-      if (pixels <= 0) continue;
-      use(b,
-          advance(advance(origin, row, static_cast<int>(z.addressing.row) * Bytes), column,
-                  static_cast<int>(z.addressing.column) * Bytes),
-          pixels);
-    }
-  }
 
   template <class Packer>
   static CONVOY_DEVICE auto pack_pixel(const Packer& packer, const float* block, int i) {
@@ -213,7 +167,18 @@ class BlockEpilogue {
     constexpr int kBytes = Packer::kBytes;
     const Addressing& at = e_.y.addressing;
     if (k >= e_.stored_channels) return;
-    const auto each_block = [&](auto use) { for_each_block<Count, kBytes, char>(e_.y, n, k, locate, use); };
+    char* const origin = static_cast<char*>(e_.y.data) + at.offset({n, k, 0, 0}) * kBytes;
+    const auto each_block = [&](auto use) {
+#pragma unroll
+      for (int b = 0; b < Count; ++b) {
+        const auto [row, column, pixels] = locate(b);
+        if (pixels <= 0) continue;
+        use(b,
+            advance(advance(origin, row, static_cast<int>(at.row) * kBytes), column,
+                    static_cast<int>(at.column) * kBytes),
+            pixels);
+      }
+    };
     if (order_ == BlockOrder::channels) {
       each_block([&](int b, char* to, int pixels) {
 #pragma unroll
@@ -278,19 +243,19 @@ class BlockEpilogue {
                                 const RunPlace& place, const Functor& functor) const {
     const auto locate = [&](int /*block*/) { return place; };
     rolled_for_each(block.channel, [&](PixelRun<Acc, Run>& run, int c) {
-      Policy<decltype(locate)> policy{{}, *this, n, k + c, locate};
+      Policy<decltype(locate), true> policy{{}, *this, n, k + c, locate};
       policy.template fetch<1>(channels);
       float values[Run];
       e_.apply<AnyOutput>(run.pixel, values, policy, functor);
 #pragma unroll
       for (int i = 0; i < Run; ++i) run.pixel[i] = bit_cast<Acc>(values[i]);
-      if (has_vectors(order_) || k + c >= e_.stored_channels) return;
+      if (has_vectors() || k + c >= e_.stored_channels) return;
       rolled_for_each(values, [&](float value, int i) {
         const std::int64_t offset = e_.y.addressing.offset(policy.coordinates(i));
         if (i < place.pixels) pack_one(static_cast<char*>(e_.y.data) + offset * size_of(e_.y.type), e_.y, value);
       });
     });
-    if (!has_vectors(order_)) return;
+    if (!has_vectors()) return;
     float values[kBlockValues];
     change_each(values, [&](float, int i) { return bit_cast<float>(block.channel[i / Run].pixel[i % Run]); });
     with_packer(e_.y.type, e_.y.quantization.zero_point,
@@ -298,8 +263,8 @@ class BlockEpilogue {
   }
 
   EpilogueArithmetic e_;
-  BlockOrder order_, addend_orders_[kAddends] = {};
-  bool is_native_;
+  BlockOrder order_;
+  bool is_usual_;
 };
 
 }  // namespace convoy::detail::CONVOY_GPU
