@@ -16,26 +16,6 @@
 namespace convoy::bench {
 namespace {
 
-Problem problem_of(const dev::Layer& layer, const Run& run) {
-  Problem problem = run.problem_of(layer);
-  if (problem.pass == Pass::backward_filter) return problem;
-  Epilogue epilogue;
-  if (run.epilogue != "none") {
-    epilogue = epilogue.bias({nullptr, DataType::fp32, problem.y.shape.c()});
-    epilogue = epilogue.leaky_relu(run.epilogue == "bias_leaky" ? 0.1F : 0);
-    if (run.epilogue == "bias_silu") epilogue = epilogue.silu();
-    if (run.epilogue == "bias_gelu") epilogue = epilogue.gelu();
-  }
-  // Without a scale, all of an INT8 result would saturate, and the check would see only signs.
-  if (is_integer(run.type())) {
-    const auto products = static_cast<float>(layer.w.c() * layer.w.r() * layer.w.s());
-    epilogue = epilogue.alpha(1 / (200 * std::sqrt(products)));
-  }
-  problem.epilogue = epilogue.desc();
-  if (run.epilogue == "residual") problem.epilogue.residual_before = problem.y;
-  return problem;
-}
-
 /// For Expected::worst_error(): the output's rounding, or several standard deviations of the sum's error.
 double tolerance_of(const Run& run) {
   const std::string& dtype = run.dtype;
@@ -45,17 +25,9 @@ double tolerance_of(const Run& run) {
   return dtype == "fp32" ? 2e-5 : 0;
 }
 
-Options options_of(const Run& run) {
-  Options options;
-  options.math = run.math_mode();
-  options.algorithm = run.algorithm;
-  options.filter_is_prepared = run.pass == "forward";  // In training the filter changes with every step.
-  return options;
-}
-
 Contestant convoy_side(const std::shared_ptr<const Operands>& operands, const Run& run) {
   const Problem& problem = operands->problem();
-  const Options options = options_of(run);
+  const Options options = run.options();
   const Result<Plan> plan = make_plan(problem, dev::all_gpu_kernels(run.type()), options);
   check(plan.status());
 
@@ -84,26 +56,34 @@ Contestant convoy_side(const std::shared_ptr<const Operands>& operands, const Ru
 /// Times each candidate that takes the layer, in the order of their estimates.
 void sweep(const dev::Layer& layer, const std::shared_ptr<const Operands>& operands, const Run& run, double floor) {
   constexpr int kReplays = 5;
+  constexpr int kMostConfigurations = 32;
+  constexpr double kUnpromisingRatio = 1.5;  // To the estimate of the algorithm's own choice.
   constexpr double kHopelessRatio = 20;  // The general kernel can take seconds, so it runs only where it has a chance.
   const Kernels& kernels = dev::all_gpu_kernels(run.type());
   const Result<Device> device = kernels.backend().describe(0);
   check(device.status());
-  const Options options = options_of(run);
+  const Options options = run.options();
   const Problem& problem = operands->problem();
   const auto ranking = detail::rank_candidates(kernels.candidates(problem), {problem, *device, options});
   for (std::size_t rank = 0; rank < ranking.size() && ranking[rank].refusal.ok(); ++rank) {
-    const double estimate = ranking[rank].estimate.seconds;
-    if (ranking[rank].role() == detail::Role::general && estimate > kHopelessRatio * ranking[0].estimate.seconds)
-      continue;
-    Run forced = run;
-    forced.algorithm = ranking[rank].name();
-    const Contestant candidate = convoy_side(operands, forced);
-    append_to_sweep(run, layer, {candidate, rank, estimate, candidate.replay.median_seconds(kReplays), floor});
+    const detail::Candidate& candidate = ranking[rank];
+    if (candidate.estimate.seconds > kHopelessRatio * ranking[0].estimate.seconds) continue;
+    const bool is_tuned = candidate.role() == detail::Role::tuned;
+    for (int index = 0; index < (is_tuned ? kMostConfigurations : 1); ++index) {
+      Run forced = run;
+      forced.algorithm = detail::text(candidate.name(), "#", index);
+      const Result<detail::Estimate> estimate = candidate.algorithm->estimate({problem, *device, forced.options()});
+      if (!estimate.ok()) break;
+      if (estimate->seconds > kUnpromisingRatio * candidate.estimate.seconds) continue;
+      Contestant side = convoy_side(operands, forced);
+      side.algorithm = forced.algorithm;
+      append_to_sweep(run, layer, {side, rank, estimate->seconds, side.replay.median_seconds(kReplays), floor});
+    }
   }
 }
 
 Contest contest_of(const dev::Layer& layer, const Run& run) {
-  const Problem problem = problem_of(layer, run);
+  const Problem problem = run.fused_problem_of(layer);
   check(detail::check_problem(problem));
   const double floor = floor_seconds(nominal_bytes(problem), nominal_operations(problem), run.dtype);
   const auto operands = std::make_shared<const Operands>(problem);

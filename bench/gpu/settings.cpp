@@ -1,6 +1,7 @@
 #include "bench/gpu/settings.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <filesystem>
 #include <iomanip>
 #include <map>
@@ -27,7 +28,7 @@ const char* const kUsage =
   --engines FILE    remembers cuDNN's fastest engine for each layer, which saves the search next time
   --cudnn on|off    whether cuDNN is measured too (default on)
   --search-seconds N  ends cuDNN's search on a layer after about N seconds (default 10), and marks the row if it did
-  --sweep OUT       also times every candidate that takes a layer, and appends each time beside its estimate
+  --sweep OUT       also times each candidate's configurations, and appends each time beside its estimate
   --algorithm NAME  forces one of convoy's algorithms
   --epilogue E      none (default), bias_relu, bias_leaky, bias_silu, bias_gelu or residual (with bias and ReLU)
   --math M          standard (default), fp16_accumulate, or strict, which also bars cuDNN's Winograd and FFT engines
@@ -44,38 +45,6 @@ struct Option {
   std::vector<std::string> choices;  ///< Empty if any text will do.
 };
 
-Status apply(Run& run, const std::string& name, const std::string& value) {
-  static const std::map<std::string, Option> kOptions{
-      {"--shapes", {&Run::shapes, {}}},
-      {"--shape", {&Run::shape, {}}},
-      {"--charts", {&Run::charts, {}}},
-      {"--pass", {&Run::pass, {"forward", "backward_data", "backward_filter", "cmn", "cmn_calls", "fused", "convert"}}},
-      {"--dtype", {&Run::dtype, {"fp32", "tf32", "fp16", "bf16", "int8"}}},
-      {"--layout", {&Run::layout, {"nchw", "nhwc", "vect4", "vect32"}}},
-      {"--csv", {&Run::csv, {}}},
-      {"--sweep", {&Run::sweep, {}}},
-      {"--engines", {&Run::engines, {}}},
-      {"--cudnn", {&Run::cudnn, {"on", "off"}}},
-      {"--math", {&Run::math, {"standard", "strict", "fp16_accumulate"}}},
-      {"--errors", {&Run::errors, {"on", "off"}}},
-      {"--algorithm", {&Run::algorithm, {}}},
-      {"--epilogue", {&Run::epilogue, {"none", "bias_relu", "bias_leaky", "bias_silu", "bias_gelu", "residual"}}}};
-  if (name == "--batch" || name == "--search-seconds") {
-    const std::int64_t number = dev::parse_integer(value).value_or(0);
-    if (number <= 0) return invalid(name, " is \"", value, "\"; give a whole number above 0");
-    (name == "--batch" ? run.batch.emplace() : run.search_seconds) = number;
-    return {};
-  }
-  const auto option = kOptions.find(name);
-  if (option == kOptions.end()) return invalid("there is no option ", name);
-  const auto& [field, choices] = option->second;
-  run.*field = value;
-  if (choices.empty() || std::find(choices.begin(), choices.end(), value) != choices.end()) return {};
-  std::string list;
-  for (const std::string& choice : choices) list += " " + choice;
-  return invalid(name, " is \"", value, "\"; give one of:", list);
-}
-
 Status apply_all(Run& run, const std::vector<std::string>& words, std::string* runs_file) {
   for (std::size_t i = 0; i < words.size(); ++i) {
     const std::size_t equals = words[i].find('=');
@@ -85,7 +54,7 @@ Status apply_all(Run& run, const std::vector<std::string>& words, std::string* r
     if (name == "--runs" && runs_file != nullptr) {
       *runs_file = value;
     } else {
-      CONVOY_TRY(apply(run, name, value));
+      CONVOY_TRY(set_option(run, name, value));
     }
   }
   return {};
@@ -128,6 +97,66 @@ Result<std::vector<Run>> read_runs(const std::string& path, const Run& common) {
 }
 
 }  // namespace
+
+Status set_option(Run& run, const std::string& name, const std::string& value) {
+  static const std::map<std::string, Option> kOptions{
+      {"--shapes", {&Run::shapes, {}}},
+      {"--shape", {&Run::shape, {}}},
+      {"--charts", {&Run::charts, {}}},
+      {"--pass", {&Run::pass, {"forward", "backward_data", "backward_filter", "cmn", "cmn_calls", "fused", "convert"}}},
+      {"--dtype", {&Run::dtype, {"fp32", "tf32", "fp16", "bf16", "int8"}}},
+      {"--layout", {&Run::layout, {"nchw", "nhwc", "vect4", "vect32"}}},
+      {"--csv", {&Run::csv, {}}},
+      {"--sweep", {&Run::sweep, {}}},
+      {"--engines", {&Run::engines, {}}},
+      {"--cudnn", {&Run::cudnn, {"on", "off"}}},
+      {"--math", {&Run::math, {"standard", "strict", "fp16_accumulate"}}},
+      {"--errors", {&Run::errors, {"on", "off"}}},
+      {"--algorithm", {&Run::algorithm, {}}},
+      {"--epilogue", {&Run::epilogue, {"none", "bias_relu", "bias_leaky", "bias_silu", "bias_gelu", "residual"}}}};
+  if (name == "--batch" || name == "--search-seconds") {
+    const std::int64_t number = dev::parse_integer(value).value_or(0);
+    if (number <= 0) return invalid(name, " is \"", value, "\"; give a whole number above 0");
+    (name == "--batch" ? run.batch.emplace() : run.search_seconds) = number;
+    return {};
+  }
+  const auto option = kOptions.find(name);
+  if (option == kOptions.end()) return invalid("there is no option ", name);
+  const auto& [field, choices] = option->second;
+  run.*field = value;
+  if (choices.empty() || std::find(choices.begin(), choices.end(), value) != choices.end()) return {};
+  std::string list;
+  for (const std::string& choice : choices) list += " " + choice;
+  return invalid(name, " is \"", value, "\"; give one of:", list);
+}
+
+Problem Run::fused_problem_of(const dev::Layer& layer) const {
+  Problem problem = problem_of(layer);
+  if (problem.pass == Pass::backward_filter) return problem;
+  Epilogue fused;
+  if (epilogue != "none") {
+    fused = fused.bias({nullptr, DataType::fp32, problem.y.shape.c()});
+    fused = fused.leaky_relu(epilogue == "bias_leaky" ? 0.1F : 0);
+    if (epilogue == "bias_silu") fused = fused.silu();
+    if (epilogue == "bias_gelu") fused = fused.gelu();
+  }
+  // Without a scale, all of an INT8 result would saturate, and the check would see only signs.
+  if (is_integer(type())) {
+    const auto products = static_cast<float>(layer.w.c() * layer.w.r() * layer.w.s());
+    fused = fused.alpha(1 / (200 * std::sqrt(products)));
+  }
+  problem.epilogue = fused.desc();
+  if (epilogue == "residual") problem.epilogue.residual_before = problem.y;
+  return problem;
+}
+
+Options Run::options() const {
+  Options result;
+  result.math = math_mode();
+  result.algorithm = algorithm;
+  result.filter_is_prepared = pass == "forward";  // In training the filter changes with every step.
+  return result;
+}
 
 std::string Run::table() const { return shapes.empty() ? shape : std::filesystem::path(shapes).stem().string(); }
 

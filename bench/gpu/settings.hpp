@@ -48,10 +48,16 @@ struct Run {
   /// With no epilogue. Any pass that is no gradient counts as forward.
   [[nodiscard]] Problem problem_of(const dev::Layer& layer) const;
 
+  [[nodiscard]] Problem fused_problem_of(const dev::Layer& layer) const;
+  [[nodiscard]] Options options() const;
+
   [[nodiscard]] DataType type() const;
   [[nodiscard]] Math math_mode() const;
   [[nodiscard]] Layout tensor_layout() const;
 };
+
+/// `name` is as on the command line, with its dashes.
+Status set_option(Run& run, const std::string& name, const std::string& value);
 
 enum class Task : std::uint8_t { measure, list, redraw };
 

@@ -107,6 +107,18 @@ TEST_P(LeanGemm, PlainMatricesWithEveryArrangementOfConsumers) {
   }
 }
 
+// These include two blocks on a multiprocessor, and a filter padded with rows that hold NaN.
+TEST_P(LeanGemm, EveryConfigurationOnUnevenChannels) {
+  SmallGpu small(SmallGpu::Age::same);
+  Case c = typed(Case({2, 80, 20, 24}, {144, 80, 1, 2}));
+  c.epilogue.bias = DataType::fp32;
+  c.epilogue.in_place = InPlace::residual_after;
+  if (is_integer(GetParam())) c.x.quantization.zero_point = 5;
+  EXPECT_GT(check_configurations(small, c, "gemm_wgmma"), 40);
+  c = typed(Case({1, 80, 16, 24}, {48, 80, 1, 1})).as(GetParam(), is_integer(GetParam()) ? NCHW_VECT_C32 : NCHW);
+  EXPECT_GT(check_configurations(small, c, "gemm_wgmma"), 10);
+}
+
 // A tile holds part of one image, or many small ones.
 TEST_P(LeanGemm, ABiasForEachImageBesideAWholeResidual) {
   int seed = 0;

@@ -45,6 +45,32 @@ void check_instance(Machine& machine, Instance& instance, Takers& takers, const 
   EXPECT_TRUE(took > 0 || !only.empty()) << "no algorithm takes this problem";
 }
 
+int check_configurations(Machine& machine, const Case& c, const std::string& only) {
+  Instance instance(machine, c, Data::small_integers);
+  const Kernels& kernels = machine.kernels(c.x.type);
+  int count = 0;
+  for (const std::string& name : kernels.names(instance.problem())) {
+    for (int index = 0; name.rfind(only, 0) == 0 && !::testing::Test::HasFailure(); ++index, ++count) {
+      Options options = instance.options(detail::text(name, "#", index));
+      options.filter_is_prepared = true;
+      const Result<Plan> plan = make_plan(instance.problem(), kernels, options);
+      if (!plan.ok()) break;
+      const GuardedBytes packed(machine, plan->prepared_filter_bytes());
+      const GuardedBytes workspace(machine, plan->workspace_bytes());
+      Arguments args = instance.arguments();
+      args.prepared_filter = *machine.prepare_filter(*plan, args.w, packed.data(), packed.size());
+      args.w = nullptr;
+      args.workspace = workspace.data();
+      args.workspace_bytes = workspace.size();
+      instance.reset_output();
+      EXPECT_TRUE(is_ok(machine.run(*plan, args))) << options.algorithm << ", " << c;
+      EXPECT_TRUE(instance.output_is_right()) << options.algorithm << ", " << c;
+      static_cast<void>(packed.download());
+    }
+  }
+  return count;
+}
+
 void check_case(Machine& machine, const Case& c, Takers& takers, const std::string& only) {
   SCOPED_TRACE(::testing::Message() << c);
   Instance exact(machine, c, Data::small_integers);

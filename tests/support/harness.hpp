@@ -16,6 +16,10 @@ using Takers = std::map<std::string, int>;
 /// prepared filter, and must give the same bits.
 void check_instance(Machine& machine, Instance& instance, Takers& takers, const std::string& only = "");
 
+/// As check_instance(), with a prepared filter, for every tile configuration of the algorithms whose name starts with
+/// `only`: selection alone would try just one of each. Returns how many there were.
+int check_configurations(Machine& machine, const Case& c, const std::string& only);
+
 /// check_instance() on small integers and on random data.
 void check_case(Machine& machine, const Case& c, Takers& takers, const std::string& only = "");
 

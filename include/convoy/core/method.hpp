@@ -12,6 +12,8 @@
 // The adapter keeps the cheapest configuration that fits the workspace limit and the error bound.
 #pragma once
 
+#include <charconv>
+#include <cstddef>
 #include <optional>
 #include <string>
 #include <utility>
@@ -37,6 +39,14 @@ struct Cost {
   MemoryNeeds memory = {};
 };
 
+/// Sweeps and tests write "name#3" to force an algorithm's fourth configuration that fits. Without one this is -1.
+inline int configuration_named(const std::string& algorithm) {
+  const std::size_t mark = algorithm.find('#');
+  int index = -1;
+  if (mark != std::string::npos) std::from_chars(algorithm.data() + mark + 1, algorithm.data() + algorithm.size(), index);
+  return index;
+}
+
 template <class Config>
 class Search {
  public:
@@ -45,7 +55,7 @@ class Search {
     Cost cost;
   };
 
-  Search(const Request& request, const AccumulationLimit& limit) : options_(request.options), limit_(limit) {}
+  Search(const Request& request, const AccumulationLimit& limit) : options_(request.options), limit_(limit), only_(configuration_named(options_.algorithm)) {}
 
   /// For a planner that sizes its split-K by it.
   [[nodiscard]] const AccumulationLimit& limit() const { return limit_; }
@@ -54,6 +64,7 @@ class Search {
   void offer(const Config& config, const Cost& cost) {
     const bool fits = limit_.admits(cost.accumulation) &&
                       cost.memory.workspace(options_.filter_is_prepared) <= options_.workspace_limit;
+    if (fits && only_ >= 0 && offers_++ != only_) return;
     if (fits && (!best_ || cost.seconds < best_->cost.seconds)) best_.emplace(Offer{config, cost});
     if (!fits && (!unfit_ || limit_.admits(cost.accumulation))) unfit_ = cost;
   }
@@ -70,6 +81,7 @@ class Search {
  private:
   const Options& options_;
   AccumulationLimit limit_;
+  int only_, offers_ = 0;
   std::optional<Offer> best_;
   std::optional<Cost> unfit_;
 };

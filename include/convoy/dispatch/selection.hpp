@@ -8,6 +8,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <tuple>
 #include <utility>
 #include <vector>
@@ -31,10 +32,13 @@ struct Candidate {
   [[nodiscard]] Role role() const { return algorithm->info().role; }
 };
 
+/// The name may be followed by a configuration's number (core/method.hpp).
+inline bool is_name_of(std::string_view wanted, const char* algorithm) { return wanted.substr(0, wanted.find('#')) == algorithm; }
+
 inline Candidate assess(const Algorithm* algorithm, const Request& request) {
   const std::string& wanted = request.options.algorithm;
   const AlgorithmInfo info = algorithm->info();
-  if (!wanted.empty() && wanted != info.name) return {algorithm, {}, unsupported(wanted, " was asked for by name")};
+  if (!wanted.empty() && !is_name_of(wanted, info.name)) return {algorithm, {}, unsupported(wanted, " was asked for by name")};
   // An empty output is never launched, so only the general algorithm has to cope with its extents.
   if (request.problem.y.empty() && info.role != Role::general) return {algorithm, {}, unsupported("y is empty")};
   if (Status missing = check_features(request.problem, info.features); !missing.ok()) return {algorithm, {}, missing};
@@ -138,7 +142,7 @@ struct Choice {
 CONVOY_COLD inline Status why_none_was_chosen(const std::vector<Candidate>& ranking, const std::string& wanted) {
   std::string names;
   for (const Candidate& candidate : ranking) {
-    if (candidate.name() == wanted || (wanted.empty() && candidate.role() == Role::general)) {
+    if (is_name_of(wanted, candidate.name()) || (wanted.empty() && candidate.role() == Role::general)) {
       return {candidate.refusal.code(),
               text("algorithm ", candidate.name(), " cannot run this problem: ", candidate.refusal.message(),
                    wanted.empty() ? "" : "; leave options.algorithm empty")};

@@ -11,6 +11,7 @@
 
 #include "convoy/core/algorithm.hpp"
 #include "convoy/gpu/common/epilogue/zero_point.cuh"
+#include "convoy/gpu/common/indexing/pixel_index.cuh"
 #include "convoy/gpu/common/operands/head_start.cuh"
 #include "convoy/gpu/common/operands/packed_operand.cuh"
 
@@ -51,7 +52,22 @@ struct OperandNeeds {
   int group_bytes = kFullAlignment;  ///< With several groups, each one's channels are padded to a multiple of this.
   bool transposes_filter = false;    ///< It can read a data gradient's KRSC filter in place.
   bool signs_bytes = false;          ///< It multiplies UINT8 as INT8 with 128 less.
+  bool pads_filter = false;  ///< The filter is copied into whole, aligned boxes.
+
+  [[nodiscard]] OperandNeeds with_padded_filter() const { return {group_bytes, transposes_filter, signs_bytes, true}; }
 };
+
+/// A padded filter has rows of whole cache lines, and a number of rows that any tile divides.
+inline constexpr int kPaddedRowBytes = 128;
+inline constexpr int kPaddedRows = 128;
+
+/// TMA is slow on boxes that overhang the array or straddle cache lines, and a prepared filter is copied anyway.
+inline bool gains_by_padded_filter(const Request& request) {
+  const Shape2d& w = request.problem.w.shape;
+  const std::int64_t row_bytes = w.c() * size_of(request.problem.w.type);
+  return request.options.filter_is_prepared && request.problem.pass == Pass::forward && request.problem.conv.group_count() == 1 &&
+         row_bytes > kPaddedRowBytes / 2 && (row_bytes % kPaddedRowBytes != 0 || w.k() % kPaddedRows != 0);
+}
 
 /// Those of the kernels that multiply with mma or dp4a.
 inline constexpr OperandNeeds kSignedBytes{kFullAlignment, false, true};
@@ -76,6 +92,7 @@ class CONVOY_LOCAL Operands {
         has_border_sums_(lowered_by_ != 0 || problem.x.quantization.zero_point != 0),
         transposes_filter_(needs.transposes_filter && problem.pass == Pass::backward_data &&
                            (groups_ == 1 || channels_ == real_channels_) && has_aligned_pixels(problem.w)),
+        pads_filter_(needs.pads_filter),
         x_(reading == InputReading::planes ? PackedOperand(problem.x) : PackedOperand(problem.x, groups_, channels_)),
         w_(filter_of(problem)),
         classes_(has_border_sums_ ? static_cast<int>(BorderClasses(geometry_of(problem)).count()) : 0),
@@ -95,6 +112,7 @@ class CONVOY_LOCAL Operands {
   }
 
   [[nodiscard]] InputReading reading() const { return reading_; }
+  [[nodiscard]] bool has_padded_filter() const { return pads_filter_; }
   [[nodiscard]] bool transposes_filter() const { return transposes_filter_; }
 
   /// Those that a group reads at one tap: a whole number of 16-byte runs.
@@ -102,10 +120,18 @@ class CONVOY_LOCAL Operands {
 
   // As the kernel reads them. The filter's outer axis counts its rows, unless the kernel transposes it.
   [[nodiscard]] const Shape2d& x_shape() const { return x_.desc().shape; }
-  [[nodiscard]] const Shape2d& w_shape() const { return w_.desc().shape; }
+
+  /// The rows that pad a filter are never written, since all that they yield lies outside the output.
+  [[nodiscard]] Shape2d w_shape() const {
+    Shape2d shape = w_.desc().shape;
+    if (pads_filter_) shape[0] = round_up(shape[0], kPaddedRows);
+    return shape;
+  }
 
   [[nodiscard]] MemoryNeeds memory() const {
-    return {w_.packed_bytes() + static_cast<std::size_t>(border_sums_) * sizeof(std::int32_t), x_.packed_bytes()};
+    const std::size_t with_sums = w_.packed_bytes() + static_cast<std::size_t>(border_sums_) * sizeof(std::int32_t);
+    const std::size_t padded = pads_filter_ ? static_cast<std::size_t>(w_shape().elements()) * sizeof(T) : 0;
+    return {std::max(with_sums, padded), x_.packed_bytes()};
   }
 
   /// A forward filter is usually prepared ahead, but in training it changes with every step.
@@ -158,6 +184,7 @@ class CONVOY_LOCAL Operands {
   [[nodiscard]] PackedOperand filter_of(const Problem& problem) const {
     TensorDesc w = as_tensor(problem.w);
     if (transposes_filter_) return PackedOperand(w);
+    if (pads_filter_) return {w, 1, round_up(channels_, kPaddedRowBytes / int{sizeof(T)}), true};
     if (problem.pass != Pass::backward_data) return {w, 1, channels_, has_border_sums_};
     std::swap(w.shape[0], w.shape[1]);
     std::swap(w.strides[0], w.strides[1]);
@@ -167,7 +194,7 @@ class CONVOY_LOCAL Operands {
   InputReading reading_;
   int multiprocessors_, lowered_by_;
   std::int64_t groups_, real_channels_, channels_;
-  bool has_border_sums_, transposes_filter_;
+  bool has_border_sums_, transposes_filter_, pads_filter_;
   PackedOperand x_, w_;
   int classes_;
   std::int64_t border_sums_;

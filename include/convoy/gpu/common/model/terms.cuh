@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "convoy/core/counts.hpp"
+#include "convoy/gpu/common/model/constants.hpp"
 #include "convoy/gpu/runtime/launch.cuh"
 
 namespace convoy::detail::CONVOY_GPU {
@@ -18,6 +19,11 @@ double slowest_of(Times... times) {
 /// The clocks that one multiprocessor's tensor cores need for so many operations, at their peak rate.
 inline double mma_clocks(double operations, DataType operand, const Device& device) {
   return operations * device.multiprocessors * device.clock_hz / device.tensor_rate(operand);
+}
+
+/// Such an activation takes about ten instructions for each output, and a piecewise-linear one next to none.
+inline bool has_smooth_activation(const Problem& problem) {
+  return !problem.epilogue.bound_activation().is_piecewise_linear();
 }
 
 /// The time to touch every operand once, for a kernel that reaches this share of the memory's peak rate.

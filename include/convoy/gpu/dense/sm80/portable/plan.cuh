@@ -23,26 +23,17 @@ struct PortableWork {
   bool has_subtiles;
 };
 
-/// The time follows from the waves of blocks and from the traffic. The constants are a multiprocessor's clocks, fitted
-/// on an H200.
+/// The time follows from the waves of blocks and from the traffic.
 inline double portable_seconds(const Problem& problem, const PortableWork& work, const Device& device) {
-  constexpr double kPerByte = 0.0165;
-  constexpr double kPerPlanePixel = 1.4;
-  constexpr double kPerBlock = 570;
-  constexpr double kPerOutput = 0.12;
-  constexpr double kPerSubtileValue = 0.45;
-  constexpr double kPerPlanarByte = 0.17;
-  constexpr double kKBlockLatency = 530;
-  constexpr double kBlockLatency = 1500;
-  constexpr double kShareOfBandwidth = 0.74;
-  const double k_block = std::hypot(work.k_block_seconds * device.clock_hz, kPerByte * work.stage_bytes) +
-                         kPerPlanePixel * work.plane_pixels;
+  const auto& c = cost_constants.portable;
+  const double k_block = std::hypot(work.k_block_seconds * device.clock_hz, c.per_byte * work.stage_bytes) +
+                         c.per_plane_pixel * work.plane_pixels;
   const TensorDesc& y = problem.y;
   const bool has_planar_bytes = size_of(y.type) == 1 && y.strides.c() != 1 && y.lanes <= 4;
   const double per_output =
-      (work.has_subtiles ? kPerSubtileValue : kPerOutput) + (has_planar_bytes ? kPerPlanarByte : 0);
-  const double busy = work.k_blocks * k_block + kPerBlock + work.tile_outputs * per_output;
-  const double waiting = work.k_blocks * kKBlockLatency + kBlockLatency;
+      (work.has_subtiles ? c.per_subtile_value : c.per_output) + (has_planar_bytes ? c.per_planar_byte : 0);
+  const double busy = work.k_blocks * k_block + c.per_block + work.tile_outputs * per_output;
+  const double waiting = work.k_blocks * c.k_block_latency + c.block_latency;
   // Blocks that run together fill most of each other's waits.
   const auto wave = [&](std::int64_t blocks) {
     return blocks > 0 ? static_cast<double>(blocks) * busy + waiting / static_cast<double>(blocks) : 0;
@@ -51,7 +42,7 @@ inline double portable_seconds(const Problem& problem, const PortableWork& work,
   const std::int64_t full_waves = each / work.resident;
   const double blocks =
       (static_cast<double>(full_waves) * wave(work.resident) + wave(each % work.resident)) / device.clock_hz;
-  const double traffic = memory_seconds(problem, device, kShareOfBandwidth);
+  const double traffic = memory_seconds(problem, device, c.share_of_bandwidth);
   return kLaunchSeconds + slowest_of(blocks, traffic);
 }
 

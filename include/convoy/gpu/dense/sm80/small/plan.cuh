@@ -33,23 +33,19 @@ inline int rounds_of(const SmallShape& tile, const SmallSchedule& s) {
   return ceil_div(s.chunks, tile.chunks_at_once << s.split_bits);
 }
 
-/// The constants are a multiprocessor's clocks, fitted on an H200.
 inline double small_seconds(const Request& request, const SmallShape& tile, const SmallSchedule& s, int warps,
                             double operations) {
-  constexpr double kPerRound = 1300;
-  constexpr double kPerItem = 830;
-  constexpr double kPerWarp = 140;
-  constexpr double kInLaunch = 960;        // kLaunchSeconds has part of the first round.
+  const auto& c = cost_constants.small_tiles;
   constexpr double kShareOfMmaRate = 0.5;  // No loads are in flight during the MMAs.
   const auto& [problem, device, options] = request;
-  const double for_windows = tile.input == SmallInput::matrix ? 0 : 300;
-  const double per_chunk_row = tile.input == SmallInput::planes ? 3.0 / size_of(problem.x.type) : 0.35;
+  const double for_windows = tile.input == SmallInput::matrix ? 0 : c.for_windows;
+  const double per_chunk_row = tile.input == SmallInput::planes ? c.per_planar_chunk_row / size_of(problem.x.type) : c.per_chunk_row;
   const int block_tiles = warps >> s.split_bits;
   const int blocks = ceil_div(ceil_div(s.tiles, block_tiles), device.multiprocessors);
   const double latency =
-      for_windows + kPerRound * rounds_of(tile, s) + kPerItem * ceil_div(tile.items, 1 << s.split_bits);
-  const double clocks = ceil_div(blocks * warps, kMostSmallWarps) * latency + kPerWarp * blocks * warps +
-                        per_chunk_row * blocks * block_tiles * s.chunks * (tile.channels + tile.pixels) - kInLaunch;
+      for_windows + c.per_round * rounds_of(tile, s) + (c.per_item + (has_smooth_activation(problem) ? c.per_activated_item : 0)) * ceil_div(tile.items, 1 << s.split_bits);
+  const double clocks = ceil_div(blocks * warps, kMostSmallWarps) * latency + c.per_warp * blocks * warps +
+                        per_chunk_row * blocks * block_tiles * s.chunks * (tile.channels + tile.pixels) - c.in_launch;
   const double mmas = operations / (kShareOfMmaRate * mma_rate(device, device.tensor_rate(problem.x.type)));
   return kLaunchSeconds + std::max(slowest_of(clocks / device.clock_hz, mmas), memory_seconds(problem, device, 1));
 }

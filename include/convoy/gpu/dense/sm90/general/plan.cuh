@@ -19,83 +19,63 @@ inline double mean_k_blocks(const Problem& problem, const HopperSchedule& s) {
   return taps * s.tap_pieces.value() / s.k_block_pieces + std::max(1 - taps, 0.0);
 }
 
-/// TMA's time for one piece. The constants here and below are a multiprocessor's clocks, fitted on an H200.
-inline double piece_clocks(const Problem& problem, const HopperSchedule& s) {
-  constexpr double kPerFilterRow = 0.82;
-  constexpr double kPerMissingFilterRow = 4;  // Filling a row with zeros is slower than fetching it.
-  constexpr double kPerPixel = 0.27;
-  constexpr double kPerFullPixel = 0.13;
-  constexpr double kPerFullPixelReadAlone = 2.1;  // Blocks that read the same pixels share the trip to the L2 cache.
-  constexpr double kPerUnevenRow = 0.85;
+/// TMA's time for one piece.
+inline double piece_clocks(const Problem& problem, const HopperSchedule& s, bool has_padded_filter) {
+  const auto& c = cost_constants.hopper;
   const std::int64_t groups = problem.conv.group_count();
   const std::int64_t outputs = problem.y.shape.c() / groups;
   const std::int64_t tiles = ceil_div(outputs, s.tile_channels);
   const int filter_rows = s.keeps_filter ? 0 : s.tile_channels;
   const int pixels = s.form == InputForm::patches ? 0 : s.tile_pixels;
-  const auto missing_rows = static_cast<double>(s.keeps_filter ? 0 : tiles * s.tile_channels - outputs);
+  const auto missing_rows = static_cast<double>(s.keeps_filter || has_padded_filter ? 0 : tiles * s.tile_channels - outputs);
   const bool is_uneven = problem.x.shape.c() / groups % s.piece_channels != 0;
-  const double per_full_pixel = kPerFullPixel + kPerFullPixelReadAlone / static_cast<double>(tiles);
-  return kPerFilterRow * filter_rows + kPerMissingFilterRow * missing_rows +
-         pixels * (kPerPixel + per_full_pixel * s.piece_bytes / kKBlockBytes) +
-         (is_uneven ? kPerUnevenRow * (filter_rows + pixels) : 0);
+  const double per_full_pixel = c.per_full_pixel + c.per_full_pixel_read_alone / static_cast<double>(tiles);
+  return c.per_filter_row * filter_rows + c.per_missing_filter_row * missing_rows +
+         pixels * (c.per_pixel + per_full_pixel * s.piece_bytes / kKBlockBytes) +
+         (is_uneven ? c.per_uneven_row * ((has_padded_filter ? 0 : filter_rows) + pixels) : 0);
 }
 
 /// A k-block takes as long as the slowest of the tensor cores, shared memory, TMA and the loop's own instructions.
-inline double k_block_clocks(const Problem& problem, const HopperSchedule& s, const Device& device) {
-  constexpr double kMmaSlowdown = 1.2;
-  constexpr double kCompensatedSlowdown = 2.35;  // The three MMAs overlap the fixed part.
-  constexpr double kPerCompensatedKBlock = 670;
-  constexpr double kPerSharedRow = 0.65;
-  constexpr double kPerConvertedPixel = 3.3;
-  constexpr double kPerKBlock = 230;
+inline double k_block_clocks(const Problem& problem, const HopperSchedule& s, bool has_padded_filter, const Device& device) {
+  const auto& c = cost_constants.hopper;
   const int pixels = s.consumers * s.consumer_pixels;
   const double mma = pixels * pixel_mma_clocks(problem.x.type, device);
   const int copied_rows = (s.keeps_filter ? 0 : s.tile_channels) + (s.form == InputForm::patches ? 0 : s.tile_pixels);
-  return slowest_of(s.feed == Feed::compensated ? std::max(kCompensatedSlowdown * mma + kPerCompensatedKBlock, 3 * mma)
-                                                : kMmaSlowdown * mma,
-                    kPerSharedRow * (s.consumers * kSubtileChannels + pixels + copied_rows) +
-                        (s.feed != Feed::direct ? kPerConvertedPixel * s.tile_pixels : 0),
-                    piece_clocks(problem, s) * std::min(s.k_block_pieces, s.most_pieces), kPerKBlock);
+  return slowest_of(s.feed == Feed::compensated ? std::max(c.compensated_slowdown * mma + c.per_compensated_k_block, 3 * mma)
+                                                : c.mma_slowdown * mma,
+                    c.per_shared_row * (s.consumers * kSubtileChannels + pixels + copied_rows) +
+                        (s.feed != Feed::direct ? c.per_converted_pixel * s.tile_pixels : 0),
+                    piece_clocks(problem, s, has_padded_filter) * std::min(s.k_block_pieces, s.most_pieces), c.per_k_block);
 }
 
-inline double epilogue_clocks(const HopperSchedule& s, DataType output) {
-  constexpr double kPerTile = 1200;
-  constexpr double kPerSubtilePixel = 86;
-  constexpr std::array kPerPixel{9.4, 1.8, 4.1};  // For outputs of 1, 2 and 4 bytes.
-  constexpr double kPerPixelByThreads = 10;
-  constexpr double kPerMove = 0.32;
-  constexpr double kPerLocatedMove = 7.7;
-  constexpr double kPerAwaitedAddendByte = 1;
-  if (s.output.route == Route::subtiles) return kPerTile + kPerSubtilePixel * s.consumer_pixels / s.splits;
-  double per_pixel = kPerPixel[static_cast<std::size_t>(size_of(output) / 2)];
+inline double epilogue_clocks(const Problem& problem, const HopperSchedule& s) {
+  const auto& c = cost_constants.hopper;
+  const DataType output = problem.y.type;
+  if (s.output.route == Route::subtiles) return c.per_tile + c.per_subtile_pixel * s.consumer_pixels / s.splits;
+  const std::array by_size{c.per_pixel_of_bytes, c.per_pixel_of_halves, c.per_pixel_of_words};
+  double per_pixel = by_size[static_cast<std::size_t>(size_of(output) / 2)] + (has_smooth_activation(problem) ? c.per_activated_pixel : 0);
   if (s.output.route == Route::threads) {
-    per_pixel += kPerPixelByThreads + s.output.moves * (s.output.locates_each_row ? kPerLocatedMove : kPerMove);
+    per_pixel += c.per_pixel_by_threads + s.output.moves * (s.output.locates_each_row ? c.per_located_move : c.per_move);
   }
-  if (s.output.loaded_addend != kNoAddend && s.buffers == 1) per_pixel += kPerAwaitedAddendByte * size_of(output);
-  return kPerTile + per_pixel * s.consumer_pixels;
+  if (s.output.loaded_addend != kNoAddend && s.buffers == 1) per_pixel += c.per_awaited_addend_byte * size_of(output);
+  return c.per_tile + per_pixel * s.consumer_pixels;
 }
 
-inline double hopper_seconds(const Problem& problem, const HopperSchedule& s, const Device& device) {
-  constexpr double kPerLaunch = 900;  // Beyond kLaunchSeconds.
-  constexpr double kPerFirstRow = 3.6;
-  constexpr double kPerSplit = 960;
-  constexpr double kPerSplitPixel = 2.4;
-  constexpr double kShareOfBandwidth = 0.83;
-  constexpr double kStarvedMmas = 0.48;
-  constexpr double kStarvedMemory = 0.09;
+inline double hopper_seconds(const Problem& problem, const HopperSchedule& s, bool has_padded_filter, const Device& device) {
+  const auto& c = cost_constants.hopper;
   // Larger clusters leave some multiprocessors over in each part of the chip.
   const int at_once = s.splits > 2 ? ceil_div(device.multiprocessors * 10, 11) : device.multiprocessors;
   const double k_blocks = std::ceil(mean_k_blocks(problem, s) / s.splits);
   const bool reuses_stages =
       s.form != InputForm::patches && s.stages < k_blocks * ceil_div(s.tiles * s.splits, s.blocks);
   const double starvation = reuses_stages ? 1.0 / ((s.stages - 1) * (s.stages - 1)) : 0;
-  const double tile = k_blocks * k_block_clocks(problem, s, device) * (1 + kStarvedMmas * starvation) +
-                      epilogue_clocks(s, problem.y.type);
+  const double tile = k_blocks * k_block_clocks(problem, s, has_padded_filter, device) * (1 + c.starved_mmas * starvation) +
+                      epilogue_clocks(problem, s);
   const double clocks = ceil_div(s.tiles * s.splits, at_once) * tile +
-                        kPerFirstRow * (s.tile_channels + s.tile_pixels) +
-                        (s.splits > 1 ? kPerSplit + kPerSplitPixel * s.splits * s.consumers * s.consumer_pixels : 0);
-  const double memory = memory_seconds(problem, device, kShareOfBandwidth) * (1 + kStarvedMemory * starvation);
-  return kLaunchSeconds + kPerLaunch / device.clock_hz + slowest_of(clocks / device.clock_hz, memory);
+                        c.per_first_row * (s.tile_channels + s.tile_pixels) +
+                        (s.splits > 1 ? c.per_split + c.per_split_pixel * s.splits * s.consumers * s.consumer_pixels : 0);
+  const double memory = memory_seconds(problem, device, c.share_of_bandwidth) * (1 + c.starved_memory * starvation);
+  return kLaunchSeconds + c.per_launch / device.clock_hz + slowest_of(clocks / device.clock_hz, memory);
 }
 
 template <class T>
@@ -130,6 +110,9 @@ class HopperSearch {
     CONVOY_TRY(operands.check());
     const bool is_matrix = is_pointwise(window) && operands.x_pitch_bytes() != 0;
     offer_tiles(window, operands, is_matrix ? InputForm::matrix : InputForm::windows);
+    if (gains_by_padded_filter(request_)) {
+      offer_tiles(window, {problem_, device, InputReading::pixels, needs.with_padded_filter()}, is_matrix ? InputForm::matrix : InputForm::windows);
+    }
     if (feed_ == Feed::direct && is_wide(width_) && suits_patches(operands.channels())) {
       offer_tiles(window, operands, InputForm::patches);
     }
@@ -176,7 +159,7 @@ class HopperSearch {
                             mean_k_blocks(problem_, s) * kKBlockBytes / sizeof(T);
     const std::int64_t run = std::min(s.split_k_blocks, has_second_level(width_, feed_) ? kRunKBlocks : INT32_MAX);
     search_.offer({operands, s}, {operands.repack_seconds(request_.device, problem_.pass) +
-                                      hopper_seconds(problem_, s, request_.device),
+                                      hopper_seconds(problem_, s, operands.has_padded_filter(), request_.device),
                                   2 * products * (is_compensated ? 3 : 1),
                                   {reduction_length(problem_), (is_compensated ? 3 : run) * kKBlockMmas,
                                    (is_compensated ? run : 0) + s.splits + kClosingSums},

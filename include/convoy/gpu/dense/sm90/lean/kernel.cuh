@@ -61,6 +61,12 @@ CONVOY_HOST_DEVICE constexpr int splits_of(Lean kind, int consumer_pixels) {
   return kind == Lean::split ? consumer_pixels / kUnitPixels : 1;
 }
 
+/// With a short reduction, two consumers' latencies leave the schedulers idle half the time. Narrow tiles take few
+/// enough registers for a second block to fill those gaps.
+CONVOY_HOST_DEVICE constexpr int most_resident_blocks(Lean kind, int consumer_pixels) {
+  return kind != Lean::split && consumer_pixels <= 96 ? 2 : 1;
+}
+
 /// The channels in a box of the output or of an addend.
 CONVOY_HOST_DEVICE constexpr int box_channels(int element_bytes) {
   return element_bytes == 4 ? kKBlockBytes / 4 : kSubtileChannels;
@@ -70,7 +76,7 @@ CONVOY_HOST_DEVICE constexpr int box_channels(int element_bytes) {
 /// short.
 CONVOY_HOST_DEVICE constexpr int parts_of(Lean kind, int consumer_pixels, int element_bytes) {
   if (kind == Lean::split) return splits_of(kind, consumer_pixels);
-  return element_bytes == 4 ? 2 : 1;
+  return element_bytes == 4 || consumer_pixels > 192 ? 2 : 1;
 }
 
 struct alignas(1024) LeanBarriers {
@@ -484,8 +490,8 @@ class LeanConsumer {
 
   CONVOY_DEVICE void finish_tile(TileCorner corner, bool is_real) {
     const int addend_stages = writes_nhwc(Kind) && is_real ? s_.addend_stages : 0;
-    // The widest tiles have no registers to keep addresses in from one tile to the next.
-    const int lane = N > 128 ? static_cast<int>(pinned(lane_index())) : lane_index();
+    // Some tiles have no registers to keep addresses in from one tile to the next.
+    const int lane = N > 128 || most_resident_blocks(Kind, N) > 1 ? static_cast<int>(pinned(lane_index())) : lane_index();
 #pragma unroll
     for (int first = 0; first < N; first += kPartPixels) {
       WgmmaTile<T, kPartPixels> values(warp_, lane);
@@ -574,7 +580,7 @@ CONVOY_DEVICE void set_up_barriers(const LeanSchedule& s, unsigned warp) {
 }
 
 template <class T, int N, Lean Kind, class Functor>
-__global__ void __launch_bounds__(CONVOY_HAS_WARPGROUPS ? kLeanThreads : kWarpSize, 1)
+__global__ void __launch_bounds__(CONVOY_HAS_WARPGROUPS ? kLeanThreads : kWarpSize, most_resident_blocks(Kind, N))
     lean_kernel([[maybe_unused]] const HeadStart head_start, [[maybe_unused]] const __grid_constant__ LeanSchedule s,
                 [[maybe_unused]] const __grid_constant__ PixelIndex pixels,
                 [[maybe_unused]] const __grid_constant__ EpilogueArithmetic arithmetic,

@@ -17,18 +17,19 @@ struct LeanTile {
   int consumer_pixels;
   Arrangement arrangement;
   bool keeps_filter;
+  int resident;  ///< The blocks on a multiprocessor.
 };
 
 /// How the operands reach the kernel, whatever the tile.
 struct LeanInputs {
   InputForm form;
   int channels;  ///< Those that are read at one tap.
-  bool transposes_filter;
+  bool transposes_filter, has_padded_filter;
   int loaded_addend;
 };
 
 /// Gives the schedule as many stages as fit beside the epilogue's memory, and as it can use.
-inline void lay_out_memory(LeanSchedule& s, Lean kind, int output_bytes, const Device& device) {
+inline void lay_out_memory(LeanSchedule& s, Lean kind, int output_bytes, std::int64_t shared_bytes) {
   const int part_pixels = s.consumer_pixels() / parts_of(kind, s.consumer_pixels(), output_bytes);
   s.buffer_bytes = part_pixels * kSubtileChannels * output_bytes;
   s.epilogue_bytes = s.buffer_bytes + (s.splits > 1 ? s.splits * kUnitPartialBytes : 0);
@@ -36,7 +37,7 @@ inline void lay_out_memory(LeanSchedule& s, Lean kind, int output_bytes, const D
   s.filter_stage_bytes = s.tile_channels * kKBlockBytes;
   const std::int64_t kept = s.keeps_filter ? std::int64_t{s.k_blocks} * s.filter_stage_bytes : 0;
   const int stage_bytes = s.pixel_stage_bytes + (s.keeps_filter ? 0 : s.filter_stage_bytes);
-  const std::int64_t free = static_cast<std::int64_t>(device.shared_memory_per_block) - int{sizeof(LeanBarriers)} -
+  const std::int64_t free = shared_bytes - int{sizeof(LeanBarriers)} -
                             s.consumers * s.epilogue_bytes - kept;
   const std::int64_t needed = std::int64_t{s.split_k_blocks + s.addend_stages} * s.block_tiles();
   s.stages = static_cast<int>(
@@ -84,71 +85,69 @@ inline LeanSchedule lean_schedule(const Request& request, const Geometry& g, con
   s.tiles = pixels > (1 << 30)
                 ? kMostTiles
                 : i(std::min<std::int64_t>(s.channel_tiles.value() * ceil_div(pixels, s.tile_pixels), kMostTiles));
-  s.blocks = s.splits > 1 ? s.tiles * s.splits : std::min(s.tiles, device.multiprocessors);
-  lay_out_memory(s, tile.kind, size_of(problem.y.type), device);
+  // A block keeps its filter only if all its tiles have the same channels.
+  const int slots = tile.resident * device.multiprocessors;
+  s.blocks = s.splits > 1 ? s.tiles * s.splits : std::min(s.tiles, slots - (s.keeps_filter ? slots % s.channel_tiles.value() : 0));
+  if (s.blocks == 0) return s;
+  const auto whole = static_cast<std::int64_t>(device.shared_memory_per_multiprocessor);
+  const std::int64_t reserved = whole - static_cast<std::int64_t>(device.shared_memory_per_block);
+  lay_out_memory(s, tile.kind, size_of(problem.y.type), whole / tile.resident - reserved);
   // A lead holds up the last tile, which only a block with several makes up for.
   if (s.consumers == kMostConsumers && s.tiles >= 3 * s.blocks) s.lead = std::min({2, s.split_k_blocks, s.stages - 1});
   return s;
 }
 
-inline bool is_valid(const LeanSchedule& s, const Device& device) {
-  const bool may_keep_filter = s.tiles > s.blocks && s.blocks % s.channel_tiles.value() == 0;
-  return s.stages >= std::max(std::min(3, s.split_k_blocks + s.addend_stages), s.addend_stages) &&
-         s.tiles < kMostTiles && s.blocks <= device.multiprocessors && s.splits <= device.largest_cluster &&
-         (s.splits - 1) * s.split_k_blocks < s.k_blocks && (!s.keeps_filter || may_keep_filter);
+inline bool is_valid(const LeanSchedule& s, const LeanTile& tile, const Device& device) {
+  const bool fills_its_slots = s.blocks > (tile.resident - 1) * device.multiprocessors && s.blocks <= tile.resident * device.multiprocessors;
+  return s.stages >= std::max(std::min(3, s.split_k_blocks + s.addend_stages), s.addend_stages) && s.tiles < kMostTiles &&
+         fills_its_slots && s.splits <= device.largest_cluster && (s.splits - 1) * s.split_k_blocks < s.k_blocks &&
+         (!s.keeps_filter || s.tiles > s.blocks);
 }
 
-/// A k-block takes as long as the slowest of the tensor cores, the loads and the loop's own instructions. The constants
-/// here and below are a multiprocessor's clocks, fitted on an H100 and an H200.
-inline double k_block_clocks(const Problem& problem, const LeanSchedule& s, Lean kind, const Device& device) {
-  constexpr double kMmaSlowdown = 1.225;
-  constexpr double kPerTransposedPixel = 2.5;
-  constexpr double kPerFilterRow = 1.5;
-  constexpr double kPerMissingFilterRow = 5.2;  // Filling a row with zeros is slower than fetching it.
-  constexpr double kPerUnevenRow = 1.3;
-  constexpr double kPerPixel = 1.27;
-  constexpr double kPerPixelReadAlone = 1.9;  // Blocks that read the same pixels share the trip to the L2 cache.
-  constexpr double kUncontendedShare = 0.15;
-  constexpr double kPerKBlock = 240;
+/// The clocks for which one k-block's loads keep TMA and the L2 cache busy.
+inline double load_clocks(const Problem& problem, const LeanSchedule& s, const LeanInputs& inputs, bool transposes) {
+  const auto& c = cost_constants.lean;
   const double channel_tiles = s.channel_tiles.value();
   const double filter_rows = static_cast<double>(s.tile_channels) / (s.keeps_filter ? s.block_tiles() : 1);
+  const double loose_rows = inputs.has_padded_filter ? 0 : filter_rows;
   const double missing = 1 - static_cast<double>(problem.y.shape.c()) / (channel_tiles * s.tile_channels);
   const bool is_uneven = problem.x.shape.c() * size_of(problem.x.type) % kKBlockBytes != 0;
-  const bool transposes = transposes_bytes(kind, s.form, size_of(problem.x.type));
   // Planes of bytes come in rows of half the length.
   const int pixel_rows = s.tile_pixels * (transposes ? kKBlockBytes / kSubtilePixels : 1);
-  const double loads = filter_rows * (kPerFilterRow + kPerMissingFilterRow * missing) +
-                       pixel_rows * (kPerPixel + kPerPixelReadAlone / channel_tiles) +
-                       (is_uneven ? kPerUnevenRow * (filter_rows + s.tile_pixels) / s.tap_k_blocks.value() : 0);
-  const double contention = kUncontendedShare + (1 - kUncontendedShare) * s.blocks / device.multiprocessors;
-  const double per_pixel =
-      kMmaSlowdown * pixel_mma_clocks(problem.x.type, device) * s.tile_channels / kSubtileChannels +
-      (transposes ? kPerTransposedPixel : 0);
-  return slowest_of(per_pixel * s.tile_pixels, loads * contention, kPerKBlock);
+  return filter_rows * c.per_filter_row + loose_rows * c.per_missing_filter_row * missing +
+         pixel_rows * (c.per_pixel + c.per_pixel_read_alone / channel_tiles) +
+         (is_uneven ? c.per_uneven_row * (loose_rows + s.tile_pixels) / s.tap_k_blocks.value() : 0);
 }
 
-inline double lean_seconds(const Problem& problem, const LeanSchedule& s, Lean kind, const Device& device) {
-  constexpr double kPerLaunch = -850;  // Beyond kLaunchSeconds, which has part of the first tile.
-  constexpr double kPerFirstRow = 8.3;
-  constexpr double kPerTile = 680;
-  constexpr double kPerPixel = 0.3;
-  constexpr double kPerPixelOfBytes = 1.7;
-  constexpr double kPerSplitConsumer = 1800;
-  constexpr double kShareOfBandwidth = 0.83;
-  constexpr double kStarvedMmas = 0.85;
-  constexpr double kStarvedMemory = 0.18;
-  // Clusters leave some multiprocessors over in each part of the chip.
-  const int waves = s.splits > 1 ? ceil_div(s.blocks, ceil_div(device.multiprocessors * 9, 11)) : s.block_tiles();
+/// A tile takes as long as the slowest of its consumers' own path and of the units that resident blocks share: the
+/// tensor cores, the loads and the issue of instructions.
+inline double lean_seconds(const Problem& problem, const LeanSchedule& s, const LeanInputs& inputs, const LeanTile& tile, const Device& device) {
+  const auto& c = cost_constants.lean;
+  const bool transposes = transposes_bytes(tile.kind, s.form, size_of(problem.x.type));
+  const double smooth = has_smooth_activation(problem) ? 1 : 0;
+  const double pixels = static_cast<double>(s.consumer_pixels()) / s.splits;
+  const double busy = std::min(1.0, static_cast<double>(s.blocks) / device.multiprocessors);
+  const double contention = c.uncontended_share + (1 - c.uncontended_share) * busy;
   const bool reuses_stages = s.stages < std::int64_t{s.split_k_blocks} * s.block_tiles();
   const double stages_ahead = std::max(s.stages - 1, 1);
   const double starvation = reuses_stages ? 1 / (stages_ahead * stages_ahead) : 0;
-  const double per_pixel = size_of(problem.y.type) == 1 ? kPerPixelOfBytes : kPerPixel;
-  const double tile = s.split_k_blocks * k_block_clocks(problem, s, kind, device) * (1 + kStarvedMmas * starvation) +
-                      kPerTile + per_pixel * s.consumer_pixels() / s.splits;
-  const double clocks = waves * tile + kPerFirstRow * (s.tile_channels + s.tile_pixels) +
-                        (s.splits > 1 ? kPerSplitConsumer * s.consumers : 0);
-  const double memory = memory_seconds(problem, device, kShareOfBandwidth) * (1 + kStarvedMemory * starvation);
-  return kLaunchSeconds + kPerLaunch / device.clock_hz + slowest_of(clocks / device.clock_hz, memory);
+
+  const double mmas = s.tile_pixels * (c.mma_slowdown * pixel_mma_clocks(problem.x.type, device) * s.tile_channels / kSubtileChannels + (transposes ? c.per_transposed_pixel : 0));
+  const double loads = load_clocks(problem, s, inputs, transposes) * contention;
+  const double main_loop = s.split_k_blocks * slowest_of(mmas, loads, c.per_k_block) * (1 + c.starved_mmas * starvation);
+  const double per_pixel = size_of(problem.y.type) == 1 ? c.per_pixel_of_bytes : c.per_pixel_of_halves;
+  const double path = main_loop + c.per_tile + pixels * (per_pixel + smooth * c.per_activated_pixel);
+  const double stores = c.per_stored_byte * s.consumers * kSubtileChannels * pixels * size_of(problem.y.type);
+  const double issue = s.consumers * (c.issue_per_tile + pixels * (c.issue_per_pixel + smooth * c.issue_per_activated_pixel));
+  const double shared = tile.resident * slowest_of(s.split_k_blocks * mmas, s.split_k_blocks * loads + stores, issue);
+
+  // Clusters leave some multiprocessors over in each part of the chip.
+  const int waves = s.splits > 1 ? ceil_div(s.blocks, ceil_div(device.multiprocessors * 9, 11)) : s.block_tiles();
+  const double start = c.per_first_row * (s.tile_channels + s.tile_pixels) + smooth * c.per_first_activated_pixel * pixels +
+                       (s.splits > 1 ? c.per_split_consumer * s.consumers : 0) + (tile.resident - 1) * c.per_second_block;
+  const double memory = memory_seconds(problem, device, c.share_of_bandwidth) * (1 + c.starved_memory * starvation / tile.resident);
+  const double clocks = waves * std::sqrt(slowest_of(path * path, shared * shared)) + start;
+  return kLaunchSeconds - c.in_launch / device.clock_hz + slowest_of(clocks / device.clock_hz, memory);
 }
 
 inline bool lean_can_write(const Problem& problem, const OutputRoute& output, Lean kind) {
@@ -173,6 +172,32 @@ struct LeanConfig {
   Lean kind;
 };
 
+template <class T>
+CONVOY_COLD void offer_lean_tiles(const Request& request, const Operands<T>& operands, const OutputRoute& output, Lean kind, int consumer_pixels, Search<LeanConfig<T>>& search) {
+  const auto& [problem, device, options] = request;
+  const Geometry g = geometry_of(problem);
+  const bool is_matrix = is_pointwise(forward_form(problem)) && operands.x_pitch_bytes() != 0 && kind != Lean::planes;
+  const InputForm from_pixels = is_matrix ? InputForm::matrix : InputForm::windows;
+  const LeanInputs inputs{operands.reading() == InputReading::planes ? InputForm::planes : from_pixels, operands.channels(),
+                          operands.transposes_filter(), operands.has_padded_filter(), output.loaded_addend};
+  const double repacking = operands.repack_seconds(device, problem.pass);
+  for (const Arrangement arrangement : kArrangements) {
+    if (transposes_bytes(kind, inputs.form, sizeof(T)) && arrangement == Arrangement::same_pixels) continue;
+    for (int resident = 1; resident <= most_resident_blocks(kind, consumer_pixels); ++resident) {
+      for (const bool keeps_filter : {true, false}) {
+        const LeanTile tile{kind, consumer_pixels, arrangement, keeps_filter, resident};
+        const LeanSchedule s = lean_schedule(request, g, inputs, tile);
+        if (!is_valid(s, tile, device)) continue;
+        search.offer({operands, s, kind},
+                     {repacking + lean_seconds(problem, s, inputs, tile, device),
+                      2.0 * s.tiles * s.tile_channels * s.tile_pixels * s.k_blocks * kKBlockBytes / sizeof(T),
+                      {reduction_length(problem), std::int64_t{s.split_k_blocks} * kKBlockMmas, s.splits - 1},
+                      operands.memory()});
+      }
+    }
+  }
+}
+
 /// It takes the kind and the width as values, so that it is compiled once for all of them.
 template <class T>
 CONVOY_COLD Status search_lean(const Request& request, Lean kind, int consumer_pixels, Search<LeanConfig<T>>& search) {
@@ -184,8 +209,7 @@ CONVOY_COLD Status search_lean(const Request& request, Lean kind, int consumer_p
   if (problem.pass == Pass::backward_data && (g.rows.stride > 1 || g.columns.stride > 1)) {
     return unsupported("it takes no data gradient with a stride");
   }
-  const Geometry window = forward_form(problem);
-  CONVOY_TRY(check_mappable_windows(window));
+  CONVOY_TRY(check_mappable_windows(forward_form(problem)));
   const OutputRoute output(problem, {kind == Lean::planes, false, 1, 1});
   if (!lean_can_write(problem, output, kind)) {
     constexpr std::array kLayouts{"NHWC", "NHWC", "NCHW", "VECT_C"};
@@ -193,29 +217,16 @@ CONVOY_COLD Status search_lean(const Request& request, Lean kind, int consumer_p
                        " of x's type, with at most one such addend in NHWC");
   }
 
+  const OperandNeeds needs{kFullAlignment, Traits<T>::kIs16Bit};
   const bool reads_planes = lean_can_read_planes(problem, kind);
   for (const InputReading reading : {InputReading::planes, InputReading::pixels}) {
     // Transposing bytes, or counting each image's pixels up to whole tiles, may cost more than a copy to NHWC.
     if (reading == InputReading::planes ? !reads_planes : reads_planes && sizeof(T) > 1) continue;
-    const Operands<T> operands(problem, device, reading, {kFullAlignment, Traits<T>::kIs16Bit});
+    const Operands<T> operands(problem, device, reading, needs);
     CONVOY_TRY(operands.check());
-    const bool is_matrix = is_pointwise(window) && operands.x_pitch_bytes() != 0 && kind != Lean::planes;
-    const InputForm from_pixels = is_matrix ? InputForm::matrix : InputForm::windows;
-    const LeanInputs inputs{reading == InputReading::planes ? InputForm::planes : from_pixels, operands.channels(),
-                            operands.transposes_filter(), output.loaded_addend};
-    const double repacking = operands.repack_seconds(device, problem.pass);
-    for (const Arrangement arrangement : kArrangements) {
-      if (transposes_bytes(kind, inputs.form, sizeof(T)) && arrangement == Arrangement::same_pixels) continue;
-      for (const bool keeps_filter : {true, false}) {
-        const LeanSchedule s = lean_schedule(request, g, inputs, {kind, consumer_pixels, arrangement, keeps_filter});
-        if (!is_valid(s, device)) continue;
-        search.offer({operands, s, kind},
-                     {repacking + lean_seconds(problem, s, kind, device),
-                      2.0 * s.tiles * s.tile_channels * s.tile_pixels * s.k_blocks * kKBlockBytes / sizeof(T),
-                      {reduction_length(problem), std::int64_t{s.split_k_blocks} * kKBlockMmas, s.splits - 1},
-                      operands.memory()});
-      }
-    }
+    offer_lean_tiles(request, operands, output, kind, consumer_pixels, search);
+    if (!gains_by_padded_filter(request)) continue;
+    offer_lean_tiles<T>(request, {problem, device, reading, needs.with_padded_filter()}, output, kind, consumer_pixels, search);
   }
   return {};
 }
