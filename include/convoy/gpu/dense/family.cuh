@@ -51,7 +51,6 @@ struct BasicLeanDense {
     using Traits = detail::Traits<T>;
     if constexpr (P != Pass::backward_filter && detail::gpu::is_compiled_for(900, 900)) {
       add_lean<P, T, Functor, Lean::pixels, 64, 96, 128, 192>(list);
-      if constexpr (Traits::kIs16Bit) add_lean<P, T, Functor, Lean::pixels, 256>(list);
       add_lean<P, T, Functor, Lean::split, 96>(list);
       if constexpr (!OnlyNhwc && !Traits::kIsFp32) add_lean<P, T, Functor, Lean::planes, 64, 128, 192>(list);
       if constexpr (!OnlyNhwc && Traits::kBytes == 1) add_lean<P, T, Functor, Lean::lanes, 64, 96, 128, 192>(list);

@@ -10,6 +10,7 @@
 #include "convoy/core/bound_epilogue.hpp"
 #include "convoy/core/counts.hpp"
 #include "convoy/core/direct_sum.hpp"
+#include "convoy/gpu/common/model/terms.cuh"
 #include "convoy/gpu/runtime/launch.cuh"
 
 namespace convoy::detail::CONVOY_GPU {
@@ -35,13 +36,16 @@ class CONVOY_LOCAL Direct final : public Algorithm {
     constexpr double kPerTap = 40;
     constexpr double kPerOutput = 250;
     constexpr double kClocksPerDependentInstruction = 4;
+    constexpr double kClocksPerAwaitedTap = 400;  // A thread has one tap's loads in flight at a time.
+    constexpr double kShareOfBandwidth = 0.5;
     const Shape2d& w = request.problem.w.shape;
     const double taps = static_cast<double>(w.r()) * static_cast<double>(w.s());
     const std::int64_t depth = P == Pass::forward ? w.c() : w.k() / request.problem.conv.group_count();
     const double per_thread = kPerOutput + taps * (kPerTap + kPerProduct * static_cast<double>(depth));
     const double total = per_thread * static_cast<double>(request.problem.y.shape.elements());
-    const double seconds = std::max(total / (request.device.fp32_rate / 2),
-                                    per_thread * kClocksPerDependentInstruction / request.device.clock_hz);
+    const double latency = per_thread * kClocksPerDependentInstruction + taps * kClocksPerAwaitedTap;
+    const double seconds = std::max({total / (request.device.fp32_rate / 2), latency / request.device.clock_hz,
+                                     memory_seconds(request.problem, request.device, kShareOfBandwidth)});
     return Estimate{kLaunchSeconds + seconds, nominal_operations(request.problem), make_kernel<Loaded>()};
   }
 

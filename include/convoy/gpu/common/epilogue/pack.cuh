@@ -9,12 +9,11 @@
 
 namespace convoy::detail::CONVOY_GPU {
 
-/// Tensor cores would truncate.
+/// Adds half of TF32's last place, so that the tensor cores' truncation rounds. Unlike cvt.rna, arithmetic also moves a
+/// NaN's payload into the bits that they read.
 CONVOY_DEVICE std::uint32_t round_to_tf32(std::uint32_t bits) {
-#if CONVOY_ARCH >= 800
-  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
-#endif
-  return bits;
+  constexpr std::uint32_t kSignAndExponent = 0xff800000;
+  return __float_as_uint(fmaf(__uint_as_float(bits & kSignAndExponent), 0x1p-11f, __uint_as_float(bits)));
 }
 
 CONVOY_DEVICE std::uint32_t pack_saturated_int8(int a, int b, int c, int d) {

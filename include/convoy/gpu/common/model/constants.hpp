@@ -1,4 +1,4 @@
-// The constants of the dense kernels' cost models, fitted on an H200. Unless its name says otherwise, each counts a
+// The constants of the dense kernels' cost models, fitted on an H100. Unless its name says otherwise, each counts a
 // multiprocessor's clocks. All are positive. convoy_fit prints this file anew from a sweep on any other card, and relies
 // on its form: nothing but doubles, each with its value on a line of its own.
 #pragma once
@@ -7,74 +7,76 @@ namespace convoy::detail {
 
 struct CostConstants {
   struct Lean {
-    double mma_slowdown = 1.2;
+    double mma_slowdown = 1.096;
     double per_transposed_pixel = 2.5;
-    double per_filter_row = 1.5;
-    double per_missing_filter_row = 5.2;  ///< Filling a row with zeros is slower than fetching it.
-    double per_uneven_row = 1.3;
-    double per_pixel = 1.27;
-    double per_pixel_read_alone = 1.9;  ///< Blocks that read the same pixels share the trip to the L2 cache.
-    double per_stored_byte = 0.01;
-    double uncontended_share = 0.15;
-    double per_k_block = 240;
-    double per_tile = 680;
-    double per_pixel_of_halves = 0.5;
-    double per_pixel_of_bytes = 1.7;
-    double per_activated_pixel = 6;
-    double issue_per_tile = 400;
-    double issue_per_pixel = 2;
-    double issue_per_activated_pixel = 5;
-    double in_launch = 850;  ///< kLaunchSeconds has part of the first tile.
-    double per_first_row = 8.3;
-    double per_first_activated_pixel = 2;
-    double per_split_consumer = 1800;
-    double per_second_block = 300;
-    double share_of_bandwidth = 0.83;
-    double starved_mmas = 0.85;
-    double starved_memory = 0.18;
+    double per_filter_row = 2.146;
+    double per_missing_filter_row = 11.44;  ///< Filling a row with zeros is slower than fetching it.
+    double per_uneven_row = 1.493;
+    double per_pixel = 2.054;
+    double per_pixel_read_alone = 0.6689;  ///< Blocks that read the same pixels share the trip to the L2 cache.
+    double per_stored_byte = 0.04858;
+    double uncontended_share = 0.2195;
+    double per_k_block = 270.8;
+    double per_tile = 1286;
+    double per_pixel_of_halves = 0.2073;
+    double per_pixel_of_bytes = 1.914;
+    double per_activated_pixel = 12.19;
+    double issue_per_tile = 335;
+    double issue_per_pixel = 4.685;
+    double issue_per_activated_pixel = 7.296;
+    double in_launch = 845.3;  ///< kLaunchSeconds has part of the first tile.
+    double per_first_row = 9.171;
+    double per_first_activated_pixel = 9.037;
+    double per_split_consumer = 2177;
+    double per_second_block = 1038;
+    double share_of_bandwidth = 0.8198;
+    double starved_mmas = 0.5388;
+    double starved_memory = 0.1893;
   } lean;
 
   struct Hopper {
-    double per_filter_row = 0.82;
-    double per_missing_filter_row = 4;  ///< Filling a row with zeros is slower than fetching it.
-    double per_pixel = 0.27;
-    double per_full_pixel = 0.13;
-    double per_full_pixel_read_alone = 2.1;  ///< Blocks that read the same pixels share the trip to the L2 cache.
-    double per_uneven_row = 0.85;
-    double mma_slowdown = 1.2;
-    double compensated_slowdown = 2.35;  ///< The three MMAs overlap the fixed part.
-    double per_compensated_k_block = 670;
-    double per_shared_row = 0.65;
-    double per_converted_pixel = 3.3;
-    double per_k_block = 230;
-    double per_tile = 1200;
-    double per_subtile_pixel = 86;
-    double per_pixel_of_bytes = 9.4;
-    double per_pixel_of_halves = 1.8;
-    double per_pixel_of_words = 4.1;
-    double per_activated_pixel = 6;
-    double per_pixel_by_threads = 10;
-    double per_move = 0.32;
-    double per_located_move = 7.7;
+    double per_filter_row = 1.177;
+    double per_missing_filter_row = 2.361;  ///< Filling a row with zeros is slower than fetching it.
+    double per_pixel = 0.1293;
+    double per_full_pixel = 1.527;
+    double per_full_pixel_read_alone = 1.406;  ///< Blocks that read the same pixels share the trip to the L2 cache.
+    double per_uneven_row = 0.8962;
+    double mma_slowdown = 1.126;
+    double compensated_slowdown = 2.652;  ///< The three MMAs overlap the fixed part.
+    double per_compensated_k_block = 745.4;
+    double per_shared_row = 0.8196;
+    double per_converted_pixel = 3.651;
+    double per_k_block = 205.3;
+    double per_tile = 1689;
+    double per_subtile_pixel = 153.4;
+    double per_pixel_of_bytes = 4.692;
+    double per_pixel_of_halves = 2.616;
+    double per_pixel_of_words = 8.933;
+    double per_activated_pixel = 20.47;
+    double per_pixel_by_threads = 13.32;
+    double per_move = 0.3087;
+    double per_located_move = 5.759;
     double per_awaited_addend_byte = 1;
-    double per_launch = 900;  ///< Beyond kLaunchSeconds.
-    double per_first_row = 3.6;
-    double per_split = 960;
-    double per_split_pixel = 2.4;
-    double share_of_bandwidth = 0.83;
-    double starved_mmas = 0.48;
-    double starved_memory = 0.09;
+    double per_launch = 2096;  ///< Beyond kLaunchSeconds.
+    double per_first_row = 3.482;
+    double per_split = 276.3;
+    double per_split_pixel = 3.256;
+    double share_of_bandwidth = 0.8221;
+    double starved_mmas = 0.3787;
+    double starved_memory = 0.08214;
+    double split_sectors = 1.873;
   } hopper;
 
   struct Small {
-    double per_round = 1300;
-    double per_item = 830;
-    double per_activated_item = 100;
-    double per_warp = 140;
-    double for_windows = 300;
-    double per_chunk_row = 0.35;
-    double per_planar_chunk_row = 3;
-    double in_launch = 960;  ///< kLaunchSeconds has part of the first round.
+    double per_round = 1630;
+    double per_item = 941.4;
+    double per_activated_item = 113.9;
+    double per_warp = 152.1;
+    double for_windows = 364.3;
+    double per_chunk_row = 0.4773;
+    double per_planar_chunk_row = 2.718;
+    double in_launch = 435.6;  ///< kLaunchSeconds has part of the first round.
+    double share_of_bandwidth = 0.6;
   } small_tiles;
 
   struct Portable {

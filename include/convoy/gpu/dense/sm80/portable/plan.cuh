@@ -117,7 +117,7 @@ struct PortableConfig {
     const double mean_k_blocks = reduction.slices.has_phases()
                                      ? static_cast<double>(k_blocks_for(w.r() * w.s())) / reduction.slices.phases()
                                      : k_blocks;
-    const std::int64_t depth = shape.pipeline.row_bytes / int{sizeof(T)};
+    const int depth = shape.pipeline.row_bytes / int{sizeof(T)};
     const double k_block_operations = 2.0 * shape.channels * shape.pixels * static_cast<double>(depth);
     const auto resident =
         std::min<std::size_t>(shape.resident_blocks, device.shared_memory_per_multiprocessor / shared_bytes());

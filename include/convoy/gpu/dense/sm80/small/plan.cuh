@@ -47,7 +47,7 @@ inline double small_seconds(const Request& request, const SmallShape& tile, cons
   const double clocks = ceil_div(blocks * warps, kMostSmallWarps) * latency + c.per_warp * blocks * warps +
                         per_chunk_row * blocks * block_tiles * s.chunks * (tile.channels + tile.pixels) - c.in_launch;
   const double mmas = operations / (kShareOfMmaRate * mma_rate(device, device.tensor_rate(problem.x.type)));
-  return kLaunchSeconds + std::max(slowest_of(clocks / device.clock_hz, mmas), memory_seconds(problem, device, 1));
+  return kLaunchSeconds + std::max(slowest_of(clocks / device.clock_hz, mmas), memory_seconds(problem, device, c.share_of_bandwidth));
 }
 
 template <class T>

@@ -76,7 +76,7 @@ CONVOY_HOST_DEVICE constexpr int box_channels(int element_bytes) {
 /// short.
 CONVOY_HOST_DEVICE constexpr int parts_of(Lean kind, int consumer_pixels, int element_bytes) {
   if (kind == Lean::split) return splits_of(kind, consumer_pixels);
-  return element_bytes == 4 || consumer_pixels > 192 ? 2 : 1;
+  return element_bytes == 4 ? 2 : 1;
 }
 
 struct alignas(1024) LeanBarriers {
