@@ -98,11 +98,12 @@ struct AlgorithmInfo {
   Features features = {};  // NOLINT(readability-redundant-member-init): it lets an initialiser leave this out
 };
 
+/// A general kernel computes the definition itself, so it has every feature without listing any.
 template <class T, class Functor>
 AlgorithmInfo algorithm_info(const char* name, Role role, Pass pass = Pass::forward,
-                             Features features = Features::all()) {
+                             Features features = {}) {
   const void* const functor = std::is_same_v<Functor, NoFunctor> ? nullptr : &functor_id<Functor>;
-  return {name, role, data_type_of<T>, functor, pass, features};
+  return {name, role, data_type_of<T>, functor, pass, role == Role::general ? Features::all() : features};
 }
 
 class Algorithm {

@@ -28,7 +28,6 @@ class Features {
   constexpr Features() = default;
   constexpr Features(Feature one) : bits_(1U << static_cast<int>(one)) {}
 
-  /// Only a general kernel lists all: it computes the definition itself.
   static constexpr Features all() { return Features(~0U); }
 
   [[nodiscard]] constexpr bool has(Feature one) const { return (bits_ & Features(one).bits_) != 0; }

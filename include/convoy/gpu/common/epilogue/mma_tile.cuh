@@ -105,12 +105,13 @@ inline VectorAxis vector_axis_for(const Problem& problem, VectorRuns runs) {
   return VectorAxis::none;
 }
 
-/// A thread's value i is its own row i / kOwnColumns and its own column i % kOwnColumns.
+/// A thread finishes its own columns in parts, since 128 values at once would spill. Value i of a part is the thread's
+/// own row i / kColumns, in the part's column i % kColumns.
 template <class Tile>
 class MmaTile : public StorePolicy {
   using T = typename Tile::Element;
   using Order = TileOrder<Tile>;
-  static constexpr int kColumns = Order::kOwnColumns;
+  static constexpr int kColumns = Order::kOwnColumns / (Order::kOwnRows * Order::kOwnColumns > 64 ? 2 : 1);
   static constexpr int kValues = Order::kOwnRows * kColumns;
 
   /// In bytes. A row or a column that does not exist has kAbsent.
@@ -160,26 +161,15 @@ class MmaTile : public StorePolicy {
   }
 
   template <class Acc, int Rows, int Columns, class Functor>
-  CONVOY_DEVICE void finish(Acc (&fragments)[Rows][Columns][4], const Functor& functor) const {
-    Acc accumulators[kValues];
+  CONVOY_DEVICE void finish(Acc (&fragments)[Rows][Columns][4], const Functor& functor) {
 #pragma unroll
-    for (int i = 0; i < kValues; ++i) accumulators[i] = accumulator_at(fragments, i / kColumns, i % kColumns);
-    if (needs_correction()) {
+    for (int first = 0; first < Order::kOwnColumns; first += kColumns) {
+      Acc part[kValues];
 #pragma unroll
-      for (int i = 0; i < kValues; ++i) {
-        if (i % kColumns == 0) __syncwarp();  // Holds back the later loads, to save registers.
-        const int k = min(order_.channel_of(row(i)), correction_.channels - 1);
-        accumulators[i] = static_cast<Acc>(accumulators[i] + correction_.of(tables_.border_class[column(i)], k));
-      }
+      for (int i = 0; i < kValues; ++i) part[i] = accumulator_at(fragments, i / kColumns, first + i % kColumns);
+      first_column_ = first;
+      finish_part(part, functor);
     }
-    float values[kValues];
-    e_.template apply<T>(accumulators, values, *this, functor);
-    each_vector(values, tables_.offsets[kOldOutput], [&](std::int64_t offset, bool exists, auto value, auto count) {
-      float vector[decltype(count)::value];
-#pragma unroll
-      for (int e = 0; e < decltype(count)::value; ++e) vector[e] = value(e);
-      store_if(exists, static_cast<char*>(e_.y.data) + offset, pack(packer(), vector));
-    });
   }
 
   [[nodiscard]] CONVOY_DEVICE float multiplier(int i) const { return tables_.multiplier[row(i)]; }
@@ -211,7 +201,27 @@ class MmaTile : public StorePolicy {
   static constexpr std::int64_t kAbsent = INT64_MIN;
 
   static CONVOY_DEVICE int row(int i) { return Order::own_row(i / kColumns); }
-  static CONVOY_DEVICE int column(int i) { return Order::own_column(i % kColumns); }
+  [[nodiscard]] CONVOY_DEVICE int column(int i) const { return Order::own_column(first_column_ + i % kColumns); }
+
+  template <class Acc, class Functor>
+  CONVOY_DEVICE void finish_part(Acc (&accumulators)[kValues], const Functor& functor) const {
+    if (needs_correction()) {
+#pragma unroll
+      for (int i = 0; i < kValues; ++i) {
+        if (i % kColumns == 0) __syncwarp();  // Holds back the later loads, to save registers.
+        const int k = min(order_.channel_of(row(i)), correction_.channels - 1);
+        accumulators[i] = static_cast<Acc>(accumulators[i] + correction_.of(tables_.border_class[column(i)], k));
+      }
+    }
+    float values[kValues];
+    e_.template apply<T>(accumulators, values, *this, functor);
+    each_vector(values, tables_.offsets[kOldOutput], [&](std::int64_t offset, bool exists, auto value, auto count) {
+      float vector[decltype(count)::value];
+#pragma unroll
+      for (int e = 0; e < decltype(count)::value; ++e) vector[e] = value(e);
+      store_if(exists, static_cast<char*>(e_.y.data) + offset, pack(packer(), vector));
+    });
+  }
 
   [[nodiscard]] CONVOY_DEVICE bool needs_correction() const {
     return Traits<T>::kIsInteger && correction_.sums != nullptr;
@@ -219,15 +229,15 @@ class MmaTile : public StorePolicy {
 
   /// Calls visit(offset, exists, value, count) for each of the thread's vectors, whose elements are value(0) and on.
   template <int Channels, int Pixels, class Visit>
-  static CONVOY_DEVICE void each_vector_of(float (&values)[kValues], const Offsets& offsets, Visit visit) {
+  CONVOY_DEVICE void each_vector_of(float (&values)[kValues], const Offsets& offsets, Visit visit) const {
 #pragma unroll
     for (int i = 0; i < Order::kOwnRows; i += Channels) {
       if (sizeof(T) == 4 && i == Order::kOwnRows / 2) __syncwarp();  // Holds back half of the loads, to save registers.
       const std::int64_t row = offsets.of_row[Order::own_row(i)];
 #pragma unroll
       for (int j = 0; j < kColumns; j += Pixels) {
-        const std::int64_t column = offsets.of_column[Order::own_column(j)];
-        visit((row & ~kAbsent) + (column & ~kAbsent), (row | column) >= 0,
+        const std::int64_t pixel = offsets.of_column[column(j)];
+        visit((row & ~kAbsent) + (pixel & ~kAbsent), (row | pixel) >= 0,
               [&](int e) -> float& { return values[(i + e % Channels) * kColumns + j + e / Channels]; },
               std::integral_constant<int, Channels * Pixels>{});
       }
@@ -257,6 +267,7 @@ class MmaTile : public StorePolicy {
   const PixelIndex& pixels_;
   const Order& order_;
   const Tables& tables_;
+  int first_column_ = 0;
 };
 
 }  // namespace convoy::detail::CONVOY_GPU

@@ -1,0 +1,141 @@
+// The lean kernel's producer.
+#pragma once
+
+#include <cstdint>
+
+#include "convoy/gpu/common/operands/head_start.cuh"
+#include "convoy/gpu/dense/sm90/lean/schedule.cuh"
+
+namespace convoy::detail::CONVOY_GPU::dense {
+
+/// The one thread that issues the loads, each as soon as its stage is empty.
+template <class T, int N, Lean Kind>
+class LeanProducer {
+ public:
+  CONVOY_DEVICE LeanProducer(const LeanSchedule& s, const LeanMaps& maps, const PixelIndex& pixels)
+      : s_(s), work_(s), maps_(maps), pixels_(pixels) {}
+
+  CONVOY_DEVICE void run() {
+    bool loads_filter = true;
+    int tile = work_.first_tile;
+    do {
+      const TileCorner corner = s_.corner_of(tile);
+      load_operands(corner, loads_filter);
+      if constexpr (writes_nhwc(Kind)) load_addend(corner);
+      loads_filter = !s_.keeps_filter;
+      tile += s_.blocks;
+    } while (Kind != Lean::split && tile < s_.tiles);
+  }
+
+ private:
+  static constexpr int kKBlockChannels = kKBlockBytes / sizeof(T);
+  static constexpr int kBoxPixels = Kind == Lean::planes ? kSubtilePixels : N;
+  static constexpr int kConsumerBoxes = N / kBoxPixels;
+
+  [[nodiscard]] CONVOY_DEVICE bool reads_planes() const {
+    return may_read_planes(Kind) && s_.form == InputForm::planes;
+  }
+
+  [[nodiscard]] CONVOY_DEVICE Mbarrier& full() const { return lean_barriers().pipeline.full_barriers[state_.stage]; }
+
+  /// Waits for the next stage, and returns the address of its pixels.
+  CONVOY_DEVICE std::uint32_t acquire(int bytes) const {
+    lean_barriers().pipeline.acquire(state_, bytes);
+    return shared_address(shared_memory()) + sizeof(LeanBarriers) + state_.stage * s_.pixel_stage_bytes;
+  }
+
+  template <class Each>
+  CONVOY_DEVICE void for_each_box(Each each) const {
+#pragma unroll
+    for (int box = 0; box < kConsumerBoxes; ++box) each(box);
+    if (s_.has_same_pixels) return;
+#pragma unroll
+    for (int box = kConsumerBoxes; box < kMostConsumers * kConsumerBoxes; ++box) each(box);
+  }
+
+  /// Returns the corner of a box's first window. Planes count as one long row.
+  [[nodiscard]] CONVOY_DEVICE PixelPlace place_of(int pixel) const {
+    if (Kind == Lean::planes || reads_planes()) {
+      const auto [n, in_plane] = s_.counted.counted_plane.divide(pixel);
+      if (reads_planes()) return {n, 0, in_plane};
+      pixel = n * s_.counted.plane + in_plane;
+    }
+    return pixels_.window(pixel);
+  }
+
+  CONVOY_DEVICE void load_operands(TileCorner corner, bool loads_filter) {
+    const bool is_matrix = Kind != Lean::planes && s_.form == InputForm::matrix;
+    PixelPlace places[kMostConsumers * kConsumerBoxes] = {};
+    if (!is_matrix) for_each_box([&](int box) { places[box] = place_of(corner.pixel + box * kBoxPixels); });
+    Quotient in_tap{};
+    Quotient tap{};  // Its row and column.
+    if constexpr (Kind == Lean::split) {
+      in_tap = s_.tap_k_blocks.divide(work_.rank * s_.split_k_blocks);
+      tap = s_.row_taps.divide(in_tap.quotient);
+    }
+    const int bytes = s_.pixel_stage_bytes + (loads_filter ? s_.filter_stage_bytes : 0);
+    int k_block = 0;
+#pragma unroll 1
+    do {
+      const std::uint32_t to = acquire(bytes);
+      const int c = in_tap.remainder * kKBlockChannels;
+      const auto start = [&](int box) { return to + box * kBoxPixels * kKBlockBytes; };
+      if (is_matrix) {
+        for_each_box([&](int box) { load_box(start(box), maps_.x, full(), c, corner.pixel + box * kBoxPixels); });
+      } else if (reads_planes()) {
+        for_each_box([&](int box) { load_plane(start(box), c, places[box]); });
+      } else {
+        for_each_box([&](int box) { load_window(start(box), c, places[box], tap); });
+      }
+      if (loads_filter) load_filter(s_.keeps_filter ? k_block : state_.stage, corner.channel, c, tap);
+      state_.advance(s_.stages);
+      if (++in_tap.remainder < s_.tap_k_blocks.value()) continue;
+      in_tap.remainder = 0;
+      if (++tap.remainder < s_.row_taps.value()) continue;
+      tap = {tap.quotient + 1, 0};
+    } while (++k_block < work_.k_blocks);
+  }
+
+  CONVOY_DEVICE void load_plane(std::uint32_t to, int c, const PixelPlace& at) const {
+    if constexpr (Kind == Lean::lanes) {
+      load_box(to, maps_.x, full(), 0, at.column / kRowPixels, c / kMmaBytes, at.n);
+    } else {
+      load_box(to, maps_.x, full(), at.column, c, at.n);
+    }
+  }
+
+  CONVOY_DEVICE void load_window(std::uint32_t to, int c, const PixelPlace& at, Quotient tap) const {
+    load_windows(to, maps_.x, full(), c, at.column, at.row, at.n, tap.remainder * s_.columns.dilation,
+                 tap.quotient * s_.rows.dilation);
+  }
+
+  CONVOY_DEVICE void load_filter(int stage, int k, int c, Quotient tap) const {
+    const std::uint32_t to = shared_address(shared_memory()) + s_.filter_start + stage * s_.filter_stage_bytes;
+    const int r = s_.rows.first + tap.quotient * s_.rows.step;
+    const int s = s_.columns.first + tap.remainder * s_.columns.step;
+    if (!Traits<T>::kIs16Bit || !s_.transposes_filter) return load_box(to, maps_.w, full(), c, s, r, k);
+    load_box(to, maps_.w, full(), k, s, r, c);
+    if (s_.tile_channels > kSubtileChannels) {
+      load_box(to + kSubtileChannels * kKBlockBytes, maps_.w, full(), k + kSubtileChannels, s, r, c);
+    }
+  }
+
+  CONVOY_DEVICE void load_addend(TileCorner corner) {
+#pragma unroll 1
+    for (int i = 0; i < s_.addend_stages; ++i, corner.channel += box_channels(sizeof(T))) {
+      const std::uint32_t to = acquire(s_.tile_pixels * box_channels(sizeof(T)) * sizeof(T));
+      for_each_box([&](int box) {
+        load_box(to + box * N * kKBlockBytes, maps_.addend, full(), corner.channel, corner.pixel + box * N);
+      });
+      state_.advance(s_.stages);
+    }
+  }
+
+  const LeanSchedule& s_;
+  LeanWork<splits_of(Kind, N)> work_;
+  const LeanMaps& maps_;
+  const PixelIndex& pixels_;
+  PipelineState state_;
+};
+
+}  // namespace convoy::detail::CONVOY_GPU::dense

@@ -1,0 +1,124 @@
+// What the lean kernel's planner, producer and consumers agree on: the kinds of kernel, the tiles and shared memory.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "convoy/gpu/arch/cluster.cuh"
+#include "convoy/gpu/arch/tma.cuh"
+#include "convoy/gpu/common/pipeline/tma_pipeline.cuh"
+#include "convoy/gpu/dense/sm90/tile.cuh"
+
+namespace convoy::detail::CONVOY_GPU::dense {
+
+inline constexpr int kMostLeanStages = 8;
+inline constexpr int kLeanThreads = kMostConsumers * kWarpgroupThreads + kWarpSize;
+
+/// The kinds of lean kernel.
+enum class Lean : std::uint8_t {
+  pixels,  ///< It writes NHWC.
+  split,   ///< The same, and the blocks of a cluster split a tile's reduction.
+  planes,  ///< It writes NCHW. Each image's pixels are counted up to whole boxes.
+  lanes,   ///< It writes VECT_C.
+};
+
+CONVOY_HOST_DEVICE constexpr bool writes_nhwc(Lean kind) { return kind == Lean::pixels || kind == Lean::split; }
+
+/// A kernel that writes NCHW or VECT_C32 may also read it in place, under a plain 1 x 1 filter.
+CONVOY_HOST_DEVICE constexpr bool may_read_planes(Lean kind) { return !writes_nhwc(kind); }
+
+/// Whether the consumers transpose each stage, for which each needs pixels of its own.
+CONVOY_HOST_DEVICE constexpr bool transposes_bytes(Lean kind, InputForm form, std::size_t element_bytes) {
+  return kind == Lean::planes && form == InputForm::planes && element_bytes == 1;
+}
+
+/// A pixel of VECT_C32 is one row of one MMA. TMA is slow with such short rows, so it copies four as one. Its swizzle
+/// then differs from the MMA's, which shuffles the pixels (TilePlace).
+inline constexpr int kRowPixels = kKBlockBytes / kMmaBytes;
+
+/// With split-K, a block finishes one unit of a consumer's pixels.
+inline constexpr int kUnitPixels = 32;
+inline constexpr int kUnitPartialBytes = kSubtileChannels * kUnitPixels * 4;
+
+CONVOY_HOST_DEVICE constexpr int splits_of(Lean kind, int consumer_pixels) {
+  return kind == Lean::split ? consumer_pixels / kUnitPixels : 1;
+}
+
+/// With a short reduction, two consumers' latencies leave the schedulers idle half the time. Narrow tiles take few
+/// enough registers for a second block to fill those gaps.
+CONVOY_HOST_DEVICE constexpr int most_resident_blocks(Lean kind, int consumer_pixels) {
+  return kind != Lean::split && consumer_pixels <= 96 ? 2 : 1;
+}
+
+/// The channels in a box of the output or of an addend.
+CONVOY_HOST_DEVICE constexpr int box_channels(int element_bytes) {
+  return element_bytes == 4 ? kKBlockBytes / 4 : kSubtileChannels;
+}
+
+/// A consumer's results leave in parts of its pixels. A buffer for all its FP32 results would leave the pipeline too
+/// short.
+CONVOY_HOST_DEVICE constexpr int parts_of(Lean kind, int consumer_pixels, int element_bytes) {
+  if (kind == Lean::split) return splits_of(kind, consumer_pixels);
+  return element_bytes == 4 ? 2 : 1;
+}
+
+struct alignas(1024) LeanBarriers {
+  TmaPipeline<kMostLeanStages> pipeline;
+  Mbarrier gathered[kMostConsumers];
+};
+
+/// The taps along one axis, in the order of the window.
+struct LeanTaps {
+  int first, step, dilation;
+};
+
+struct TileCorner {
+  int channel, pixel;
+};
+
+/// What the first load needs comes first, since every 64 bytes are a miss in the constant cache.
+struct LeanSchedule {
+  int consumers, stages;
+  Divisor channel_tiles;
+  int tile_channels, tile_pixels;
+  InputForm form;  ///< windows, matrix or planes.
+  bool transposes_filter, has_same_pixels;
+  bool keeps_filter;  ///< The whole filter stays in shared memory, in a block whose tiles all have the same channels.
+  int tiles, blocks, split_k_blocks;
+  int addend_stages;  ///< Those that a tile's addend takes, each with the channels of one box.
+  int pixel_stage_bytes, filter_stage_bytes, filter_start;
+  Divisor tap_k_blocks, row_taps;
+  LeanTaps rows, columns;
+  int epilogue_start, epilogue_bytes, buffer_bytes;
+  CountedImages counted;
+  int splits, k_blocks, loaded_addend;
+  int lead;  ///< The k-blocks by which the first consumer starts ahead, so that one multiplies during the other's
+             ///< epilogue.
+  bool x_is_unsigned;
+
+  [[nodiscard]] int consumer_pixels() const { return tile_pixels / (has_same_pixels ? 1 : kMostConsumers); }
+  [[nodiscard]] int block_tiles() const { return ceil_div(tiles * splits, blocks); }
+
+  /// Channels vary fastest, so that blocks which run together read the same pixels.
+  [[nodiscard]] CONVOY_DEVICE TileCorner corner_of(int tile) const {
+    const Quotient at = channel_tiles.divide(tile);
+    return {at.remainder * tile_channels, at.quotient * tile_pixels};
+  }
+};
+
+/// The tiles and k-blocks of one block. With a split it has one tile.
+template <int Splits>
+struct LeanWork {
+  int rank = static_cast<int>(blockIdx.x % Splits), first_tile = static_cast<int>(blockIdx.x / Splits), k_blocks;
+
+  CONVOY_DEVICE explicit LeanWork(const LeanSchedule& s)
+      : k_blocks(Splits > 1 ? min(s.split_k_blocks, s.k_blocks - rank * s.split_k_blocks) : s.split_k_blocks) {}
+};
+
+struct LeanMaps {
+  CUtensorMap x, w, y, addend;
+};
+
+CONVOY_DEVICE LeanBarriers& lean_barriers() { return *reinterpret_cast<LeanBarriers*>(shared_memory()); }
+
+}  // namespace convoy::detail::CONVOY_GPU::dense
