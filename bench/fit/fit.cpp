@@ -59,7 +59,8 @@ Vector solve(std::vector<Vector> matrix, Vector right) {
   for (std::size_t pivot = 0; pivot < right.size(); ++pivot) {
     for (std::size_t row = 0; row < right.size(); ++row) {
       const double factor = row == pivot ? 0 : matrix[row][pivot] / matrix[pivot][pivot];
-      for (std::size_t column = pivot; column < right.size(); ++column) matrix[row][column] -= factor * matrix[pivot][column];
+      for (std::size_t column = pivot; column < right.size(); ++column)
+        matrix[row][column] -= factor * matrix[pivot][column];
       right[row] -= factor * right[pivot];
     }
   }
@@ -93,7 +94,8 @@ class Residuals {
     }
     for (std::size_t i = 0; i < errors.size(); ++i) {
       const std::size_t contest = measurements_[i].contest;
-      if (weights_[i] > 0) errors[i] = (errors[i] - kForgivenShare * means[contest]) * std::sqrt(weights_[i] / totals_[contest]);
+      if (weights_[i] > 0)
+        errors[i] = (errors[i] - kForgivenShare * means[contest]) * std::sqrt(weights_[i] / totals_[contest]);
     }
     return errors;
   }
@@ -107,7 +109,8 @@ class Residuals {
 }  // namespace
 
 Result<Measurements> parse_sweep(std::string_view content) {
-  const auto rows = dev::parse_csv(content, {"pass", "dtype", "layout", "epilogue", "math", "algorithm", "measured_us"});
+  const auto rows =
+      dev::parse_csv(content, {"pass", "dtype", "layout", "epilogue", "math", "algorithm", "measured_us"});
   CONVOY_TRY(rows.status());
   const auto layers = dev::parse_shape_table(content);
   CONVOY_TRY(layers.status());
@@ -129,10 +132,12 @@ Result<Measurements> parse_sweep(std::string_view content) {
       return detail::invalid("line ", line, ": measured_us is \"", microseconds, "\"; it must be a positive number");
     }
     const Problem problem = run.fused_problem_of(layer);
-    const std::string contest = detail::text(layer.name, layer.x, run.pass, run.dtype, run.layout, run.epilogue, run.math);
+    const std::string contest =
+        detail::text(layer.name, layer.x, run.pass, run.dtype, run.layout, run.epilogue, run.math);
     for (const detail::Algorithm* algorithm : dev::all_gpu_kernels(run.type()).candidates(problem)) {
       if (run.algorithm.substr(0, run.algorithm.find('#')) != algorithm->info().name) continue;
-      measurements.push_back({problem, run.options(), algorithm, seconds, contests.emplace(contest, contests.size()).first->second});
+      measurements.push_back(
+          {problem, run.options(), algorithm, seconds, contests.emplace(contest, contests.size()).first->second});
     }
   }
   if (measurements.empty()) return detail::invalid("no row names an algorithm of this build");
@@ -184,13 +189,15 @@ void fit_constants(const Measurements& measurements, const Device& device) {
       std::vector<Vector> matrix(kCount, Vector(kCount));
       Vector gradient(kCount);
       for (std::size_t i = 0; i < kCount; ++i) {
-        for (std::size_t j = 0; j < kCount; ++j) matrix[i][j] = dot(slopes[i], slopes[j]) + (i == j ? kPull + damping : 0);
+        for (std::size_t j = 0; j < kCount; ++j)
+          matrix[i][j] = dot(slopes[i], slopes[j]) + (i == j ? kPull + damping : 0);
         gradient[i] = dot(slopes[i], errors) + kPull * point[i];
       }
       Vector next = solve(matrix, gradient);
       for (std::size_t i = 0; i < kCount; ++i) next[i] = point[i] - next[i];
       const Vector next_errors = at(next);
-      const bool improves = dot(next_errors, next_errors) + kPull * dot(next, next) < dot(errors, errors) + kPull * dot(point, point);
+      const bool improves =
+          dot(next_errors, next_errors) + kPull * dot(next, next) < dot(errors, errors) + kPull * dot(point, point);
       if (!improves) continue;
       point = next;
       errors = next_errors;

@@ -31,8 +31,8 @@ Status fit(const std::string& path) {
   const auto report = [&](const char* when) {
     if (unseen.empty()) return;
     const Regret regret = regret_of(unseen, *device);
-    std::fprintf(stderr, "%s the fit, the choice loses %.1f%% on average and %.1f%% at worst on the held-out layers\n", when,
-                 100 * (regret.mean - 1), 100 * (regret.worst - 1));
+    std::fprintf(stderr, "%s the fit, the choice loses %.1f%% on average and %.1f%% at worst on the held-out layers\n",
+                 when, 100 * (regret.mean - 1), 100 * (regret.worst - 1));
   };
   report("before");
   fit_constants(seen, *device);

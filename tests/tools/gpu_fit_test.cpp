@@ -36,7 +36,8 @@ TEST_F(Fit, FindsTheConstantThatAnotherCardChangesAndLeavesTheRest) {
   const Device device = hopper();
   const detail::CostConstants released;
   const double changed = detail::cost_constants.small_tiles.per_round *= 2;
-  for (bench::Measurement& m : *measurements) m.seconds = m.algorithm->estimate({m.problem, device, m.options})->seconds;
+  for (bench::Measurement& m : *measurements)
+    m.seconds = m.algorithm->estimate({m.problem, device, m.options})->seconds;
   detail::cost_constants = released;
 
   bench::fit_constants(*measurements, device);

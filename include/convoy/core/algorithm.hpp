@@ -100,8 +100,7 @@ struct AlgorithmInfo {
 
 /// A general kernel computes the definition itself, so it has every feature without listing any.
 template <class T, class Functor>
-AlgorithmInfo algorithm_info(const char* name, Role role, Pass pass = Pass::forward,
-                             Features features = {}) {
+AlgorithmInfo algorithm_info(const char* name, Role role, Pass pass = Pass::forward, Features features = {}) {
   const void* const functor = std::is_same_v<Functor, NoFunctor> ? nullptr : &functor_id<Functor>;
   return {name, role, data_type_of<T>, functor, pass, role == Role::general ? Features::all() : features};
 }

@@ -43,7 +43,8 @@ struct Cost {
 inline int configuration_named(const std::string& algorithm) {
   const std::size_t mark = algorithm.find('#');
   int index = -1;
-  if (mark != std::string::npos) std::from_chars(algorithm.data() + mark + 1, algorithm.data() + algorithm.size(), index);
+  if (mark != std::string::npos)
+    std::from_chars(algorithm.data() + mark + 1, algorithm.data() + algorithm.size(), index);
   return index;
 }
 
@@ -55,7 +56,8 @@ class Search {
     Cost cost;
   };
 
-  Search(const Request& request, const AccumulationLimit& limit) : options_(request.options), limit_(limit), only_(configuration_named(options_.algorithm)) {}
+  Search(const Request& request, const AccumulationLimit& limit)
+      : options_(request.options), limit_(limit), only_(configuration_named(options_.algorithm)) {}
 
   /// For a planner that sizes its split-K by it.
   [[nodiscard]] const AccumulationLimit& limit() const { return limit_; }

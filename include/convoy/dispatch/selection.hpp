@@ -33,12 +33,15 @@ struct Candidate {
 };
 
 /// The name may be followed by a configuration's number (core/method.hpp).
-inline bool is_name_of(std::string_view wanted, const char* algorithm) { return wanted.substr(0, wanted.find('#')) == algorithm; }
+inline bool is_name_of(std::string_view wanted, const char* algorithm) {
+  return wanted.substr(0, wanted.find('#')) == algorithm;
+}
 
 inline Candidate assess(const Algorithm* algorithm, const Request& request) {
   const std::string& wanted = request.options.algorithm;
   const AlgorithmInfo info = algorithm->info();
-  if (!wanted.empty() && !is_name_of(wanted, info.name)) return {algorithm, {}, unsupported(wanted, " was asked for by name")};
+  if (!wanted.empty() && !is_name_of(wanted, info.name))
+    return {algorithm, {}, unsupported(wanted, " was asked for by name")};
   // An empty output is never launched, so only the general algorithm has to cope with its extents.
   if (request.problem.y.empty() && info.role != Role::general) return {algorithm, {}, unsupported("y is empty")};
   if (Status missing = check_features(request.problem, info.features); !missing.ok()) return {algorithm, {}, missing};

@@ -52,7 +52,7 @@ struct OperandNeeds {
   int group_bytes = kFullAlignment;  ///< With several groups, each one's channels are padded to a multiple of this.
   bool transposes_filter = false;    ///< It can read a data gradient's KRSC filter in place.
   bool signs_bytes = false;          ///< It multiplies UINT8 as INT8 with 128 less.
-  bool pads_filter = false;  ///< The filter is copied into whole, aligned boxes.
+  bool pads_filter = false;          ///< The filter is copied into whole, aligned boxes.
 
   [[nodiscard]] OperandNeeds with_padded_filter() const { return {group_bytes, transposes_filter, signs_bytes, true}; }
 };
@@ -65,8 +65,9 @@ inline constexpr int kPaddedRows = 128;
 inline bool gains_by_padded_filter(const Request& request) {
   const Shape2d& w = request.problem.w.shape;
   const std::int64_t row_bytes = w.c() * size_of(request.problem.w.type);
-  return request.options.filter_is_prepared && request.problem.pass == Pass::forward && request.problem.conv.group_count() == 1 &&
-         row_bytes > kPaddedRowBytes / 2 && (row_bytes % kPaddedRowBytes != 0 || w.k() % kPaddedRows != 0);
+  return request.options.filter_is_prepared && request.problem.pass == Pass::forward &&
+         request.problem.conv.group_count() == 1 && row_bytes > kPaddedRowBytes / 2 &&
+         (row_bytes % kPaddedRowBytes != 0 || w.k() % kPaddedRows != 0);
 }
 
 /// Those of the kernels that multiply with mma or dp4a.

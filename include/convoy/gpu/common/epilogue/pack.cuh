@@ -186,7 +186,7 @@ CONVOY_DEVICE void pack_one(void* to, const OutputAccessor& y, float value) {
 template <int Count>
 CONVOY_DEVICE void load_channel_values(const BoundEpilogue& e, int k, float (&multiplier)[Count],
                                        float (&bias)[Count]) {
-  const auto load = [&](const void* data, DataType type, float absent, float (&values)[Count]) {
+  const auto load = [&](const void* data, DataType type, float absent, float(&values)[Count]) {
 #pragma unroll
     for (float& value : values) value = absent;
     if (data == nullptr) return;

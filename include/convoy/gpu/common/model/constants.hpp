@@ -1,6 +1,6 @@
 // The constants of the dense kernels' cost models, fitted on an H100. Unless its name says otherwise, each counts a
-// multiprocessor's clocks. All are positive. convoy_fit prints this file anew from a sweep on any other card, and relies
-// on its form: nothing but doubles, each with its value on a line of its own.
+// multiprocessor's clocks. All are positive. convoy_fit prints this file anew from a sweep on any other card, and
+// relies on its form: nothing but doubles, each with its value on a line of its own.
 #pragma once
 
 namespace convoy::detail {

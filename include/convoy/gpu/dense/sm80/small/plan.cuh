@@ -39,15 +39,18 @@ inline double small_seconds(const Request& request, const SmallShape& tile, cons
   constexpr double kShareOfMmaRate = 0.5;  // No loads are in flight during the MMAs.
   const auto& [problem, device, options] = request;
   const double for_windows = tile.input == SmallInput::matrix ? 0 : c.for_windows;
-  const double per_chunk_row = tile.input == SmallInput::planes ? c.per_planar_chunk_row / size_of(problem.x.type) : c.per_chunk_row;
+  const double per_chunk_row =
+      tile.input == SmallInput::planes ? c.per_planar_chunk_row / size_of(problem.x.type) : c.per_chunk_row;
   const int block_tiles = warps >> s.split_bits;
   const int blocks = ceil_div(ceil_div(s.tiles, block_tiles), device.multiprocessors);
-  const double latency =
-      for_windows + c.per_round * rounds_of(tile, s) + (c.per_item + (has_smooth_activation(problem) ? c.per_activated_item : 0)) * ceil_div(tile.items, 1 << s.split_bits);
+  const double latency = for_windows + c.per_round * rounds_of(tile, s) +
+                         (c.per_item + (has_smooth_activation(problem) ? c.per_activated_item : 0)) *
+                             ceil_div(tile.items, 1 << s.split_bits);
   const double clocks = ceil_div(blocks * warps, kMostSmallWarps) * latency + c.per_warp * blocks * warps +
                         per_chunk_row * blocks * block_tiles * s.chunks * (tile.channels + tile.pixels) - c.in_launch;
   const double mmas = operations / (kShareOfMmaRate * mma_rate(device, device.tensor_rate(problem.x.type)));
-  return kLaunchSeconds + std::max(slowest_of(clocks / device.clock_hz, mmas), memory_seconds(problem, device, c.share_of_bandwidth));
+  return kLaunchSeconds +
+         std::max(slowest_of(clocks / device.clock_hz, mmas), memory_seconds(problem, device, c.share_of_bandwidth));
 }
 
 template <class T>

@@ -27,7 +27,8 @@ inline double piece_clocks(const Problem& problem, const HopperSchedule& s, bool
   const std::int64_t tiles = ceil_div(outputs, s.tile_channels);
   const int filter_rows = s.keeps_filter ? 0 : s.tile_channels;
   const int pixels = s.form == InputForm::patches ? 0 : s.tile_pixels;
-  const auto missing_rows = static_cast<double>(s.keeps_filter || has_padded_filter ? 0 : tiles * s.tile_channels - outputs);
+  const auto missing_rows =
+      static_cast<double>(s.keeps_filter || has_padded_filter ? 0 : tiles * s.tile_channels - outputs);
   const bool is_uneven = problem.x.shape.c() / groups % s.piece_channels != 0;
   const double per_full_pixel = c.per_full_pixel + c.per_full_pixel_read_alone / static_cast<double>(tiles);
   return c.per_filter_row * filter_rows + c.per_missing_filter_row * missing_rows +
@@ -36,16 +37,18 @@ inline double piece_clocks(const Problem& problem, const HopperSchedule& s, bool
 }
 
 /// A k-block takes as long as the slowest of the tensor cores, shared memory, TMA and the loop's own instructions.
-inline double k_block_clocks(const Problem& problem, const HopperSchedule& s, bool has_padded_filter, const Device& device) {
+inline double k_block_clocks(const Problem& problem, const HopperSchedule& s, bool has_padded_filter,
+                             const Device& device) {
   const auto& c = cost_constants.hopper;
   const int pixels = s.consumers * s.consumer_pixels;
   const double mma = pixels * pixel_mma_clocks(problem.x.type, device);
   const int copied_rows = (s.keeps_filter ? 0 : s.tile_channels) + (s.form == InputForm::patches ? 0 : s.tile_pixels);
-  return slowest_of(s.feed == Feed::compensated ? std::max(c.compensated_slowdown * mma + c.per_compensated_k_block, 3 * mma)
-                                                : c.mma_slowdown * mma,
-                    c.per_shared_row * (s.consumers * kSubtileChannels + pixels + copied_rows) +
-                        (s.feed != Feed::direct ? c.per_converted_pixel * s.tile_pixels : 0),
-                    piece_clocks(problem, s, has_padded_filter) * std::min(s.k_block_pieces, s.most_pieces), c.per_k_block);
+  return slowest_of(
+      s.feed == Feed::compensated ? std::max(c.compensated_slowdown * mma + c.per_compensated_k_block, 3 * mma)
+                                  : c.mma_slowdown * mma,
+      c.per_shared_row * (s.consumers * kSubtileChannels + pixels + copied_rows) +
+          (s.feed != Feed::direct ? c.per_converted_pixel * s.tile_pixels : 0),
+      piece_clocks(problem, s, has_padded_filter) * std::min(s.k_block_pieces, s.most_pieces), c.per_k_block);
 }
 
 inline double epilogue_clocks(const Problem& problem, const HopperSchedule& s) {
@@ -53,15 +56,18 @@ inline double epilogue_clocks(const Problem& problem, const HopperSchedule& s) {
   const DataType output = problem.y.type;
   if (s.output.route == Route::subtiles) return c.per_tile + c.per_subtile_pixel * s.consumer_pixels / s.splits;
   const std::array by_size{c.per_pixel_of_bytes, c.per_pixel_of_halves, c.per_pixel_of_words};
-  double per_pixel = by_size[static_cast<std::size_t>(size_of(output) / 2)] + (has_smooth_activation(problem) ? c.per_activated_pixel : 0);
+  double per_pixel = by_size[static_cast<std::size_t>(size_of(output) / 2)] +
+                     (has_smooth_activation(problem) ? c.per_activated_pixel : 0);
   if (s.output.route == Route::threads) {
-    per_pixel += c.per_pixel_by_threads + s.output.moves * (s.output.locates_each_row ? c.per_located_move : c.per_move);
+    per_pixel +=
+        c.per_pixel_by_threads + s.output.moves * (s.output.locates_each_row ? c.per_located_move : c.per_move);
   }
   if (s.output.loaded_addend != kNoAddend && s.buffers == 1) per_pixel += c.per_awaited_addend_byte * size_of(output);
   return c.per_tile + per_pixel * s.consumer_pixels;
 }
 
-inline double hopper_seconds(const Problem& problem, const HopperSchedule& s, bool has_padded_filter, const Device& device) {
+inline double hopper_seconds(const Problem& problem, const HopperSchedule& s, bool has_padded_filter,
+                             const Device& device) {
   const auto& c = cost_constants.hopper;
   // Larger clusters leave some multiprocessors over in each part of the chip.
   const int at_once = s.splits > 2 ? ceil_div(device.multiprocessors * 10, 11) : device.multiprocessors;
@@ -69,12 +75,14 @@ inline double hopper_seconds(const Problem& problem, const HopperSchedule& s, bo
   const bool reuses_stages =
       s.form != InputForm::patches && s.stages < k_blocks * ceil_div(s.tiles * s.splits, s.blocks);
   const double starvation = reuses_stages ? 1.0 / ((s.stages - 1) * (s.stages - 1)) : 0;
-  const double tile = k_blocks * k_block_clocks(problem, s, has_padded_filter, device) * (1 + c.starved_mmas * starvation) +
-                      epilogue_clocks(problem, s);
-  const double clocks = ceil_div(s.tiles * s.splits, at_once) * tile +
-                        c.per_first_row * (s.tile_channels + s.tile_pixels) +
-                        (s.splits > 1 ? c.per_split + c.per_split_pixel * s.splits * s.consumers * s.consumer_pixels : 0);
-  // A strip covers only part of each sector of a plane, and the L2 cache may evict a sector before the next completes it.
+  const double tile =
+      k_blocks * k_block_clocks(problem, s, has_padded_filter, device) * (1 + c.starved_mmas * starvation) +
+      epilogue_clocks(problem, s);
+  const double clocks =
+      ceil_div(s.tiles * s.splits, at_once) * tile + c.per_first_row * (s.tile_channels + s.tile_pixels) +
+      (s.splits > 1 ? c.per_split + c.per_split_pixel * s.splits * s.consumers * s.consumer_pixels : 0);
+  // A strip covers only part of each sector of a plane, and the L2 cache may evict a sector before the next completes
+  // it.
   const bool splits_sectors = s.form == InputForm::patches && s.output.rows_are_channels;
   const double memory = memory_seconds(problem, device, c.share_of_bandwidth) *
                         (1 + c.starved_memory * starvation + (splits_sectors ? c.split_sectors : 0));
@@ -114,7 +122,8 @@ class HopperSearch {
     const bool is_matrix = is_pointwise(window) && operands.x_pitch_bytes() != 0;
     offer_tiles(window, operands, is_matrix ? InputForm::matrix : InputForm::windows);
     if (gains_by_padded_filter(request_)) {
-      offer_tiles(window, {problem_, device, InputReading::pixels, needs.with_padded_filter()}, is_matrix ? InputForm::matrix : InputForm::windows);
+      offer_tiles(window, {problem_, device, InputReading::pixels, needs.with_padded_filter()},
+                  is_matrix ? InputForm::matrix : InputForm::windows);
     }
     if (feed_ == Feed::direct && is_wide(width_) && suits_patches(operands.channels())) {
       offer_tiles(window, operands, InputForm::patches);

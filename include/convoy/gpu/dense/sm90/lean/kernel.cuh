@@ -206,7 +206,7 @@ class LeanConsumer {
   CONVOY_DEVICE void finish(WgmmaTile<T, Pixels>& values, Acc* accumulators, const TilePlace& place,
                             const char* addend) const {
     values.template finish<writes_nhwc(Kind), false>(accumulators, e_, epilogue_.correction, factors_, place,
-                                              {s_.loaded_addend, addend}, epilogue_.functor);
+                                                     {s_.loaded_addend, addend}, epilogue_.functor);
   }
 
   CONVOY_DEVICE void store_vect_c(const WgmmaTile<T, N>& values, const TilePlace& place) const {
@@ -248,7 +248,8 @@ class LeanConsumer {
   CONVOY_DEVICE void finish_tile(TileCorner corner, bool is_real) {
     const int addend_stages = writes_nhwc(Kind) && is_real ? s_.addend_stages : 0;
     // Some tiles have no registers to keep addresses in from one tile to the next.
-    const int lane = N > 128 || most_resident_blocks(Kind, N) > 1 ? static_cast<int>(pinned(lane_index())) : lane_index();
+    const int lane =
+        N > 128 || most_resident_blocks(Kind, N) > 1 ? static_cast<int>(pinned(lane_index())) : lane_index();
 #pragma unroll
     for (int first = 0; first < N; first += kPartPixels) {
       WgmmaTile<T, kPartPixels> values(warp_, lane);

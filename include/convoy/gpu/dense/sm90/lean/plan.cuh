@@ -37,8 +37,7 @@ inline void lay_out_memory(LeanSchedule& s, Lean kind, int output_bytes, std::in
   s.filter_stage_bytes = s.tile_channels * kKBlockBytes;
   const std::int64_t kept = s.keeps_filter ? std::int64_t{s.k_blocks} * s.filter_stage_bytes : 0;
   const int stage_bytes = s.pixel_stage_bytes + (s.keeps_filter ? 0 : s.filter_stage_bytes);
-  const std::int64_t free = shared_bytes - int{sizeof(LeanBarriers)} -
-                            s.consumers * s.epilogue_bytes - kept;
+  const std::int64_t free = shared_bytes - int{sizeof(LeanBarriers)} - s.consumers * s.epilogue_bytes - kept;
   const std::int64_t needed = std::int64_t{s.split_k_blocks + s.addend_stages} * s.block_tiles();
   s.stages = static_cast<int>(
       std::min<std::int64_t>({std::max<std::int64_t>(free, 0) / stage_bytes, kMostLeanStages, needed}));
@@ -87,7 +86,8 @@ inline LeanSchedule lean_schedule(const Request& request, const Geometry& g, con
                 : i(std::min<std::int64_t>(s.channel_tiles.value() * ceil_div(pixels, s.tile_pixels), kMostTiles));
   // A block keeps its filter only if all its tiles have the same channels.
   const int slots = tile.resident * device.multiprocessors;
-  s.blocks = s.splits > 1 ? s.tiles * s.splits : std::min(s.tiles, slots - (s.keeps_filter ? slots % s.channel_tiles.value() : 0));
+  s.blocks = s.splits > 1 ? s.tiles * s.splits
+                          : std::min(s.tiles, slots - (s.keeps_filter ? slots % s.channel_tiles.value() : 0));
   if (s.blocks == 0) return s;
   const auto whole = static_cast<std::int64_t>(device.shared_memory_per_multiprocessor);
   const std::int64_t reserved = whole - static_cast<std::int64_t>(device.shared_memory_per_block);
@@ -98,10 +98,11 @@ inline LeanSchedule lean_schedule(const Request& request, const Geometry& g, con
 }
 
 inline bool is_valid(const LeanSchedule& s, const LeanTile& tile, const Device& device) {
-  const bool fills_its_slots = s.blocks > (tile.resident - 1) * device.multiprocessors && s.blocks <= tile.resident * device.multiprocessors;
-  return s.stages >= std::max(std::min(3, s.split_k_blocks + s.addend_stages), s.addend_stages) && s.tiles < kMostTiles &&
-         fills_its_slots && s.splits <= device.largest_cluster && (s.splits - 1) * s.split_k_blocks < s.k_blocks &&
-         (!s.keeps_filter || s.tiles > s.blocks);
+  const bool fills_its_slots =
+      s.blocks > (tile.resident - 1) * device.multiprocessors && s.blocks <= tile.resident * device.multiprocessors;
+  return s.stages >= std::max(std::min(3, s.split_k_blocks + s.addend_stages), s.addend_stages) &&
+         s.tiles < kMostTiles && fills_its_slots && s.splits <= device.largest_cluster &&
+         (s.splits - 1) * s.split_k_blocks < s.k_blocks && (!s.keeps_filter || s.tiles > s.blocks);
 }
 
 /// The clocks for which one k-block's loads keep TMA and the L2 cache busy.
@@ -121,7 +122,8 @@ inline double load_clocks(const Problem& problem, const LeanSchedule& s, const L
 
 /// A tile takes as long as the slowest of its consumers' own path and of the units that resident blocks share: the
 /// tensor cores, the loads and the issue of instructions.
-inline double lean_seconds(const Problem& problem, const LeanSchedule& s, const LeanInputs& inputs, const LeanTile& tile, const Device& device) {
+inline double lean_seconds(const Problem& problem, const LeanSchedule& s, const LeanInputs& inputs,
+                           const LeanTile& tile, const Device& device) {
   const auto& c = cost_constants.lean;
   const bool transposes = transposes_bytes(tile.kind, s.form, size_of(problem.x.type));
   const double smooth = has_smooth_activation(problem) ? 1 : 0;
@@ -132,20 +134,26 @@ inline double lean_seconds(const Problem& problem, const LeanSchedule& s, const 
   const double stages_ahead = std::max(s.stages - 1, 1);
   const double starvation = reuses_stages ? 1 / (stages_ahead * stages_ahead) : 0;
 
-  const double mmas = s.tile_pixels * (c.mma_slowdown * pixel_mma_clocks(problem.x.type, device) * s.tile_channels / kSubtileChannels + (transposes ? c.per_transposed_pixel : 0));
+  const double mmas =
+      s.tile_pixels * (c.mma_slowdown * pixel_mma_clocks(problem.x.type, device) * s.tile_channels / kSubtileChannels +
+                       (transposes ? c.per_transposed_pixel : 0));
   const double loads = load_clocks(problem, s, inputs, transposes) * contention;
-  const double main_loop = s.split_k_blocks * slowest_of(mmas, loads, c.per_k_block) * (1 + c.starved_mmas * starvation);
+  const double main_loop =
+      s.split_k_blocks * slowest_of(mmas, loads, c.per_k_block) * (1 + c.starved_mmas * starvation);
   const double per_pixel = size_of(problem.y.type) == 1 ? c.per_pixel_of_bytes : c.per_pixel_of_halves;
   const double path = main_loop + c.per_tile + pixels * (per_pixel + smooth * c.per_activated_pixel);
   const double stores = c.per_stored_byte * s.consumers * kSubtileChannels * pixels * size_of(problem.y.type);
-  const double issue = s.consumers * (c.issue_per_tile + pixels * (c.issue_per_pixel + smooth * c.issue_per_activated_pixel));
+  const double issue =
+      s.consumers * (c.issue_per_tile + pixels * (c.issue_per_pixel + smooth * c.issue_per_activated_pixel));
   const double shared = tile.resident * slowest_of(s.split_k_blocks * mmas, s.split_k_blocks * loads + stores, issue);
 
   // Clusters leave some multiprocessors over in each part of the chip.
   const int waves = s.splits > 1 ? ceil_div(s.blocks, ceil_div(device.multiprocessors * 9, 11)) : s.block_tiles();
-  const double start = c.per_first_row * (s.tile_channels + s.tile_pixels) + smooth * c.per_first_activated_pixel * pixels +
-                       (s.splits > 1 ? c.per_split_consumer * s.consumers : 0) + (tile.resident - 1) * c.per_second_block;
-  const double memory = memory_seconds(problem, device, c.share_of_bandwidth) * (1 + c.starved_memory * starvation / tile.resident);
+  const double start =
+      c.per_first_row * (s.tile_channels + s.tile_pixels) + smooth * c.per_first_activated_pixel * pixels +
+      (s.splits > 1 ? c.per_split_consumer * s.consumers : 0) + (tile.resident - 1) * c.per_second_block;
+  const double memory =
+      memory_seconds(problem, device, c.share_of_bandwidth) * (1 + c.starved_memory * starvation / tile.resident);
   const double clocks = waves * std::sqrt(slowest_of(path * path, shared * shared)) + start;
   return kLaunchSeconds - c.in_launch / device.clock_hz + slowest_of(clocks / device.clock_hz, memory);
 }
@@ -173,13 +181,15 @@ struct LeanConfig {
 };
 
 template <class T>
-CONVOY_COLD void offer_lean_tiles(const Request& request, const Operands<T>& operands, const OutputRoute& output, Lean kind, int consumer_pixels, Search<LeanConfig<T>>& search) {
+CONVOY_COLD void offer_lean_tiles(const Request& request, const Operands<T>& operands, const OutputRoute& output,
+                                  Lean kind, int consumer_pixels, Search<LeanConfig<T>>& search) {
   const auto& [problem, device, options] = request;
   const Geometry g = geometry_of(problem);
   const bool is_matrix = is_pointwise(forward_form(problem)) && operands.x_pitch_bytes() != 0 && kind != Lean::planes;
   const InputForm from_pixels = is_matrix ? InputForm::matrix : InputForm::windows;
-  const LeanInputs inputs{operands.reading() == InputReading::planes ? InputForm::planes : from_pixels, operands.channels(),
-                          operands.transposes_filter(), operands.has_padded_filter(), output.loaded_addend};
+  const LeanInputs inputs{operands.reading() == InputReading::planes ? InputForm::planes : from_pixels,
+                          operands.channels(), operands.transposes_filter(), operands.has_padded_filter(),
+                          output.loaded_addend};
   const double repacking = operands.repack_seconds(device, problem.pass);
   for (const Arrangement arrangement : kArrangements) {
     if (transposes_bytes(kind, inputs.form, sizeof(T)) && arrangement == Arrangement::same_pixels) continue;
@@ -226,7 +236,8 @@ CONVOY_COLD Status search_lean(const Request& request, Lean kind, int consumer_p
     CONVOY_TRY(operands.check());
     offer_lean_tiles(request, operands, output, kind, consumer_pixels, search);
     if (!gains_by_padded_filter(request)) continue;
-    offer_lean_tiles<T>(request, {problem, device, reading, needs.with_padded_filter()}, output, kind, consumer_pixels, search);
+    offer_lean_tiles<T>(request, {problem, device, reading, needs.with_padded_filter()}, output, kind, consumer_pixels,
+                        search);
   }
   return {};
 }
