@@ -41,7 +41,7 @@ namespace {
 using detail::invalid;
 
 struct Option {
-  std::string Run::*field;
+  std::string Run::* field;
   std::vector<std::string> choices;  ///< Empty if any text will do.
 };
 

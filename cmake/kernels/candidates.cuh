@@ -1,4 +1,5 @@
-// The list of candidates for one pass and type. The families that other files compile are declared extern after this.
+// The list of candidates for one pass and type. The file that includes this specialises add_family()
+// for each family that another file compiles.
 #pragma once
 
 #include "convoy/all_families.cuh"

@@ -15,7 +15,7 @@
 #include "convoy/core/restore_macros.hpp"
 
 namespace convoy {
-inline namespace CONVOY_BUILD {
+inline namespace {
 namespace family {
 
 /// All of convoy's own kernels.
@@ -25,5 +25,5 @@ using Own = Families<FewChannel, Dense, Unfolded<Dense>, Winograd, Grouped, Dept
 struct All : Families<Own, Cudnn> {};
 
 }  // namespace family
-}  // namespace CONVOY_BUILD
+}  // namespace
 }  // namespace convoy

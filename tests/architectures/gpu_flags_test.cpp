@@ -43,6 +43,22 @@ class MixedFlags : public OnGpu {
   float *x = nullptr, *w = nullptr, *y = nullptr;
 };
 
+TEST(MixedFlagsOnTheHost, FilesShareNoKernel) {
+  EXPECT_NE(plain_file().kernels->algorithms().at(0), flagged_file().kernels->algorithms().at(0));
+}
+
+TEST_F(MixedFlags, FastMathInOneFileFlushesNothingInAnother) {
+  *x = 1e-39F;
+  for (int round = 0; round < 2; ++round) {  // The second round finds both files' plans in the default context.
+    ASSERT_TRUE(is_ok(flagged_file().call(x, w, y)));
+    ASSERT_EQ(cudaDeviceSynchronize(), cudaSuccess);
+    *y = 1;
+    ASSERT_TRUE(is_ok(plain_file().call(x, w, y)));
+    ASSERT_EQ(cudaDeviceSynchronize(), cudaSuccess);
+    EXPECT_EQ(*y, 1e-39F);
+  }
+}
+
 TEST_F(MixedFlags, ANullStreamIsThatOfTheCallersFile) {
   EXPECT_TRUE(goes_to_the_per_thread_stream([&] { return flagged_file().call(x, w, y); }));
   EXPECT_FALSE(goes_to_the_per_thread_stream([&] { return plain_file().call(x, w, y); }));

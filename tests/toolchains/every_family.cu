@@ -4,7 +4,7 @@
 
 #include <convoy/convoy.hpp>
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 // NOLINTBEGIN(misc-use-internal-linkage): nothing calls these, so the compiler would drop them
 struct Negate {
@@ -34,4 +34,4 @@ Status convert_and_preprocess(const ImageBatch& images, const Tensor<__half, NCH
 }
 // NOLINTEND(misc-use-internal-linkage)
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

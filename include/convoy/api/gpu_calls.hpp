@@ -7,7 +7,7 @@
 #include "convoy/dispatch/gpu_kernels.hpp"
 
 namespace convoy {
-inline namespace CONVOY_BUILD {
+inline namespace {
 
 /// The GPU's kernels for inputs of these element types, for make_plan() and run_once().
 template <class... Inputs>
@@ -46,5 +46,5 @@ CONVOY_LOCAL Result<Plan> plan_conv2d(const Tensor<X, XOrder>& x, const Filter<W
                    detail::gpu_kernels<Pass::forward, Chosen, Functor, XOrder, YOrder, X>(), options);
 }
 
-}  // namespace CONVOY_BUILD
+}  // namespace
 }  // namespace convoy

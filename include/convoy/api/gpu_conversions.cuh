@@ -4,11 +4,11 @@
 #include "convoy/gpu/layout/plan.cuh"
 #include "convoy/gpu/runtime/current_gpu.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 /// `job` is valid. This is a template so that only a file that converts compiles the kernels.
 template <class Dependent, class Mover = layout::ChangeType>
-CONVOY_LOCAL Status queue_conversion(const Conversion& job, Stream stream) {
+Status queue_conversion(const Conversion& job, Stream stream) {
   const auto gpu = CurrentGpu::get();
   if (!gpu.ok() || job.to.empty()) return gpu.status();
   if (!job.from.empty()) CONVOY_TRY(gpu->check_reachable("from", job.source));
@@ -17,4 +17,4 @@ CONVOY_LOCAL Status queue_conversion(const Conversion& job, Stream stream) {
   return layout::convert<Mover>(job, gpu->multiprocessors, stream);
 }
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

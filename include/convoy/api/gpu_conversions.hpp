@@ -11,7 +11,7 @@
 #endif
 
 namespace convoy {
-inline namespace CONVOY_BUILD {
+inline namespace {
 
 /// Queues the copy of a tensor or a filter whose type and layout are values: `Desc` is TensorDesc or FilterDesc.
 /// Integers are dequantised and quantised by each side's scale and zero point. If `to` has more channels, those are
@@ -43,5 +43,5 @@ CONVOY_LOCAL Status convert(const detail::View<From, Desc>& from, const detail::
   return convert(from.desc(), from.data(), to.desc(), to.data(), stream);
 }
 
-}  // namespace CONVOY_BUILD
+}  // namespace
 }  // namespace convoy

@@ -4,7 +4,7 @@
 #include "convoy/api/gpu_calls.hpp"
 
 namespace convoy {
-inline namespace CONVOY_BUILD {
+inline namespace {
 
 /// The GPU's kernels for one pass, as in gpu_kernels<Pass::backward_data, __half>().
 template <Pass P, class... Inputs>
@@ -98,5 +98,5 @@ CONVOY_LOCAL Result<Plan> plan_conv2d_backward_filter(const Tensor<X, XOrder>& x
                    detail::gpu_kernels<Pass::backward_filter, Chosen, detail::NoFunctor, XOrder, YOrder, X>(), options);
 }
 
-}  // namespace CONVOY_BUILD
+}  // namespace
 }  // namespace convoy

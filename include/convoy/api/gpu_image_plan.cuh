@@ -10,13 +10,12 @@
 #include "convoy/gpu/preprocess/after_resizing.cuh"
 #include "convoy/gpu/runtime/backend.cuh"
 
-namespace convoy {
-namespace detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 /// Ends the list in place of a general kernel, since the general form of this layer is two calls. It takes an empty
 /// output, which is never launched, and otherwise says what to do.
 template <class T, class Functor>
-class CONVOY_LOCAL UnfusedAdvice final : public Algorithm {
+class UnfusedAdvice final : public Algorithm {
  public:
   [[nodiscard]] AlgorithmInfo info() const override { return algorithm_info<T, Functor>("fused", Role::general); }
 
@@ -35,7 +34,7 @@ class CONVOY_LOCAL UnfusedAdvice final : public Algorithm {
 };
 
 template <class Functor, class... Operands>
-CONVOY_LOCAL const ImageKernels& image_candidates() {
+const ImageKernels& image_candidates() {
   static const ImageKernels* const kernels = [] {
     namespace few = few_channel;
     Kernels::Algorithms direct, resized;
@@ -53,6 +52,4 @@ CONVOY_LOCAL const ImageKernels& image_candidates() {
   return *kernels;
 }
 
-}  // namespace detail::CONVOY_GPU
-
-}  // namespace convoy
+CONVOY_END_PER_FILE

@@ -14,7 +14,7 @@
 #endif
 
 namespace convoy {
-inline namespace CONVOY_BUILD {
+inline namespace {
 
 /// For an output whose type and layout are values: `Desc` is TensorDesc or RaggedDesc.
 template <class Desc>
@@ -72,5 +72,5 @@ CONVOY_LOCAL Result<ImagePlan> plan_image_conv2d(const Normalize& normalize, con
 #endif
 }
 
-}  // namespace CONVOY_BUILD
+}  // namespace
 }  // namespace convoy

@@ -5,11 +5,11 @@
 #include "convoy/gpu/preprocess/plan.cuh"
 #include "convoy/gpu/runtime/current_gpu.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 /// `job` is valid.
 template <bool IsRagged>
-CONVOY_LOCAL Status queue_preprocessing(const Preprocessing& job, Stream stream) {
+Status queue_preprocessing(const Preprocessing& job, Stream stream) {
   const auto gpu = CurrentGpu::get();
   if (!gpu.ok() || job.y.empty() || job.batch.count == 0) return gpu.status();
   CONVOY_TRY(gpu->check_reachable("y", job.data));
@@ -18,4 +18,4 @@ CONVOY_LOCAL Status queue_preprocessing(const Preprocessing& job, Stream stream)
   return preprocess::launch<IsRagged>(job, gpu->multiprocessors, stream);
 }
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

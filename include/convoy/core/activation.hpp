@@ -142,8 +142,7 @@ struct BoundActivation {
       case Activation::leaky_relu:  // Without predicates, of which a warp has too few to hide their latency.
         if (negative_slope > 1) return change_each(values, [&](float x, int) { return fminf(x, x * negative_slope); });
         return change_each(values, [&](float x, int) { return fmaxf(x, x * negative_slope); });
-      case Activation::silu:
-        return gate_each(values, [](float x) { return Gates<Out>::template logistic<L>(x); });
+      case Activation::silu: return gate_each(values, [](float x) { return Gates<Out>::template logistic<L>(x); });
       case Activation::gelu: return gate_each(values, [](float x) { return Gates<Out>::normal(x); });
       case Activation::hard_swish: return change_each(values, [](float x, int) { return x * unit((x + 3) * kSixth); });
       case Activation::sigmoid:

@@ -1,50 +1,32 @@
-// How this file is being compiled. Files that are compiled differently get different symbols for the GPU's code, so the
-// linker never gives one of them another's kernels.
+// What depends on how the including file is compiled.
 #pragma once
 
 #include <cstdint>
 
 #include "convoy/core/config.hpp"
 
-// MSVC's traditional preprocessor passes __VA_ARGS__ on as one argument unless it is scanned again.
-#define CONVOY_RESCAN(tokens) tokens
-#define CONVOY_JOIN_16(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, ...) \
-  a##b##c##d##e##f##g##h##i##j##k##l##m##n##o##p
-#define CONVOY_JOIN(...) CONVOY_RESCAN(CONVOY_JOIN_16(__VA_ARGS__, , , , , , , , , , , , , , , , ))
-
-// The namespace of the kernels and of their launch code.
-#if defined(__CUDA_ARCH_LIST__)
-#define CONVOY_GPU CONVOY_JOIN(gpu_, __CUDA_ARCH_LIST__)
-#elif defined(__CUDACC__)
-#define CONVOY_GPU gpu_any
+// All GPU code has internal linkage: the kernels, their launch code and the public calls. Otherwise the linker would
+// keep one file's copy for all, though files differ in their architectures and in flags such as --use_fast_math, which
+// no macro shows. nvcc allows no kernel in an inline unnamed namespace, so each header has to open the namespace like
+// this. nvcc names such a namespace after the source file, which two shared libraries may have in common, so it is
+// hidden too.
+#if defined(__GNUC__) && !defined(_WIN32)
+#define CONVOY_VISIBILITY(action) _Pragma(#action)
 #else
-#define CONVOY_GPU gpu_none
+#define CONVOY_VISIBILITY(action)
 #endif
-
-#if defined(CONVOY_USE_CUDNN)
-#define CONVOY_CUDNN_TAG cudnn_
-#else
-#define CONVOY_CUDNN_TAG own_
-#endif
+#define CONVOY_BEGIN_PER_FILE(name)              \
+  CONVOY_VISIBILITY(GCC visibility push(hidden)) \
+  namespace convoy::detail {                     \
+  namespace {                                    \
+  namespace name {
+#define CONVOY_END_PER_FILE \
+  }                         \
+  }                         \
+  }                         \
+  CONVOY_VISIBILITY(GCC visibility pop)
 
 // The target convoy::kernels defines CONVOY_PREBUILT_CALLS and CONVOY_PREBUILT_TYPES: see dispatch/prebuilt.hpp.
-#if defined(CONVOY_PREBUILT_CALLS)
-#define CONVOY_PREBUILT_TAG prebuilt_
-#else
-#define CONVOY_PREBUILT_TAG headers_
-#endif
-
-#if defined(CUDA_API_PER_THREAD_DEFAULT_STREAM)
-#define CONVOY_STREAM_TAG per_thread_
-#define CONVOY_DEFAULT_STREAM 2  // cudaStreamPerThread
-#else
-#define CONVOY_STREAM_TAG legacy_
-#define CONVOY_DEFAULT_STREAM 1  // cudaStreamLegacy
-#endif
-
-// The inline namespace of the GPU's public calls and of the kernel families.
-#define CONVOY_BUILD CONVOY_JOIN(with_, CONVOY_PREBUILT_TAG, CONVOY_CUDNN_TAG, CONVOY_STREAM_TAG, CONVOY_GPU)
-
 #if defined(__CUDACC__) && !defined(CONVOY_PREBUILT_CALLS)
 #define CONVOY_COMPILES_KERNELS 1
 #else
@@ -53,17 +35,18 @@
 
 namespace convoy::detail {
 
-namespace CONVOY_GPU {}
-namespace gpu = CONVOY_GPU;
-
 /// What a null stream means depends on the caller's file, while the code that launches may come from another. So every
-/// public call replaces null with an explicit handle, and has this type or CONVOY_BUILD in its symbol.
+/// public call replaces null with an explicit handle, and either has internal linkage or has this type in its symbol.
 template <std::uintptr_t Handle>
 struct NullStreamAs {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): CUDA defines its two default streams as these integers
   static Stream resolve(Stream stream) { return stream != nullptr ? stream : reinterpret_cast<Stream>(Handle); }
 };
 
-using DefaultStream = NullStreamAs<CONVOY_DEFAULT_STREAM>;
+#if defined(CUDA_API_PER_THREAD_DEFAULT_STREAM)
+using DefaultStream = NullStreamAs<2>;  // cudaStreamPerThread
+#else
+using DefaultStream = NullStreamAs<1>;  // cudaStreamLegacy
+#endif
 
 }  // namespace convoy::detail

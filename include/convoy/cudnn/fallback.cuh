@@ -19,7 +19,7 @@
 #include "convoy/gpu/runtime/launch.cuh"
 #include "convoy/gpu/runtime/pool_allocator.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 template <class T>
 __global__ void reorder_filter_kernel(const FilterAccessor w, const OutputOrder order, T* const packed) {
@@ -38,7 +38,7 @@ __global__ void finish_sums_kernel(const InputAccessor sums, const OutputOrder o
 }
 
 template <class T, class Functor>
-class CONVOY_LOCAL CudnnFallback final : public Algorithm {
+class CudnnFallback final : public Algorithm {
  public:
   [[nodiscard]] AlgorithmInfo info() const override {
     return algorithm_info<T, Functor>("cudnn", Role::fallback, Pass::forward, Feature::groups);
@@ -197,4 +197,4 @@ class CONVOY_LOCAL CudnnFallback final : public Algorithm {
   };
 };
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

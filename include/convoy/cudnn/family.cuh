@@ -8,7 +8,7 @@
 #endif
 
 namespace convoy {
-inline namespace CONVOY_BUILD {
+inline namespace {
 namespace family {
 
 struct Cudnn {
@@ -21,5 +21,5 @@ struct Cudnn {
 };
 
 }  // namespace family
-}  // namespace CONVOY_BUILD
+}  // namespace
 }  // namespace convoy

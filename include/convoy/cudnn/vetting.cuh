@@ -12,7 +12,7 @@
 #include "convoy/cudnn/graph.hpp"
 #include "convoy/gpu/runtime/launch.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 template <int>
 __global__ void fill_kernel(void* const data, const DataType type, const std::int64_t count, const float value) {
@@ -69,4 +69,4 @@ inline Status check_keeps_infinity(cudnn::Handle& handle, Allocator& allocator, 
   return found != 0 ? Status{} : unsupported("the engine loses -infinity");
 }
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

@@ -8,10 +8,10 @@
 #include "convoy/gpu/direct/filter_gradient.cuh"
 #include "convoy/gpu/runtime/backend.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 template <Pass P, class Chosen, class Functor, class... Operands>
-CONVOY_LOCAL const Kernels& candidates() {
+const Kernels& candidates() {
   static const Kernels* const kernels = [] {
     Kernels::Algorithms list;
     (Chosen::template add_to<P, Operands, Functor>(list), ...);
@@ -25,7 +25,7 @@ CONVOY_LOCAL const Kernels& candidates() {
   return *kernels;
 }
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE
 
 namespace convoy::detail {
 

@@ -10,11 +10,11 @@
 #endif
 
 namespace convoy {
-inline namespace CONVOY_BUILD {
+inline namespace {
 namespace family {
 struct All;
 }  // namespace family
-}  // namespace CONVOY_BUILD
+}  // namespace
 
 namespace detail {
 

@@ -5,7 +5,7 @@
 
 #include "convoy/gpu/arch/vector.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 CONVOY_DEVICE std::uint32_t shared_address(const void* pointer) {
   return static_cast<std::uint32_t>(__cvta_generic_to_shared(pointer));
@@ -61,4 +61,4 @@ CONVOY_DEVICE void wait_for_copies() {
 
 CONVOY_DEVICE void prefetch_to_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

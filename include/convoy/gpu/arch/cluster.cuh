@@ -5,7 +5,7 @@
 
 #include "convoy/gpu/arch/async_copy.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 /// Every thread of the cluster arrives and then waits. After the wait, all see what it wrote to its shared memory.
 CONVOY_DEVICE void arrive_in_cluster() {
@@ -48,4 +48,4 @@ CONVOY_DEVICE void send_in_cluster(std::uint32_t to, const Words<4>& words, std:
       : "memory");
 }
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

@@ -6,7 +6,7 @@
 
 #include "convoy/gpu/arch/async_copy.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 /// Only the first two matrices.
 template <bool Transposed>
@@ -60,4 +60,4 @@ CONVOY_DEVICE void store_matrices_transposed(std::uint32_t row, const Words<4>& 
                : "memory");
 }
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

@@ -5,7 +5,7 @@
 
 #include "convoy/gpu/arch/async_copy.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 /// A phase ends when the expected threads have arrived and the expected bytes have landed.
 // NOLINTBEGIN(readability-make-member-function-const): the assembly writes the state
@@ -54,4 +54,4 @@ CONVOY_DEVICE bool elect_one() {
   return elected != 0;
 }
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

@@ -11,7 +11,7 @@
 #include "convoy/core/device.hpp"
 #include "convoy/gpu/arch/vector.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 /// Whether any architecture being compiled has these instructions for T.
 template <class T>
@@ -82,4 +82,4 @@ CONVOY_DEVICE void mma_with_fp16_sums([[maybe_unused]] const Words<4>& a, [[mayb
 #endif
 }
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

@@ -3,7 +3,7 @@
 
 #include "convoy/gpu/arch/target.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 /// A barrier for `threads` threads, in whole warps. `id` is 1 to 15, since __syncthreads() has 0.
 CONVOY_DEVICE void sync_threads(int id, int threads) {
@@ -20,4 +20,4 @@ CONVOY_DEVICE void arrive_at(int id, int threads) {
   asm volatile("barrier.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

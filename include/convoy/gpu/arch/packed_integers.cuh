@@ -5,7 +5,7 @@
 
 #include "convoy/gpu/arch/target.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 CONVOY_DEVICE std::uint32_t pack_saturated_uint8(int a, int b, int c, int d) {
   std::uint32_t word = 0;
@@ -38,4 +38,4 @@ CONVOY_DEVICE int dp2a(std::uint32_t weights, std::uint32_t bytes, bool upper, i
   return sum;
 }
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

@@ -1,5 +1,4 @@
-// The namespace of all GPU code. It is named after the architectures being compiled, so the linker never merges the
-// host code of two files that carry different kernels. The rest of convoy knows it as detail::gpu.
+// What the architectures being compiled can do.
 #pragma once
 
 #include <initializer_list>
@@ -35,8 +34,7 @@
     "convoy: plain compute_90 lacks Hopper's fastest kernels. Use -gencode arch=compute_90a,code=sm_90a (in CMake, CUDA_ARCHITECTURES 90a-real), or define CONVOY_NO_ARCH_NOTICE")
 #endif
 
-namespace convoy::detail {
-namespace CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 /// Whether any architecture from `first` to `last`, as in __CUDA_ARCH__, is being compiled. If not, nothing needs the
 /// kernels that are only for those.
@@ -65,6 +63,4 @@ CONVOY_DEVICE int block_threads() { return static_cast<int>(blockDim.x); }
 /// It goes through a shuffle, so that the compiler knows that the whole warp agrees on it.
 CONVOY_DEVICE int warp_index() { return __shfl_sync(kAllLanes, static_cast<int>(threadIdx.x / kWarpSize), 0); }
 
-}  // namespace CONVOY_GPU
-
-}  // namespace convoy::detail
+CONVOY_END_PER_FILE

@@ -7,7 +7,7 @@
 #include "convoy/core/convert.hpp"
 #include "convoy/gpu/arch/target.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 /// Consecutive 32-bit words, aligned so that they move in as few instructions as possible.
 template <int Count>
@@ -180,4 +180,4 @@ CONVOY_DEVICE void rolled_for_each(Item (&items)[Count], Body body) {
   }
 }
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

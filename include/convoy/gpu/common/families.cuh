@@ -31,8 +31,7 @@ void add_family(Kernels::Algorithms& list) {
 
 }  // namespace detail
 
-// Files compiled for different GPUs, or with and without cuDNN, get different symbols for all of this.
-inline namespace CONVOY_BUILD {
+inline namespace {
 
 /// The kernel families that a call compiles, as in conv2d<Families<family::FewChannel>>(...). The general kernel is
 /// always added, so every problem still runs. A family's add_to() appends its candidates for one pass and type.
@@ -53,5 +52,5 @@ namespace family {
 using Direct = Families<>;
 
 }  // namespace family
-}  // namespace CONVOY_BUILD
+}  // namespace
 }  // namespace convoy

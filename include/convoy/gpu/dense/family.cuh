@@ -11,7 +11,7 @@
 #include "convoy/gpu/dense/wgrad/family.cuh"
 
 namespace convoy {
-inline namespace CONVOY_BUILD {
+inline namespace {
 namespace family {
 
 /// Dense layers on Hopper, compiled for sm_90a.
@@ -132,5 +132,5 @@ using PortableDense = BasicPortableDense<false>;
 using Dense = Families<HopperDense, SmallDense, BasicPortableDense<true>, DenseFilterGradient>;
 
 }  // namespace family
-}  // namespace CONVOY_BUILD
+}  // namespace
 }  // namespace convoy

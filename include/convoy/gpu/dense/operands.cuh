@@ -15,7 +15,7 @@
 #include "convoy/gpu/common/operands/head_start.cuh"
 #include "convoy/gpu/common/operands/packed_operand.cuh"
 
-namespace convoy::detail::CONVOY_GPU::dense {
+CONVOY_BEGIN_PER_FILE(gpu::dense)
 
 /// The limits that all dense kernels share. A kernel's Operands may still decline.
 inline Status check_fits_slices(const Problem& problem) {
@@ -79,7 +79,7 @@ struct OperandAddresses {
 };
 
 template <class T>
-class CONVOY_LOCAL Operands {
+class Operands {
  public:
   static constexpr int kVectorChannels = kFullAlignment / sizeof(T);
 
@@ -205,7 +205,7 @@ class CONVOY_LOCAL Operands {
 
 /// What the dense kernels' plans share.
 template <class T>
-class CONVOY_LOCAL DenseKernel : public Kernel {
+class DenseKernel : public Kernel {
  public:
   [[nodiscard]] MemoryNeeds memory() const override { return operands_.memory(); }
   Status pack_filter(const Call& call, void* packed) const final { return operands_.pack_filter(call, packed); }
@@ -227,4 +227,4 @@ class CONVOY_LOCAL DenseKernel : public Kernel {
   bool is_dependent_;
 };
 
-}  // namespace convoy::detail::CONVOY_GPU::dense
+CONVOY_END_PER_FILE

@@ -16,7 +16,7 @@
 #include "convoy/gpu/common/epilogue/line_epilogue.cuh"
 #include "convoy/gpu/common/indexing/divisor.cuh"
 
-namespace convoy::detail::CONVOY_GPU::depthwise {
+CONVOY_BEGIN_PER_FILE(gpu::depthwise)
 
 struct Axis {
   int inputs, outputs, taps;
@@ -252,4 +252,4 @@ inline double seconds_for(const Device& device, double instructions, double byte
   return std::max(issuing, moving) + kShareNotOverlapped * std::min(issuing, moving);
 }
 
-}  // namespace convoy::detail::CONVOY_GPU::depthwise
+CONVOY_END_PER_FILE

@@ -11,7 +11,7 @@
 #include "convoy/gpu/depthwise/tiled/plan.cuh"
 
 namespace convoy {
-inline namespace CONVOY_BUILD {
+inline namespace {
 namespace family {
 
 template <bool OnlyNhwc>
@@ -34,5 +34,5 @@ struct BasicDepthwise {
 using Depthwise = BasicDepthwise<false>;
 
 }  // namespace family
-}  // namespace CONVOY_BUILD
+}  // namespace
 }  // namespace convoy

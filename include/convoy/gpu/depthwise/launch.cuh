@@ -8,7 +8,7 @@
 #include "convoy/gpu/common/reduce/split_k.cuh"
 #include "convoy/gpu/depthwise/correlation.cuh"
 
-namespace convoy::detail::CONVOY_GPU::depthwise {
+CONVOY_BEGIN_PER_FILE(gpu::depthwise)
 
 /// The kernels read every operand in place and subtract both zero points as they load.
 template <class T, class Functor, Pass P, Unit Executing = Unit::ordinary_cores>
@@ -20,7 +20,7 @@ struct DepthwiseMethod : Method<T, Functor, P> {
 
 /// Launches a forward pass or a data gradient. A Params is its Plan joined with one run's scalars and addresses.
 template <class Params, class Functor>
-class CONVOY_LOCAL Launcher final : public Kernel {
+class Launcher final : public Kernel {
  public:
   Launcher(void (*kernel)(Params, Functor), const typename Params::Plan& plan, const LaunchShape& shape)
       : kernel_(kernel), plan_(plan), shape_(shape) {}
@@ -99,7 +99,7 @@ class GradientSink {
 
 /// Launches a filter gradient, whose Params has a `sink`, and then its reduction.
 template <class Params>
-class CONVOY_LOCAL GradientLauncher final : public Kernel {
+class GradientLauncher final : public Kernel {
  public:
   GradientLauncher(void (*kernel)(Params), const typename Params::Plan& plan, const LaunchShape& shape,
                    const MemoryNeeds& memory)
@@ -126,4 +126,4 @@ class CONVOY_LOCAL GradientLauncher final : public Kernel {
   SplitKReduction<decltype(Params::sink)> reduction_;
 };
 
-}  // namespace convoy::detail::CONVOY_GPU::depthwise
+CONVOY_END_PER_FILE

@@ -13,7 +13,7 @@
 #include "convoy/gpu/common/model/terms.cuh"
 #include "convoy/gpu/runtime/launch.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 template <class Sum, class Functor>
 __global__ void direct_kernel(const Sum sum, const OutputOrder outputs, const BoundEpilogue epilogue,
@@ -26,7 +26,7 @@ __global__ void direct_kernel(const Sum sum, const OutputOrder outputs, const Bo
 
 /// For the forward pass and the data gradient.
 template <class T, class Functor, Pass P = Pass::forward>
-class CONVOY_LOCAL Direct final : public Algorithm {
+class Direct final : public Algorithm {
  public:
   [[nodiscard]] AlgorithmInfo info() const override { return algorithm_info<T, Functor>("direct", Role::general, P); }
 
@@ -63,4 +63,4 @@ class CONVOY_LOCAL Direct final : public Algorithm {
   };
 };
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

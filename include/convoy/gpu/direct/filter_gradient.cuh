@@ -11,7 +11,7 @@
 #include "convoy/core/direct_sum.hpp"
 #include "convoy/gpu/runtime/launch.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 /// How a block's threads are dealt out, innermost first. The rest go to rows. All are powers of two.
 struct GradientShares {
@@ -54,7 +54,7 @@ __global__ void direct_filter_gradient_kernel(const GradientSums<T> sums, const 
 }
 
 template <class T>
-class CONVOY_LOCAL DirectFilterGradient final : public Algorithm {
+class DirectFilterGradient final : public Algorithm {
  public:
   [[nodiscard]] AlgorithmInfo info() const override {
     return algorithm_info<T, NoFunctor>("direct", Role::general, Pass::backward_filter);
@@ -86,4 +86,4 @@ class CONVOY_LOCAL DirectFilterGradient final : public Algorithm {
   };
 };
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

@@ -8,7 +8,7 @@
 #include "convoy/gpu/few_channel/unfolded/plan.cuh"
 
 namespace convoy {
-inline namespace CONVOY_BUILD {
+inline namespace {
 namespace family {
 
 struct FewChannel {
@@ -46,5 +46,5 @@ struct Unfolded {
 };
 
 }  // namespace family
-}  // namespace CONVOY_BUILD
+}  // namespace
 }  // namespace convoy

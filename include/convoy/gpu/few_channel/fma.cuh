@@ -12,7 +12,7 @@
 #include "convoy/gpu/common/reduce/second_level.cuh"
 #include "convoy/gpu/few_channel/patch.cuh"
 
-namespace convoy::detail::CONVOY_GPU::few_channel {
+CONVOY_BEGIN_PER_FILE(gpu::few_channel)
 
 template <class T>
 class ScalarMma : public OnOrdinaryCores<T> {
@@ -170,4 +170,4 @@ class ScalarMma : public OnOrdinaryCores<T> {
   int segments_per_line_, segments_;
 };
 
-}  // namespace convoy::detail::CONVOY_GPU::few_channel
+CONVOY_END_PER_FILE

@@ -12,7 +12,7 @@
 #include "convoy/gpu/common/operands/image_window.cuh"
 #include "convoy/gpu/few_channel/patch.cuh"
 
-namespace convoy::detail::CONVOY_GPU::few_channel {
+CONVOY_BEGIN_PER_FILE(gpu::few_channel)
 
 template <class T>
 class ImageSource {
@@ -220,4 +220,4 @@ class ImageSource {
   ImageTable<kImagesPerLaunch> images_;
 };
 
-}  // namespace convoy::detail::CONVOY_GPU::few_channel
+CONVOY_END_PER_FILE

@@ -20,7 +20,7 @@
 #include "convoy/gpu/few_channel/patch.cuh"
 #include "convoy/gpu/runtime/launch.cuh"
 
-namespace convoy::detail::CONVOY_GPU::few_channel {
+CONVOY_BEGIN_PER_FILE(gpu::few_channel)
 
 struct TileConfig {
   Tile tile;
@@ -194,4 +194,4 @@ __global__ void pack_kernel(const Mma mma, const FilterAccessor w, const int inp
   }
 }
 
-}  // namespace convoy::detail::CONVOY_GPU::few_channel
+CONVOY_END_PER_FILE

@@ -11,7 +11,7 @@
 #include "convoy/gpu/common/operands/multipliers.cuh"
 #include "convoy/gpu/few_channel/patch.cuh"
 
-namespace convoy::detail::CONVOY_GPU::few_channel {
+CONVOY_BEGIN_PER_FILE(gpu::few_channel)
 
 /// With `Compensated`, T is float and each product is three TF32 MMAs, which keeps FP32's accuracy.
 template <class T, bool Compensated = false>
@@ -196,4 +196,4 @@ class TensorCoreMma : public OnTensorCores<T, Compensated> {
   int patch_bytes_;
 };
 
-}  // namespace convoy::detail::CONVOY_GPU::few_channel
+CONVOY_END_PER_FILE

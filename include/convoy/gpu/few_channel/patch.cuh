@@ -18,7 +18,7 @@
 #include "convoy/gpu/arch/vector.cuh"
 #include "convoy/gpu/common/indexing/divisor.cuh"
 
-namespace convoy::detail::CONVOY_GPU::few_channel {
+CONVOY_BEGIN_PER_FILE(gpu::few_channel)
 
 inline constexpr int kMaxChannels = 4;
 inline constexpr int kTeamWarps = 4;
@@ -249,4 +249,4 @@ CONVOY_DEVICE std::uint32_t rows_inside(int top, int count, int height) {
   return (1U << end) - (1U << first);
 }
 
-}  // namespace convoy::detail::CONVOY_GPU::few_channel
+CONVOY_END_PER_FILE

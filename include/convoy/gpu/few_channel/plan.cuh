@@ -16,7 +16,7 @@
 #include "convoy/gpu/few_channel/mma.cuh"
 #include "convoy/gpu/few_channel/tensor_source.cuh"
 
-namespace convoy::detail::CONVOY_GPU::few_channel {
+CONVOY_BEGIN_PER_FILE(gpu::few_channel)
 
 /// A multiprocessor's clocks, fitted on an H200. A turn is one warp's work on one chunk of channels, with its epilogue.
 struct Costs {
@@ -117,7 +117,7 @@ class TilePlanner {
 };
 
 template <class Mma, class Source, class Functor>
-class CONVOY_LOCAL LoadedKernel final : public Kernel {
+class LoadedKernel final : public Kernel {
  public:
   LoadedKernel(const Geometry& g, const TileConfig& config) : schedule_(g, config) {}
 
@@ -172,4 +172,4 @@ struct FewChannel : Method<typename Mma::Element, Functor, Pass::forward> {
   }
 };
 
-}  // namespace convoy::detail::CONVOY_GPU::few_channel
+CONVOY_END_PER_FILE

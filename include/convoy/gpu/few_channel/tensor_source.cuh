@@ -7,7 +7,7 @@
 #include "convoy/core/status.hpp"
 #include "convoy/gpu/few_channel/patch.cuh"
 
-namespace convoy::detail::CONVOY_GPU::few_channel {
+CONVOY_BEGIN_PER_FILE(gpu::few_channel)
 
 template <class T>
 class TensorSource {
@@ -147,4 +147,4 @@ class TensorSource {
   bool whole_pixels_;
 };
 
-}  // namespace convoy::detail::CONVOY_GPU::few_channel
+CONVOY_END_PER_FILE

@@ -12,7 +12,7 @@
 #include "convoy/core/problem.hpp"
 #include "convoy/gpu/common/indexing/divisor.cuh"
 
-namespace convoy::detail::CONVOY_GPU::grouped {
+CONVOY_BEGIN_PER_FILE(gpu::grouped)
 
 /// Pixels along an axis: number i of a subgrid is at first + subgrid * subgrid_step + i * step, if that is within the
 /// extent.
@@ -90,4 +90,4 @@ struct Axis {
   Line inputs_{}, outputs_{};
 };
 
-}  // namespace convoy::detail::CONVOY_GPU::grouped
+CONVOY_END_PER_FILE

@@ -11,7 +11,7 @@
 #include "convoy/gpu/common/indexing/divisor.cuh"
 #include "convoy/gpu/common/operands/rows.cuh"
 
-namespace convoy::detail::CONVOY_GPU::grouped {
+CONVOY_BEGIN_PER_FILE(gpu::grouped)
 
 struct ChannelRange {
   int begin, end;
@@ -101,4 +101,4 @@ class Band {
   int strips_ = 0, k_blocks_ = 0, k_block_bits_ = 0;
 };
 
-}  // namespace convoy::detail::CONVOY_GPU::grouped
+CONVOY_END_PER_FILE

@@ -12,7 +12,7 @@
 #include "convoy/gpu/grouped/pipeline.cuh"
 #include "convoy/gpu/grouped/tiling.cuh"
 
-namespace convoy::detail::CONVOY_GPU::grouped {
+CONVOY_BEGIN_PER_FILE(gpu::grouped)
 
 /// The kernels read NHWC in aligned chunks of channels. Any other tensor is repacked into the workspace in each run.
 inline PackedOperand operand_of(const TensorDesc& a) {
@@ -165,4 +165,4 @@ class Box {
   int pixel_chunks_;  ///< In the tensor.
 };
 
-}  // namespace convoy::detail::CONVOY_GPU::grouped
+CONVOY_END_PER_FILE

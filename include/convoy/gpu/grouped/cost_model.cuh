@@ -8,7 +8,7 @@
 #include "convoy/gpu/common/model/terms.cuh"
 #include "convoy/gpu/grouped/box.cuh"
 
-namespace convoy::detail::CONVOY_GPU::grouped {
+CONVOY_BEGIN_PER_FILE(gpu::grouped)
 
 /// What a warp does at a time: a batch by a strip, or a fragment by a job.
 struct ItemWork {
@@ -93,4 +93,4 @@ class TileCost {
   double busy_, critical_, traffic_ = 0, fill_ = 0;
 };
 
-}  // namespace convoy::detail::CONVOY_GPU::grouped
+CONVOY_END_PER_FILE

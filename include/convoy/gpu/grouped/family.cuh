@@ -6,7 +6,7 @@
 #include "convoy/gpu/grouped/gradient/plan.cuh"
 
 namespace convoy {
-inline namespace CONVOY_BUILD {
+inline namespace {
 namespace family {
 
 struct Grouped {
@@ -32,5 +32,5 @@ struct Grouped {
 };
 
 }  // namespace family
-}  // namespace CONVOY_BUILD
+}  // namespace
 }  // namespace convoy

@@ -5,7 +5,7 @@
 #include "convoy/gpu/common/pipeline/tma_pipeline.cuh"
 #include "convoy/gpu/runtime/launch.cuh"
 
-namespace convoy::detail::CONVOY_GPU::grouped {
+CONVOY_BEGIN_PER_FILE(gpu::grouped)
 
 inline constexpr int kMostStages = 4;
 inline constexpr int kMostWarps = 16;  ///< Of a block, and of a multiprocessor: each thread may take 128 registers.
@@ -80,4 +80,4 @@ struct TilePipeline {
   }
 };
 
-}  // namespace convoy::detail::CONVOY_GPU::grouped
+CONVOY_END_PER_FILE

@@ -9,7 +9,7 @@
 #include "convoy/core/method.hpp"
 #include "convoy/gpu/grouped/cost_model.cuh"
 
-namespace convoy::detail::CONVOY_GPU::grouped {
+CONVOY_BEGIN_PER_FILE(gpu::grouped)
 
 inline Status check_fits_family(const Problem& problem) {
   constexpr std::int64_t kMostChannels = 128;
@@ -143,4 +143,4 @@ class TileSearch {
   TileConfig best_{};
 };
 
-}  // namespace convoy::detail::CONVOY_GPU::grouped
+CONVOY_END_PER_FILE

@@ -6,7 +6,7 @@
 #include "convoy/gpu/grouped/axis.cuh"
 #include "convoy/gpu/grouped/band.cuh"
 
-namespace convoy::detail::CONVOY_GPU::grouped {
+CONVOY_BEGIN_PER_FILE(gpu::grouped)
 
 inline constexpr int kFragmentPixels = 16;
 inline constexpr int kStack = 4;  ///< Fragments that a warp multiplies together.
@@ -126,4 +126,4 @@ class Tiling {
   int count_;
 };
 
-}  // namespace convoy::detail::CONVOY_GPU::grouped
+CONVOY_END_PER_FILE

@@ -13,7 +13,7 @@
 #include "convoy/gpu/common/epilogue/pack.cuh"
 #include "convoy/gpu/common/operands/repack.cuh"
 
-namespace convoy::detail::CONVOY_GPU::layout {
+CONVOY_BEGIN_PER_FILE(gpu::layout)
 
 /// Both types are run-time values: the branches are uniform, and a kernel for each pair would make 36.
 struct ChangeType {
@@ -198,4 +198,4 @@ __global__ void __launch_bounds__(Interleave::kThreads)
   }
 }
 
-}  // namespace convoy::detail::CONVOY_GPU::layout
+CONVOY_END_PER_FILE

@@ -8,7 +8,7 @@
 
 #include "convoy/gpu/layout/kernel.cuh"
 
-namespace convoy::detail::CONVOY_GPU::layout {
+CONVOY_BEGIN_PER_FILE(gpu::layout)
 
 struct InterleavePlan {
   Interleave tiles;
@@ -90,7 +90,7 @@ inline std::optional<InterleavePlan> plan_interleaving(const Conversion& job) {
 
 /// It is a template so that only a file that converts compiles the kernels.
 template <class Mover = ChangeType>
-CONVOY_LOCAL Status convert(const Conversion& job, int multiprocessors, Stream stream) {
+Status convert(const Conversion& job, int multiprocessors, Stream stream) {
   if (!job.keeps_bits()) {
     const BasicRepack<Mover> change{};
     if (!Mover::takes(job)) return change.launch_by_element(job, stream);
@@ -106,4 +106,4 @@ CONVOY_LOCAL Status convert(const Conversion& job, int multiprocessors, Stream s
   }
 }
 
-}  // namespace convoy::detail::CONVOY_GPU::layout
+CONVOY_END_PER_FILE

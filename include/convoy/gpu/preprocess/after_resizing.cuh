@@ -11,11 +11,11 @@
 #include "convoy/core/algorithm.hpp"
 #include "convoy/gpu/preprocess/plan.cuh"
 
-namespace convoy::detail::CONVOY_GPU::preprocess {
+CONVOY_BEGIN_PER_FILE(gpu::preprocess)
 
 /// `Reader` is an algorithm that reads images and needs no scratch memory.
 template <class Reader, class Table = ResizeTable>
-class CONVOY_LOCAL AfterResizing final : public Algorithm {
+class AfterResizing final : public Algorithm {
  public:
   [[nodiscard]] AlgorithmInfo info() const override { return instance<Reader>()->info(); }
 
@@ -67,4 +67,4 @@ class CONVOY_LOCAL AfterResizing final : public Algorithm {
   };
 };
 
-}  // namespace convoy::detail::CONVOY_GPU::preprocess
+CONVOY_END_PER_FILE

@@ -8,7 +8,7 @@
 #include "convoy/gpu/common/indexing/divisor.cuh"
 #include "convoy/gpu/common/operands/rows.cuh"
 
-namespace convoy::detail::CONVOY_GPU::preprocess {
+CONVOY_BEGIN_PER_FILE(gpu::preprocess)
 
 inline constexpr int kThreads = 128;
 
@@ -117,4 +117,4 @@ struct Constants {
   }
 };
 
-}  // namespace convoy::detail::CONVOY_GPU::preprocess
+CONVOY_END_PER_FILE

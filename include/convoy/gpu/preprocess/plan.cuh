@@ -10,7 +10,7 @@
 #include "convoy/gpu/preprocess/streaming_kernel.cuh"
 #include "convoy/gpu/preprocess/tiled_kernel.cuh"
 
-namespace convoy::detail::CONVOY_GPU::preprocess {
+CONVOY_BEGIN_PER_FILE(gpu::preprocess)
 
 /// A descriptor for resizing is larger, so a launch takes fewer of them.
 using CropTable = ImageTable<kImagesPerLaunch>;
@@ -144,7 +144,7 @@ Status launch_resizing(void (*kernel)(Resizing, Divisor, int, Table), const Prep
 
 /// `job` is valid and not empty. The tables are parameters so that only a file that calls this compiles the kernels.
 template <bool IsRagged, class Crops = CropTable, class Resizes = ResizeTable>
-CONVOY_LOCAL Status launch(const Preprocessing& job, int multiprocessors, Stream stream) {
+Status launch(const Preprocessing& job, int multiprocessors, Stream stream) {
   for (std::int64_t channel = 0; channel < job.stored_channels(); channel += Constants::kChannels) {
     Constants k(job, channel, multiprocessors);
     if (job.how.resamples()) {
@@ -168,4 +168,4 @@ CONVOY_LOCAL Status launch(const Preprocessing& job, int multiprocessors, Stream
   return {};
 }
 
-}  // namespace convoy::detail::CONVOY_GPU::preprocess
+CONVOY_END_PER_FILE

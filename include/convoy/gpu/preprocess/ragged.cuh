@@ -6,7 +6,7 @@
 
 #include "convoy/gpu/preprocess/constants.cuh"
 
-namespace convoy::detail::CONVOY_GPU::preprocess {
+CONVOY_BEGIN_PER_FILE(gpu::preprocess)
 
 struct RaggedBatch {
   int count;
@@ -83,4 +83,4 @@ CONVOY_DEVICE void for_ragged_tiles(const Constants& k, const RaggedBatch& batch
   }
 }
 
-}  // namespace convoy::detail::CONVOY_GPU::preprocess
+CONVOY_END_PER_FILE

@@ -18,7 +18,7 @@
 #include "convoy/gpu/preprocess/resize_tile.cuh"
 #include "convoy/gpu/runtime/launch.cuh"
 
-namespace convoy::detail::CONVOY_GPU::preprocess {
+CONVOY_BEGIN_PER_FILE(gpu::preprocess)
 
 template <int Value>
 using Known = std::integral_constant<int, Value>;
@@ -434,4 +434,4 @@ __global__ void __launch_bounds__(kThreads)
   });
 }
 
-}  // namespace convoy::detail::CONVOY_GPU::preprocess
+CONVOY_END_PER_FILE

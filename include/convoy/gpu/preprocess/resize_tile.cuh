@@ -8,7 +8,7 @@
 #include "convoy/gpu/arch/async_copy.cuh"
 #include "convoy/gpu/preprocess/ragged.cuh"
 
-namespace convoy::detail::CONVOY_GPU::preprocess {
+CONVOY_BEGIN_PER_FILE(gpu::preprocess)
 
 struct Resizing {
   static constexpr int kColumns = kWarpSize, kMostRows = 128;  ///< A pass has so many.
@@ -183,4 +183,4 @@ struct ResizeTile {
   }
 };
 
-}  // namespace convoy::detail::CONVOY_GPU::preprocess
+CONVOY_END_PER_FILE

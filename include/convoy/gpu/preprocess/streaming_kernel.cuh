@@ -16,7 +16,7 @@
 #include "convoy/gpu/preprocess/constants.cuh"
 #include "convoy/gpu/runtime/launch.cuh"
 
-namespace convoy::detail::CONVOY_GPU::preprocess {
+CONVOY_BEGIN_PER_FILE(gpu::preprocess)
 
 struct Streaming {
   static constexpr int kGroups = 4;  ///< A thread takes this many groups.
@@ -304,4 +304,4 @@ __global__ void __launch_bounds__(kThreads, Streaming::kResidentBlocks)
   finish_storing();
 }
 
-}  // namespace convoy::detail::CONVOY_GPU::preprocess
+CONVOY_END_PER_FILE

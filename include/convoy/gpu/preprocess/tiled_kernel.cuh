@@ -15,7 +15,7 @@
 #include "convoy/gpu/preprocess/ragged.cuh"
 #include "convoy/gpu/runtime/launch.cuh"
 
-namespace convoy::detail::CONVOY_GPU::preprocess {
+CONVOY_BEGIN_PER_FILE(gpu::preprocess)
 
 /// How an output that is not empty is split into tiles, each of a few whole rows or of a piece of a long one.
 struct Tiling {
@@ -301,4 +301,4 @@ __global__ void __launch_bounds__(kThreads)
   });
 }
 
-}  // namespace convoy::detail::CONVOY_GPU::preprocess
+CONVOY_END_PER_FILE

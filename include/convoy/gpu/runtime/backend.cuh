@@ -12,9 +12,9 @@
 #include "convoy/gpu/runtime/pool_allocator.cuh"
 #include "convoy/gpu/runtime/query_device.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
-class CONVOY_LOCAL CudaBackend final : public Backend {
+class CudaBackend final : public Backend {
  public:
   [[nodiscard]] bool is_gpu() const override { return true; }
 
@@ -80,4 +80,4 @@ class CONVOY_LOCAL CudaBackend final : public Backend {
   mutable std::map<std::uint64_t, TimingStream> timing_streams_;
 };
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

@@ -11,7 +11,7 @@
 #include "convoy/core/backend.hpp"
 #include "convoy/gpu/runtime/driver_context.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 class BlockAllocator final : public Allocator {
  public:
@@ -123,4 +123,4 @@ class BlockAllocator final : public Allocator {
   std::list<Block> blocks_;
 };
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

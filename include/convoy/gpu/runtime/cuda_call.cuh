@@ -5,7 +5,7 @@
 #include "convoy/gpu/arch/target.cuh"
 #include "convoy/gpu/runtime/describe_device.hpp"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 CONVOY_COLD inline std::string flag_for_current_gpu() {
   int ordinal = 0;
@@ -40,7 +40,7 @@ CONVOY_COLD inline Status status_of(cudaError_t error, const char* what) {
 }
 
 /// `pending` is the error that was there before the call.
-CONVOY_LOCAL CONVOY_COLD inline Status failure_of(const char* what, cudaError_t error, cudaError_t pending) {
+CONVOY_COLD inline Status failure_of(const char* what, cudaError_t error, cudaError_t pending) {
   Status status = status_of(error, what);
   if (pending == cudaSuccess) {
     static_cast<void>(cudaGetLastError());
@@ -72,4 +72,4 @@ class RelaxedCapture {
   cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
 };
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

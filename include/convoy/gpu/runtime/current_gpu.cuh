@@ -3,13 +3,13 @@
 
 #include "convoy/gpu/runtime/backend.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 struct CurrentGpu {
   int ordinal = 0;
   int multiprocessors = 0;
 
-  CONVOY_LOCAL static Result<CurrentGpu> get() {
+  static Result<CurrentGpu> get() {
     const Result<int> ordinal = instance<CudaBackend>()->current_device();
     CONVOY_TRY(ordinal.status());
     CurrentGpu gpu{*ordinal};
@@ -19,9 +19,9 @@ struct CurrentGpu {
     return gpu;
   }
 
-  CONVOY_LOCAL Status check_reachable(const char* name, const void* data) const {
+  Status check_reachable(const char* name, const void* data) const {
     return instance<CudaBackend>()->check_reachable(name, data, ordinal);
   }
 };
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

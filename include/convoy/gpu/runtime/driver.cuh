@@ -5,7 +5,7 @@
 
 #include "convoy/gpu/runtime/cuda_call.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 /// Calls a driver function in the form that it had in CUDA 12.0.
 template <class Function>
@@ -37,4 +37,4 @@ class DriverFunction {
   Function* function_ = nullptr;
 };
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

@@ -6,17 +6,17 @@
 #include "convoy/core/backend.hpp"
 #include "convoy/gpu/runtime/driver.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 /// Null stands for the current context.
-CONVOY_LOCAL inline Result<std::uint64_t> id_of(CUcontext context) {
+inline Result<std::uint64_t> id_of(CUcontext context) {
   static const DriverFunction<decltype(cuCtxGetId)> get_id("cuCtxGetId");
   unsigned long long id = 0;
   CONVOY_TRY(get_id(context, &id));
   return std::uint64_t{id};
 }
 
-CONVOY_LOCAL inline Result<Site> current_site() {
+inline Result<Site> current_site() {
   int ordinal = 0;
   CONVOY_TRY(cuda_call("cudaGetDevice", [&] { return cudaGetDevice(&ordinal); }));
   Result<std::uint64_t> id = id_of(nullptr);
@@ -30,7 +30,7 @@ CONVOY_LOCAL inline Result<Site> current_site() {
 
 /// Memory, events and streams end with their context, and to release them afterwards can crash. Only the current
 /// context and a device's primary one can be asked about safely, so any other counts as gone.
-CONVOY_LOCAL inline bool is_alive(const Site& site) {
+inline bool is_alive(const Site& site) {
   static const DriverFunction<decltype(cuDevicePrimaryCtxGetState)> get_state("cuDevicePrimaryCtxGetState");
   static const DriverFunction<decltype(cuDevicePrimaryCtxRetain)> retain("cuDevicePrimaryCtxRetain");
   static const DriverFunction<decltype(cuDevicePrimaryCtxRelease)> release("cuDevicePrimaryCtxRelease");
@@ -44,4 +44,4 @@ CONVOY_LOCAL inline bool is_alive(const Site& site) {
   return release(site.ordinal).ok() && is_primary;
 }
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

@@ -10,7 +10,7 @@
 #include "convoy/core/stopwatch.hpp"
 #include "convoy/gpu/runtime/cuda_call.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 /// Each context of the driver has one. It is never destroyed, because a cuDNN handle remembers the last stream that it
 /// used.
@@ -78,4 +78,4 @@ class GraphStopwatch final : public Stopwatch {
   RelaxedCapture relaxed_;
 };
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

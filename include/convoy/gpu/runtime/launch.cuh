@@ -11,7 +11,7 @@
 #include "convoy/gpu/runtime/cuda_call.cuh"
 #include "convoy/gpu/runtime/driver.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 /// What a launch costs when it has next to nothing to do.
 inline constexpr double kLaunchSeconds = 2e-6;
@@ -33,7 +33,7 @@ inline LaunchShape grid_stride_shape(std::int64_t count) {
 CONVOY_DEVICE std::int64_t first_item() { return std::int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
 CONVOY_DEVICE std::int64_t item_step() { return std::int64_t{gridDim.x} * blockDim.x; }
 
-CONVOY_LOCAL inline Status load_function(const void* function, const Device& device, int threads) {
+inline Status load_function(const void* function, const Device& device, int threads) {
   cudaFuncAttributes attributes{};
   CONVOY_TRY(cuda_call("loading a kernel", [&] { return cudaFuncGetAttributes(&attributes, function); }));
   if (attributes.maxThreadsPerBlock < threads) return unsupported("the copy of it that was linked is not for this GPU");
@@ -46,8 +46,7 @@ CONVOY_LOCAL inline Status load_function(const void* function, const Device& dev
   return set_attribute(handle, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, most);
 }
 
-CONVOY_LOCAL inline Status launch_function(const void* function, const LaunchShape& shape, Stream stream,
-                                           void** arguments) {
+inline Status launch_function(const void* function, const LaunchShape& shape, Stream stream, void** arguments) {
   std::array<cudaLaunchAttribute, 2> attributes{};
   unsigned count = 0;
   if (shape.cluster > 1) {
@@ -95,4 +94,4 @@ CONVOY_DEVICE char* shared_memory() {
   return reinterpret_cast<char*>(convoy_shared_memory);
 }
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

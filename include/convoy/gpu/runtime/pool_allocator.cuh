@@ -8,7 +8,7 @@
 #include "convoy/core/backend.hpp"
 #include "convoy/gpu/runtime/block_allocator.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 class PoolAllocator final : public Allocator {
  public:
@@ -39,7 +39,7 @@ class PoolAllocator final : public Allocator {
   cudaMemPool_t pool_;
 };
 
-CONVOY_LOCAL CONVOY_COLD inline Result<std::shared_ptr<Allocator>> make_scratch_allocator(int ordinal) {
+CONVOY_COLD inline Result<std::shared_ptr<Allocator>> make_scratch_allocator(int ordinal) {
   // Whatever is idle beyond this goes back to the system: from a pool, at the next synchronisation.
   std::uint64_t kept_bytes = std::uint64_t{256} << 20;
   const RelaxedCapture relaxed;
@@ -59,4 +59,4 @@ CONVOY_LOCAL CONVOY_COLD inline Result<std::shared_ptr<Allocator>> make_scratch_
   return allocator;
 }
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

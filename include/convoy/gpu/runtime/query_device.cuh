@@ -6,7 +6,7 @@
 #include "convoy/gpu/runtime/describe_device.hpp"
 #include "convoy/gpu/runtime/launch.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 // Nothing on the host tells an sm_90 image from an sm_90a one, but a kernel's launch bound can be read back.
 inline constexpr int kWarpgroupMarker = 64;
@@ -15,7 +15,7 @@ template <int>
 __global__ void __launch_bounds__(CONVOY_HAS_WARPGROUPS ? kWarpgroupMarker : kWarpSize) probe_kernel() {}
 
 /// A slice of a GPU, or one with few multiprocessors in each processing cluster, holds less than the portable 8 blocks.
-CONVOY_LOCAL inline int largest_cluster(const void* probe, const Device& device) {
+inline int largest_cluster(const void* probe, const Device& device) {
   const cudaLaunchConfig_t launch{dim3(8), dim3(kWarpSize), device.shared_memory_per_block, nullptr, nullptr, 0};
   int blocks = 1;
   const auto ask = [&] { return cudaOccupancyMaxPotentialClusterSize(&blocks, probe, &launch); };
@@ -24,7 +24,7 @@ CONVOY_LOCAL inline int largest_cluster(const void* probe, const Device& device)
 }
 
 /// The device must be the current one.
-CONVOY_LOCAL CONVOY_COLD inline Result<Device> query_device(int ordinal) {
+CONVOY_COLD inline Result<Device> query_device(int ordinal) {
   const auto* const probe = reinterpret_cast<const void*>(probe_kernel<0>);
   cudaDeviceProp properties{};
   cudaFuncAttributes image{};
@@ -51,4 +51,4 @@ CONVOY_LOCAL CONVOY_COLD inline Result<Device> query_device(int ordinal) {
   return describe_device(gpu, ordinal);
 }
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

@@ -7,7 +7,7 @@
 #include "convoy/gpu/winograd/plan.cuh"
 
 namespace convoy {
-inline namespace CONVOY_BUILD {
+inline namespace {
 namespace family {
 
 /// FP32 3 x 3 layers with stride 1, under Math::winograd.
@@ -25,5 +25,5 @@ struct Winograd {
 };
 
 }  // namespace family
-}  // namespace CONVOY_BUILD
+}  // namespace
 }  // namespace convoy

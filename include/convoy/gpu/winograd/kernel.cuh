@@ -17,7 +17,7 @@
 #include "convoy/gpu/common/reduce/output_partials.cuh"
 #include "convoy/gpu/winograd/mma.cuh"
 
-namespace convoy::detail::CONVOY_GPU::winograd {
+CONVOY_BEGIN_PER_FILE(gpu::winograd)
 
 /// The transformed filter is the warps' streams: [64 output channels][warp][step][position][piece].
 struct FilterShape {
@@ -359,4 +359,4 @@ __global__ void __launch_bounds__(kThreads, 1)
   output.finish<Mma>(accumulators, shared, channel_block * kChannels, tile_block * kTiles, functor);
 }
 
-}  // namespace convoy::detail::CONVOY_GPU::winograd
+CONVOY_END_PER_FILE

@@ -9,7 +9,7 @@
 #include "convoy/gpu/common/operands/multipliers.cuh"
 #include "convoy/gpu/winograd/transforms.cuh"
 
-namespace convoy::detail::CONVOY_GPU::winograd {
+CONVOY_BEGIN_PER_FILE(gpu::winograd)
 
 inline constexpr int kPieceFloats = kChannels * kDepth;
 
@@ -170,4 +170,4 @@ class ScalarMma : public OnOrdinaryCores<float> {
   Words<4> held_[FilterStream::kVectors];
 };
 
-}  // namespace convoy::detail::CONVOY_GPU::winograd
+CONVOY_END_PER_FILE

@@ -10,7 +10,7 @@
 #include "convoy/core/method.hpp"
 #include "convoy/gpu/winograd/kernel.cuh"
 
-namespace convoy::detail::CONVOY_GPU::winograd {
+CONVOY_BEGIN_PER_FILE(gpu::winograd)
 
 /// Fitted on an H200.
 struct Costs {
@@ -49,7 +49,7 @@ struct Config {
 };
 
 template <class Mma, class Functor>
-class CONVOY_LOCAL LoadedKernel final : public Kernel {
+class LoadedKernel final : public Kernel {
  public:
   LoadedKernel(const Problem& problem, const Config& config) : filter_(problem), config_(config) {}
 
@@ -132,4 +132,4 @@ struct Winograd : Method<float, Functor, P> {
   }
 };
 
-}  // namespace convoy::detail::CONVOY_GPU::winograd
+CONVOY_END_PER_FILE

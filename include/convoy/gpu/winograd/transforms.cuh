@@ -10,7 +10,7 @@
 #include "convoy/core/problem.hpp"
 #include "convoy/gpu/common/indexing/divisor.cuh"
 
-namespace convoy::detail::CONVOY_GPU::winograd {
+CONVOY_BEGIN_PER_FILE(gpu::winograd)
 
 inline constexpr int kPositions = 16;
 
@@ -100,4 +100,4 @@ struct TileIndex {
 /// Gives an offset in floats, within a row of kTiles slots. `twist` is below 8, and spreads the rows over the banks.
 CONVOY_DEVICE int twisted(int slot, int twist) { return slot ^ (4 * twist); }
 
-}  // namespace convoy::detail::CONVOY_GPU::winograd
+CONVOY_END_PER_FILE

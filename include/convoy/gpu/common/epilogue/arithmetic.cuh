@@ -12,7 +12,7 @@
 #include "convoy/core/bound_epilogue.hpp"
 #include "convoy/gpu/common/epilogue/pack.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 /// A tensor that the epilogue adds, times a weight.
 struct Addend {
@@ -159,4 +159,4 @@ class EpilogueArithmetic : public BoundEpilogue {
   Addend addends_[kAddends];
 };
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

@@ -10,7 +10,7 @@
 #include "convoy/gpu/common/epilogue/arithmetic.cuh"
 #include "convoy/gpu/common/indexing/pieces.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 inline constexpr int kBlockChannels = 4;
 
@@ -267,4 +267,4 @@ class BlockEpilogue {
   bool is_usual_;
 };
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

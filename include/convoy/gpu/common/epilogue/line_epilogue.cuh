@@ -11,7 +11,7 @@
 #include "convoy/gpu/common/epilogue/arithmetic.cuh"
 #include "convoy/gpu/common/indexing/pieces.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 /// The distance from one pixel of a line to the next.
 struct LineStep {
@@ -209,4 +209,4 @@ class LineEpilogue {
   bool is_bare_;  ///< Floats are stored as they are, and INT8 after its scale and bias. One test covers that.
 };
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

@@ -12,7 +12,7 @@
 #include "convoy/gpu/common/epilogue/zero_point.cuh"
 #include "convoy/gpu/common/indexing/pixel_index.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 /// What a thread's vectors run along.
 enum class VectorAxis : std::uint8_t {
@@ -270,4 +270,4 @@ class MmaTile : public StorePolicy {
   int first_column_ = 0;
 };
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

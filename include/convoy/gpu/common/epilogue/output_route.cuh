@@ -10,7 +10,7 @@
 #include "convoy/gpu/common/epilogue/subtile_stores.cuh"
 #include "convoy/gpu/common/operands/tensor_maps.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 enum class Route : std::uint8_t {
   subtiles,  ///< Not through a buffer: see subtile_stores.cuh.
@@ -161,4 +161,4 @@ struct OutputRoute {
   }
 };
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

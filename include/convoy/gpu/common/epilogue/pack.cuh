@@ -7,7 +7,7 @@
 #include "convoy/core/bound_epilogue.hpp"
 #include "convoy/gpu/arch/vector.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 /// Adds half of TF32's last place, so that the tensor cores' truncation rounds. Unlike cvt.rna, arithmetic also moves a
 /// NaN's payload into the bits that they read.
@@ -186,7 +186,7 @@ CONVOY_DEVICE void pack_one(void* to, const OutputAccessor& y, float value) {
 template <int Count>
 CONVOY_DEVICE void load_channel_values(const BoundEpilogue& e, int k, float (&multiplier)[Count],
                                        float (&bias)[Count]) {
-  const auto load = [&](const void* data, DataType type, float absent, float(&values)[Count]) {
+  const auto load = [&](const void* data, DataType type, float absent, float (&values)[Count]) {
 #pragma unroll
     for (float& value : values) value = absent;
     if (data == nullptr) return;
@@ -259,4 +259,4 @@ class Quantizer {
   bool is_int32_;
 };
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

@@ -15,7 +15,7 @@
 #include "convoy/gpu/common/epilogue/zero_point.cuh"
 #include "convoy/gpu/common/indexing/pixel_index.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 inline constexpr int kSubtileChannels = 64;
 inline constexpr int kSubtilePixels = 64;
@@ -317,4 +317,4 @@ class SubtileEpilogue {
   int channel_step_;  ///< Between an item's channels.
 };
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

@@ -5,7 +5,7 @@
 
 #include "convoy/gpu/common/epilogue/wgmma_tile.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 /// A warpgroup stores `window`, which is up to 64 of the buffer's N pixels, from `first` on.
 template <int N>
@@ -70,4 +70,4 @@ CONVOY_DEVICE void store_by_threads(const OutputAccessor& y, const OutputRoute& 
   }
 }
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

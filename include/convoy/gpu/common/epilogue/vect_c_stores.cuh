@@ -7,7 +7,7 @@
 #include "convoy/gpu/common/epilogue/wgmma_tile.cuh"
 #include "convoy/gpu/common/operands/rows.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 /// A warpgroup's buffer: for each warp, 16 bytes for each of N pixels. They are its channels 0, 8, 1, 9 and so on.
 template <int N>
@@ -70,4 +70,4 @@ class VectCBuffer {
   int warp_;
 };
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

@@ -8,7 +8,7 @@
 #include "convoy/gpu/arch/matrix_io.cuh"
 #include "convoy/gpu/common/epilogue/output_route.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 /// Rows are swizzled as TMA does it. They are cut into blocks of 128 bytes, or of 64 if those are the
 /// elements, one after the other.
@@ -105,7 +105,8 @@ class WgmmaTile {
                             const TilePlace& place, LoadedAddend loaded, const Functor& functor) {
     const Policy<MayLoad, MayWiden> policy{{}, *this, factors, place, loaded, static_cast<int>(epilogue.channels)};
     if constexpr (Traits<T>::kIsInteger) {
-      if (__builtin_expect(correction.sums != nullptr, false) && place.counted.images > 0) correct(accumulators, correction, policy);
+      if (__builtin_expect(correction.sums != nullptr, false) && place.counted.images > 0)
+        correct(accumulators, correction, policy);
     }
     epilogue.template apply<T>(accumulators, values_, policy, functor);
   }
@@ -346,4 +347,4 @@ inline bool can_rectify(const Problem& problem) {
   return problem.y.type == problem.x.type && (problem.y.type == DataType::fp16 || problem.y.type == DataType::bf16);
 }
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

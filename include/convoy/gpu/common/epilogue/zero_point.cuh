@@ -9,7 +9,7 @@
 #include "convoy/core/accessors.hpp"
 #include "convoy/gpu/runtime/launch.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 /// Along one axis: each output whose window crosses a border is a class of its own, and those between them are one.
 struct AxisClasses {
@@ -92,4 +92,4 @@ __global__ void border_sums_kernel(const Geometry g, const BorderClasses classes
   }
 }
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

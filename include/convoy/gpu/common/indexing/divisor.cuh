@@ -6,7 +6,7 @@
 #include "convoy/core/convert.hpp"
 #include "convoy/gpu/arch/target.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 struct Quotient {
   int quotient;
@@ -40,4 +40,4 @@ class Divisor {
   int shift_ = 0;
 };
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

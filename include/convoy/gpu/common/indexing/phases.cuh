@@ -12,7 +12,7 @@
 #include "convoy/core/problem.hpp"
 #include "convoy/gpu/common/indexing/divisor.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 inline constexpr std::int64_t kLongestTransposedStride = 1 << 15;  ///< Its square must fit in an int.
 
@@ -105,4 +105,4 @@ class AxisPhases {
   int dilation_ = 0, padding_ = 0, origin_ = 0, first_phase_ = 0;
 };
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

@@ -4,7 +4,7 @@
 #include "convoy/core/accessors.hpp"
 #include "convoy/gpu/arch/target.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 inline bool has_channels_last(const TensorDesc& tensor) { return tensor.layout != NCHW && tensor.shape.c() > 1; }
 
@@ -23,4 +23,4 @@ inline bool has_pieces(const TensorDesc& tensor, bool along_channels, int bytes)
   return at.channel == 1 && aligned(at.outer, at.row, at.column, tensor.shape.c());
 }
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

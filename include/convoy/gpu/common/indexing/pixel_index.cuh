@@ -5,7 +5,7 @@
 
 #include "convoy/gpu/common/indexing/phases.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 inline constexpr int kStripColumns = 8;
 
@@ -104,4 +104,4 @@ inline bool is_pointwise(const Geometry& g) {
          g.columns.pad_before == 0;
 }
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

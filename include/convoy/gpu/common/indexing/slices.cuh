@@ -16,7 +16,7 @@
 
 #include "convoy/gpu/common/indexing/pixel_index.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 struct Slice {
   OutputTile window;
@@ -94,4 +94,4 @@ class Slices {
   Divisor channel_tiles_, group_tiles_, pixel_tiles_;
 };
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

@@ -8,7 +8,7 @@
 #include "convoy/gpu/common/model/constants.hpp"
 #include "convoy/gpu/runtime/launch.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 /// A maximum with rounded corners: units that work side by side still hold each other up a little.
 template <class... Times>
@@ -31,4 +31,4 @@ inline double memory_seconds(const Problem& problem, const Device& device, doubl
   return nominal_bytes(problem) / (share_of_peak * device.bytes_per_second);
 }
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

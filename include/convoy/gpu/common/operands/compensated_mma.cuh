@@ -9,7 +9,7 @@
 #include "convoy/core/algorithm.hpp"
 #include "convoy/gpu/arch/mma.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 inline Status check_compensated_products(const Request& request) {
   if (!allows(request.options.math, Math::standard)) return unsupported("the math mode allows direct sums only");
@@ -96,4 +96,4 @@ Status check_tensor_cores(const Request& request) {
   return unsupported("this GPU, as compiled for, has no tensor cores for ", data_type_of<T>);
 }
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

@@ -13,7 +13,7 @@
 #include "convoy/gpu/common/operands/rows.cuh"
 #include "convoy/gpu/runtime/launch.cuh"
 
-namespace convoy::detail::CONVOY_GPU::repack {
+CONVOY_BEGIN_PER_FILE(gpu::repack)
 
 struct Gather {
   static constexpr int kThreads = 256;
@@ -135,4 +135,4 @@ __global__ void __launch_bounds__(Gather::kThreads)
   gather_tile<PieceBytes>(second, block - first_blocks);
 }
 
-}  // namespace convoy::detail::CONVOY_GPU::repack
+CONVOY_END_PER_FILE

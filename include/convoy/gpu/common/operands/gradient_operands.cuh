@@ -7,14 +7,14 @@
 #include "convoy/core/algorithm.hpp"
 #include "convoy/gpu/common/operands/packed_operand.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 struct GradientRows {
   PixelRows x, dy;
 };
 
 template <class T>
-class CONVOY_LOCAL GradientOperands {
+class GradientOperands {
  public:
   GradientOperands(const PackedOperand& x, const PackedOperand& dy, const Device& device)
       : x_(x),
@@ -75,4 +75,4 @@ class CONVOY_LOCAL GradientOperands {
   decltype(&repack::gather_pair_kernel<sizeof(T)>) pair_kernel_ = repack::gather_pair_kernel<sizeof(T)>;
 };
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

@@ -8,7 +8,7 @@
 #include "convoy/core/descriptor.hpp"
 #include "convoy/gpu/arch/async_copy.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 /// Make it a kernel's first parameter, whose line of the constant cache every kernel needs anyway.
 class HeadStart {
@@ -42,4 +42,4 @@ class HeadStart {
   Range ranges_[2];
 };
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

@@ -8,7 +8,7 @@
 #include "convoy/core/image.hpp"
 #include "convoy/gpu/arch/target.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 /// The fields of an Image that a plain crop reads. Leaving the others out keeps a launch's parameters small.
 struct CroppedImage {
@@ -50,4 +50,4 @@ struct ImageTable {
   }
 };
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

@@ -7,7 +7,7 @@
 #include "convoy/core/image.hpp"
 #include "convoy/gpu/arch/target.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 /// For UINT8 pixels. It is safe to make from any descriptor. Coordinates in the image are unsigned, so one before its
 /// start is as far outside as one after its end.
@@ -61,4 +61,4 @@ constexpr CONVOY_HOST_DEVICE std::uint32_t byte_selector(int byte) {
   return 0x7440U + static_cast<std::uint32_t>(byte);
 }
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

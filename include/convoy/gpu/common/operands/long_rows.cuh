@@ -8,7 +8,7 @@
 
 #define CONVOY_BULK (CONVOY_ARCH >= 900)
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 /// At most 32 rows. Both first bytes have the same phase, and so have both pitches.
 struct LongRows {
@@ -69,4 +69,4 @@ CONVOY_DEVICE void finish_storing() {
 #endif
 }
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

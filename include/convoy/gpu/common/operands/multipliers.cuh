@@ -7,7 +7,7 @@
 #include "convoy/gpu/common/epilogue/pack.cuh"
 #include "convoy/gpu/common/operands/compensated_mma.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 /// FP32 operands are rounded to TF32, unless the products are Compensated.
 template <class T, bool Compensated = false>
@@ -79,4 +79,4 @@ constexpr double by_multiplier(double plain, double compensated, double ordinary
   return Multiplier::kIsCompensated ? compensated : plain;
 }
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

@@ -7,7 +7,7 @@
 
 #include "convoy/gpu/common/operands/repack.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 /// In elements. A tensor map's strides end at 2^40 bytes.
 inline constexpr std::int64_t kLongestMappedStride = std::int64_t{1} << 37;
@@ -168,4 +168,4 @@ class PackedOperand {
   bool cuts_lanes_ = false, keeps_axes_ = true;
 };
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

@@ -12,7 +12,7 @@
 #include "convoy/gpu/common/operands/repack_schedule.cuh"
 #include "convoy/gpu/runtime/launch.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 namespace repack {
 
 inline constexpr int kQuads = 4;  ///< Moved by a thread at once, which spreads the cost of its branches.
@@ -263,7 +263,7 @@ inline TensorDesc padded_nhwc(const TensorDesc& x, int multiple) {
 }
 
 template <class Mover>
-class CONVOY_LOCAL BasicRepack {
+class BasicRepack {
  public:
   BasicRepack()
       : tile_kernel_(repack::tile_kernel<Mover, false>),
@@ -304,7 +304,7 @@ class CONVOY_LOCAL BasicRepack {
 ///
 ///     Repack<T>{}.launch({x, args.x, padded_nhwc(x, 8), args.workspace}, device.multiprocessors, stream)
 template <class T>
-class CONVOY_LOCAL Repack {
+class Repack {
  public:
   Repack() {
     gather_kernels_[0] = repack::gather_kernel<sizeof(T)>;
@@ -341,4 +341,4 @@ class CONVOY_LOCAL Repack {
   std::array<GatherKernel, sizeof(T) == 1 ? 3 : 1> gather_kernels_{};  ///< For 1, 4 and 32 lanes.
 };
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

@@ -10,7 +10,7 @@
 #include "convoy/gpu/common/indexing/divisor.cuh"
 #include "convoy/gpu/common/operands/rows.cuh"
 
-namespace convoy::detail::CONVOY_GPU::repack {
+CONVOY_BEGIN_PER_FILE(gpu::repack)
 
 struct Tuning {
   static constexpr int kThreads = 128;
@@ -223,4 +223,4 @@ inline std::optional<Schedule> schedule_of(const Conversion& job, int multiproce
   return tiles;
 }
 
-}  // namespace convoy::detail::CONVOY_GPU::repack
+CONVOY_END_PER_FILE

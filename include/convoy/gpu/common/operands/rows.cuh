@@ -7,7 +7,7 @@
 #include "convoy/core/integer_math.hpp"
 #include "convoy/gpu/arch/async_copy.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 inline constexpr int kChunkBytes = 16;
 
@@ -109,4 +109,4 @@ CONVOY_DEVICE void store_rows(const Rows<char>& rows, const AnyDivisor& chunks) 
   });
 }
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

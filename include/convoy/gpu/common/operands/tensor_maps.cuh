@@ -10,7 +10,7 @@
 #include "convoy/gpu/common/operands/packed_operand.cuh"
 #include "convoy/gpu/runtime/driver.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 /// An array for a tensor map. Axes run from the innermost, which is contiguous, outwards.
 template <std::size_t Rank>
@@ -42,7 +42,7 @@ struct TensorMapEncoders {
   DriverFunction<decltype(cuTensorMapEncodeIm2col)> im2col{"cuTensorMapEncodeIm2col"};
 };
 
-CONVOY_LOCAL inline const TensorMapEncoders& tensor_map_encoders() {
+inline const TensorMapEncoders& tensor_map_encoders() {
   static const TensorMapEncoders encoders{};
   return encoders;
 }
@@ -137,4 +137,4 @@ inline Status map_planes(CUtensorMap& map, const TensorDesc& t, const void* data
       {static_cast<cuuint32_t>(box_pixels * elements), static_cast<cuuint32_t>(box_channels / t.lanes), 1});
 }
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

@@ -4,7 +4,7 @@
 
 #include "convoy/gpu/arch/async_copy.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 /// Stages are given as offsets in bytes from the first.
 template <int Stages, int StageBytes>
@@ -51,4 +51,4 @@ class MultistagePipeline {
   int full_ = 0, empty_ = kAhead * StageBytes;
 };
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

@@ -4,7 +4,7 @@
 
 #include "convoy/gpu/arch/mbarrier.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 /// The stage that one side of a pipeline uses next, and the parity of that stage's barriers on this lap.
 struct PipelineState {
@@ -49,4 +49,4 @@ struct TmaPipeline {
   }
 };
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

@@ -8,7 +8,7 @@
 #include "convoy/core/bound_epilogue.hpp"
 #include "convoy/gpu/common/reduce/split_k.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 /// The workspace that a split may bring a plan to: the size of the operands, or twice that in FP32.
 inline std::size_t workspace_allowance(const Problem& problem) {
@@ -96,4 +96,4 @@ struct EpilogueSink {
   }
 };
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

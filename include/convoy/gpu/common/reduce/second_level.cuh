@@ -13,7 +13,7 @@
 #include "convoy/core/accumulation.hpp"
 #include "convoy/gpu/arch/target.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 /// The most k-blocks in a run, where chain_of(k_blocks) gives their Accumulation. It is 0 if even one is too long.
 template <class Chain>
@@ -98,4 +98,4 @@ class AccumulationRuns {
   int k_blocks_, run_, end_;
 };
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

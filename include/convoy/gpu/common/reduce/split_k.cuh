@@ -19,7 +19,7 @@
 #include "convoy/gpu/common/indexing/divisor.cuh"
 #include "convoy/gpu/runtime/launch.cuh"
 
-namespace convoy::detail::CONVOY_GPU {
+CONVOY_BEGIN_PER_FILE(gpu)
 
 /// Partials are stored and added four accumulators at a time.
 inline constexpr int kQuad = 4;
@@ -123,7 +123,7 @@ __global__ void __launch_bounds__(kThreads, 3)
 
 /// The second pass, as a plan holds it.
 template <class Sink>
-class CONVOY_LOCAL SplitKReduction {
+class SplitKReduction {
  public:
   Status load(const Device& device) const { return load_kernel(kernel_, device); }
 
@@ -140,4 +140,4 @@ class CONVOY_LOCAL SplitKReduction {
   decltype(&split_k::reduce_kernel<Sink>) kernel_ = split_k::reduce_kernel<Sink>;
 };
 
-}  // namespace convoy::detail::CONVOY_GPU
+CONVOY_END_PER_FILE

@@ -10,7 +10,7 @@
 #include "convoy/gpu/arch/wgmma.cuh"
 #include "convoy/gpu/common/model/terms.cuh"
 
-namespace convoy::detail::CONVOY_GPU::dense {
+CONVOY_BEGIN_PER_FILE(gpu::dense)
 
 inline constexpr int kKBlockBytes = 128;  ///< The depth of one k-block: one swizzled row of each operand.
 inline constexpr int kKBlockMmas = kKBlockBytes / kMmaBytes;
@@ -51,4 +51,4 @@ inline Status check_has_wgmma(const Device& device) {
   return device.has_wgmma && device.has_tma ? Status{} : unsupported("this GPU, as compiled for, has no wgmma");
 }
 
-}  // namespace convoy::detail::CONVOY_GPU::dense
+CONVOY_END_PER_FILE

@@ -7,7 +7,7 @@
 #include "convoy/gpu/dense/wgrad/sm90/plan.cuh"
 
 namespace convoy {
-inline namespace CONVOY_BUILD {
+inline namespace {
 namespace family {
 
 /// The filter gradients of dense layers, first layers included.
@@ -41,5 +41,5 @@ struct DenseFilterGradient {
 };
 
 }  // namespace family
-}  // namespace CONVOY_BUILD
+}  // namespace
 }  // namespace convoy

@@ -8,7 +8,7 @@
 #include "convoy/gpu/common/epilogue/pack.cuh"
 #include "convoy/gpu/common/reduce/split_k.cuh"
 
-namespace convoy::detail::CONVOY_GPU::dense::wgrad {
+CONVOY_BEGIN_PER_FILE(gpu::dense::wgrad)
 
 /// The sums of four neighbouring input channels, from `c` on, for filter `k` at one tap.
 struct QuadPlace {
@@ -137,4 +137,4 @@ class GradientOutput {
   bool has_whole_quads_;
 };
 
-}  // namespace convoy::detail::CONVOY_GPU::dense::wgrad
+CONVOY_END_PER_FILE

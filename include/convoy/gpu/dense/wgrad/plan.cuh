@@ -22,7 +22,7 @@
 #include "convoy/gpu/common/reduce/second_level.cuh"
 #include "convoy/gpu/dense/wgrad/tiling.cuh"
 
-namespace convoy::detail::CONVOY_GPU::dense::wgrad {
+CONVOY_BEGIN_PER_FILE(gpu::dense::wgrad)
 
 struct InPlace {
   bool x = false, dy = false;
@@ -146,7 +146,7 @@ struct DenseGradient : Method<typename Plan::Multiplier::Element, NoFunctor, Pas
     return {};
   }
 
-  struct CONVOY_LOCAL Loaded final : Kernel {
+  struct Loaded final : Kernel {
     GradientOperands<T> operands;
     Config config;
     SplitKReduction<GradientOutput<T>> reduction;
@@ -171,4 +171,4 @@ struct DenseGradient : Method<typename Plan::Multiplier::Element, NoFunctor, Pas
   };
 };
 
-}  // namespace convoy::detail::CONVOY_GPU::dense::wgrad
+CONVOY_END_PER_FILE

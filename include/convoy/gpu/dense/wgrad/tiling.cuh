@@ -7,7 +7,7 @@
 #include "convoy/gpu/common/indexing/pixel_index.cuh"
 #include "convoy/gpu/dense/wgrad/output.cuh"
 
-namespace convoy::detail::CONVOY_GPU::dense::wgrad {
+CONVOY_BEGIN_PER_FILE(gpu::dense::wgrad)
 
 template <class T>
 inline constexpr int kVectorChannels = kFullAlignment / Traits<T>::kBytes;
@@ -117,4 +117,4 @@ struct Tiling {
   }
 };
 
-}  // namespace convoy::detail::CONVOY_GPU::dense::wgrad
+CONVOY_END_PER_FILE

@@ -7,7 +7,7 @@
 #include "convoy/gpu/arch/matrix_io.cuh"
 #include "convoy/gpu/common/operands/multipliers.cuh"
 
-namespace convoy::detail::CONVOY_GPU::dense::wgrad {
+CONVOY_BEGIN_PER_FILE(gpu::dense::wgrad)
 
 /// Elements after each pixel's channels, which put the pixels of one read in different banks.
 inline constexpr int kRowPadding = 8;
@@ -133,4 +133,4 @@ CONVOY_DEVICE void stage_accumulators(const float (&accumulators)[Rows][Columns]
   }
 }
 
-}  // namespace convoy::detail::CONVOY_GPU::dense::wgrad
+CONVOY_END_PER_FILE

@@ -14,7 +14,7 @@
 #include "convoy/gpu/depthwise/banded/planes.cuh"
 #include "convoy/gpu/depthwise/launch.cuh"
 
-namespace convoy::detail::CONVOY_GPU::depthwise {
+CONVOY_BEGIN_PER_FILE(gpu::depthwise)
 
 struct BandedGradientPlan {
   static constexpr int kJobRows = 4;  ///< A job has this many rows of the filter.
@@ -223,4 +223,4 @@ __global__ void __launch_bounds__(kBandThreads, kMostBandBlocks)
   }
 }
 
-}  // namespace convoy::detail::CONVOY_GPU::depthwise
+CONVOY_END_PER_FILE

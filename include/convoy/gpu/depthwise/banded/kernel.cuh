@@ -15,7 +15,7 @@
 #include "convoy/gpu/common/epilogue/line_epilogue.cuh"
 #include "convoy/gpu/depthwise/banded/planes.cuh"
 
-namespace convoy::detail::CONVOY_GPU::depthwise {
+CONVOY_BEGIN_PER_FILE(gpu::depthwise)
 
 /// A filter row in shared memory, spread out by its dilation. Word i has the weights that two neighbouring inputs meet
 /// when the second lies i positions past the first tap. The last word is zero, for every other position.
@@ -382,4 +382,4 @@ __global__ void __launch_bounds__(kBandThreads, kMostBandBlocks)
   }
 }
 
-}  // namespace convoy::detail::CONVOY_GPU::depthwise
+CONVOY_END_PER_FILE

@@ -12,7 +12,7 @@
 #include "convoy/gpu/depthwise/banded/gradient_kernel.cuh"
 #include "convoy/gpu/depthwise/banded/kernel.cuh"
 
-namespace convoy::detail::CONVOY_GPU::depthwise {
+CONVOY_BEGIN_PER_FILE(gpu::depthwise)
 
 /// A multiprocessor's clocks, fitted on an H200. Most of the work passes through the L1 cache, so its parts add up.
 struct BandedCosts {
@@ -230,4 +230,4 @@ struct Banded : DepthwiseMethod<T, Functor, P, Unit::tensor_cores> {
   }
 };
 
-}  // namespace convoy::detail::CONVOY_GPU::depthwise
+CONVOY_END_PER_FILE

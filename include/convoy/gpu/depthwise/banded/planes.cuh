@@ -22,7 +22,7 @@
 #include "convoy/gpu/depthwise/correlation.cuh"
 #include "convoy/gpu/runtime/launch.cuh"
 
-namespace convoy::detail::CONVOY_GPU::depthwise {
+CONVOY_BEGIN_PER_FILE(gpu::depthwise)
 
 inline constexpr int kBandWarps = 8;
 inline constexpr int kBandThreads = kBandWarps * kWarpSize;
@@ -390,4 +390,4 @@ struct PlaneRow {
   }
 };
 
-}  // namespace convoy::detail::CONVOY_GPU::depthwise
+CONVOY_END_PER_FILE

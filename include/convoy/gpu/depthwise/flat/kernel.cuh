@@ -16,7 +16,7 @@
 #include "convoy/gpu/depthwise/sliding/windows.cuh"
 #include "convoy/gpu/runtime/launch.cuh"
 
-namespace convoy::detail::CONVOY_GPU::depthwise {
+CONVOY_BEGIN_PER_FILE(gpu::depthwise)
 
 inline constexpr int kMostFlatThreads = 256;
 inline constexpr int kFlatColumns = 2;      ///< A thread's strip is this wide in a 2-D problem.
@@ -276,4 +276,4 @@ __global__ void __launch_bounds__(kMostFlatThreads, 4)
   tile.store();
 }
 
-}  // namespace convoy::detail::CONVOY_GPU::depthwise
+CONVOY_END_PER_FILE

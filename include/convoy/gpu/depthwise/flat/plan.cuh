@@ -11,7 +11,7 @@
 #include "convoy/gpu/depthwise/flat/kernel.cuh"
 #include "convoy/gpu/depthwise/launch.cuh"
 
-namespace convoy::detail::CONVOY_GPU::depthwise {
+CONVOY_BEGIN_PER_FILE(gpu::depthwise)
 
 /// Fitted on an H200. Those per something are one thread's instructions.
 struct FlatCosts {
@@ -120,4 +120,4 @@ struct Flat : DepthwiseMethod<T, NoFunctor, P> {
   }
 };
 
-}  // namespace convoy::detail::CONVOY_GPU::depthwise
+CONVOY_END_PER_FILE

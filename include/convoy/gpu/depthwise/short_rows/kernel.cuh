@@ -12,7 +12,7 @@
 #include "convoy/gpu/common/epilogue/line_epilogue.cuh"
 #include "convoy/gpu/depthwise/correlation.cuh"
 
-namespace convoy::detail::CONVOY_GPU::depthwise {
+CONVOY_BEGIN_PER_FILE(gpu::depthwise)
 
 inline constexpr int kShortRowsThreads = 256;
 
@@ -128,4 +128,4 @@ __global__ void __launch_bounds__(kShortRowsThreads, 4)
   p.epilogue.finish(accumulators, affine, p.shape.line_at(p.epilogue, image, channel, row, column, present), functor);
 }
 
-}  // namespace convoy::detail::CONVOY_GPU::depthwise
+CONVOY_END_PER_FILE

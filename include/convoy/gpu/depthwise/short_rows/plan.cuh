@@ -8,7 +8,7 @@
 #include "convoy/gpu/depthwise/launch.cuh"
 #include "convoy/gpu/depthwise/short_rows/kernel.cuh"
 
-namespace convoy::detail::CONVOY_GPU::depthwise {
+CONVOY_BEGIN_PER_FILE(gpu::depthwise)
 
 /// One thread's instructions, fitted on an H200.
 struct ShortRowsCosts {
@@ -71,4 +71,4 @@ class ShortRows : public DepthwiseMethod<T, Functor, P> {
   }
 };
 
-}  // namespace convoy::detail::CONVOY_GPU::depthwise
+CONVOY_END_PER_FILE

@@ -13,7 +13,7 @@
 #include "convoy/gpu/depthwise/launch.cuh"
 #include "convoy/gpu/depthwise/sliding/loader.cuh"
 
-namespace convoy::detail::CONVOY_GPU::depthwise {
+CONVOY_BEGIN_PER_FILE(gpu::depthwise)
 
 /// A block adds up its workers in groups of this many, which keeps that chain of additions short.
 inline constexpr int kWorkersInGroup = 8;
@@ -176,4 +176,4 @@ __global__ void __launch_bounds__(kSlidingThreads, kResidentBlocks<Window>)
   accumulators.write(p, own);
 }
 
-}  // namespace convoy::detail::CONVOY_GPU::depthwise
+CONVOY_END_PER_FILE

@@ -12,7 +12,7 @@
 #include "convoy/gpu/common/epilogue/line_epilogue.cuh"
 #include "convoy/gpu/depthwise/sliding/loader.cuh"
 
-namespace convoy::detail::CONVOY_GPU::depthwise {
+CONVOY_BEGIN_PER_FILE(gpu::depthwise)
 
 template <class Window>
 struct SlidingParams {
@@ -194,4 +194,4 @@ __global__ void __launch_bounds__(kSlidingThreads, kResidentBlocks<Window>)
   wait_for_copies<0>();
 }
 
-}  // namespace convoy::detail::CONVOY_GPU::depthwise
+CONVOY_END_PER_FILE

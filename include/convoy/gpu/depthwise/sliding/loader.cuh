@@ -17,7 +17,7 @@
 #include "convoy/gpu/depthwise/sliding/windows.cuh"
 #include "convoy/gpu/runtime/launch.cuh"
 
-namespace convoy::detail::CONVOY_GPU::depthwise {
+CONVOY_BEGIN_PER_FILE(gpu::depthwise)
 
 inline constexpr int kSlidingThreads = 128;
 
@@ -349,4 +349,4 @@ CONVOY_DEVICE RowPipeline<Window, Params, Seek, Copy> start_pipeline(const Walk&
   return {walk, worker, seek, copy};
 }
 
-}  // namespace convoy::detail::CONVOY_GPU::depthwise
+CONVOY_END_PER_FILE

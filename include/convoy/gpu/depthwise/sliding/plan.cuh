@@ -14,7 +14,7 @@
 #include "convoy/gpu/depthwise/sliding/gradient_kernel.cuh"
 #include "convoy/gpu/depthwise/sliding/kernel.cuh"
 
-namespace convoy::detail::CONVOY_GPU::depthwise {
+CONVOY_BEGIN_PER_FILE(gpu::depthwise)
 
 /// Fitted on an H200. Those per something are one thread's instructions.
 struct SlidingCosts {
@@ -308,4 +308,4 @@ class Sliding : public DepthwiseMethod<T, Functor, P> {
   }
 };
 
-}  // namespace convoy::detail::CONVOY_GPU::depthwise
+CONVOY_END_PER_FILE

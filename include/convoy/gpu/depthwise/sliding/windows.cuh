@@ -10,7 +10,7 @@
 
 #include "convoy/gpu/depthwise/correlation.cuh"
 
-namespace convoy::detail::CONVOY_GPU::depthwise {
+CONVOY_BEGIN_PER_FILE(gpu::depthwise)
 
 enum class Form : std::uint8_t {
   square,
@@ -149,4 +149,4 @@ constexpr CONVOY_HOST_DEVICE int bytes_of(int pieces = Window::kPieces) {
 template <class... Window>
 struct Windows {};
 
-}  // namespace convoy::detail::CONVOY_GPU::depthwise
+CONVOY_END_PER_FILE

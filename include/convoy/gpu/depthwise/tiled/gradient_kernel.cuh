@@ -10,7 +10,7 @@
 #include "convoy/gpu/depthwise/launch.cuh"
 #include "convoy/gpu/depthwise/tiled/tile.cuh"
 
-namespace convoy::detail::CONVOY_GPU::depthwise {
+CONVOY_BEGIN_PER_FILE(gpu::depthwise)
 
 /// A thread flushes its accumulators after this many strips, so that a gradient of any length stays in bound.
 template <class T>
@@ -156,4 +156,4 @@ __global__ void __launch_bounds__(kTiledThreads, 4)
   job.write(split);
 }
 
-}  // namespace convoy::detail::CONVOY_GPU::depthwise
+CONVOY_END_PER_FILE

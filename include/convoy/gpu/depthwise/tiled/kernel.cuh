@@ -10,7 +10,7 @@
 #include "convoy/gpu/common/epilogue/line_epilogue.cuh"
 #include "convoy/gpu/depthwise/tiled/tile.cuh"
 
-namespace convoy::detail::CONVOY_GPU::depthwise {
+CONVOY_BEGIN_PER_FILE(gpu::depthwise)
 
 template <class T>
 struct TiledParams {
@@ -160,4 +160,4 @@ __global__ void __launch_bounds__(kTiledThreads, 4)
   }
 }
 
-}  // namespace convoy::detail::CONVOY_GPU::depthwise
+CONVOY_END_PER_FILE

@@ -14,7 +14,7 @@
 #include "convoy/gpu/depthwise/tiled/gradient_kernel.cuh"
 #include "convoy/gpu/depthwise/tiled/kernel.cuh"
 
-namespace convoy::detail::CONVOY_GPU::depthwise {
+CONVOY_BEGIN_PER_FILE(gpu::depthwise)
 
 /// Fitted on an H200. Those per something are one thread's instructions.
 struct TiledCosts {
@@ -305,4 +305,4 @@ struct Tiled : DepthwiseMethod<T, Functor, P> {
   }
 };
 
-}  // namespace convoy::detail::CONVOY_GPU::depthwise
+CONVOY_END_PER_FILE

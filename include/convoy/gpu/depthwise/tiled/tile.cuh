@@ -13,7 +13,7 @@
 #include "convoy/gpu/depthwise/correlation.cuh"
 #include "convoy/gpu/runtime/launch.cuh"
 
-namespace convoy::detail::CONVOY_GPU::depthwise {
+CONVOY_BEGIN_PER_FILE(gpu::depthwise)
 
 inline constexpr int kTiledThreads = 256;
 inline constexpr int kStripRows = 8;
@@ -218,4 +218,4 @@ struct Tiling {
   }
 };
 
-}  // namespace convoy::detail::CONVOY_GPU::depthwise
+CONVOY_END_PER_FILE

@@ -12,7 +12,7 @@
 #include "convoy/gpu/common/epilogue/line_epilogue.cuh"
 #include "convoy/gpu/common/indexing/divisor.cuh"
 
-namespace convoy::detail::CONVOY_GPU::few_channel {
+CONVOY_BEGIN_PER_FILE(gpu::few_channel)
 
 inline constexpr int kCopyThreads = 256;
 inline constexpr int kCopyLine = 8;  ///< A thread has this many windows, or pixels, in flight.
@@ -143,4 +143,4 @@ __global__ void __launch_bounds__(kCopyThreads) fold_kernel(const __grid_constan
   p.epilogue.finish(accumulators, affine, at, NoFunctor{});
 }
 
-}  // namespace convoy::detail::CONVOY_GPU::few_channel
+CONVOY_END_PER_FILE

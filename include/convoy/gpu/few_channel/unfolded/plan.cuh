@@ -17,7 +17,7 @@
 #include "convoy/gpu/few_channel/unfolded/kernel.cuh"
 #include "convoy/gpu/runtime/launch.cuh"
 
-namespace convoy::detail::CONVOY_GPU::few_channel {
+CONVOY_BEGIN_PER_FILE(gpu::few_channel)
 
 /// Fitted on an H200.
 struct UnfoldedCosts {
@@ -69,7 +69,7 @@ struct Unfolding {
 };
 
 template <class T, Pass P>
-class CONVOY_LOCAL UnfoldedKernel final : public Kernel {
+class UnfoldedKernel final : public Kernel {
  public:
   UnfoldedKernel(const Unfolding& u, std::shared_ptr<const Kernel> product) : u_(u), product_(std::move(product)) {
     if constexpr (P == Pass::backward_data)
@@ -173,7 +173,7 @@ inline Status check_unfolds(const Problem& problem) {
 
 /// It is no Method, because its error bound and its unit are those of the kernel that it borrows from `Inner`.
 template <class Inner, class T, class Functor, Pass P>
-class CONVOY_LOCAL Unfolded final : public Algorithm {
+class Unfolded final : public Algorithm {
  public:
   Unfolded() { Inner::template add_to<P, T, Functor>(products_); }
 
@@ -220,4 +220,4 @@ class CONVOY_LOCAL Unfolded final : public Algorithm {
   Kernels::Algorithms products_;
 };
 
-}  // namespace convoy::detail::CONVOY_GPU::few_channel
+CONVOY_END_PER_FILE

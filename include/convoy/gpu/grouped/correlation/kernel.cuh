@@ -17,7 +17,7 @@
 #include "convoy/gpu/grouped/box.cuh"
 #include "convoy/gpu/grouped/correlation/stores.cuh"
 
-namespace convoy::detail::CONVOY_GPU::grouped {
+CONVOY_BEGIN_PER_FILE(gpu::grouped)
 
 struct CorrelationSchedule {
   Band band;
@@ -122,4 +122,4 @@ __global__ void __launch_bounds__(kMostWarps* kWarpSize, 1)
   s.pipeline.run(block.quotient, s.tiling.count(), load, use);
 }
 
-}  // namespace convoy::detail::CONVOY_GPU::grouped
+CONVOY_END_PER_FILE

@@ -11,7 +11,7 @@
 #include "convoy/gpu/grouped/band.cuh"
 #include "convoy/gpu/runtime/launch.cuh"
 
-namespace convoy::detail::CONVOY_GPU::grouped {
+CONVOY_BEGIN_PER_FILE(gpu::grouped)
 
 inline constexpr int kKBlockWords = kMmaBytes / 4;
 inline constexpr int kHalfChannels = 16;
@@ -89,4 +89,4 @@ __global__ void pack_filter_kernel(const FilterPacker<T, Strip> packer) {
   if (first_item() < packer.pairs()) packer.pack_pair(static_cast<unsigned>(first_item()));
 }
 
-}  // namespace convoy::detail::CONVOY_GPU::grouped
+CONVOY_END_PER_FILE

@@ -9,7 +9,7 @@
 #include "convoy/gpu/grouped/correlation/kernel.cuh"
 #include "convoy/gpu/grouped/plan.cuh"
 
-namespace convoy::detail::CONVOY_GPU::grouped {
+CONVOY_BEGIN_PER_FILE(gpu::grouped)
 
 template <class Multiplier, int Strip>
 struct CorrelationPlanner {
@@ -134,7 +134,7 @@ struct Correlation : Method<typename Multiplier::Element, Functor, P> {
   }
 
  private:
-  struct CONVOY_LOCAL Loaded final : Kernel {
+  struct Loaded final : Kernel {
     PackedOperand x;
     CorrelationSchedule schedule;
     LaunchShape shape;
@@ -193,4 +193,4 @@ struct Correlation : Method<typename Multiplier::Element, Functor, P> {
   };
 };
 
-}  // namespace convoy::detail::CONVOY_GPU::grouped
+CONVOY_END_PER_FILE

@@ -9,7 +9,7 @@
 #include "convoy/gpu/common/epilogue/arithmetic.cuh"
 #include "convoy/gpu/grouped/correlation/warp_tile.cuh"
 
-namespace convoy::detail::CONVOY_GPU::grouped {
+CONVOY_BEGIN_PER_FILE(gpu::grouped)
 
 struct Affine {
   float multiplier, bias;
@@ -188,4 +188,4 @@ class PixelStores {
   bool is_plain_;
 };
 
-}  // namespace convoy::detail::CONVOY_GPU::grouped
+CONVOY_END_PER_FILE

@@ -11,7 +11,7 @@
 #include "convoy/gpu/grouped/correlation/packed_filter.cuh"
 #include "convoy/gpu/grouped/tiling.cuh"
 
-namespace convoy::detail::CONVOY_GPU::grouped {
+CONVOY_BEGIN_PER_FILE(gpu::grouped)
 
 inline constexpr int kThreadPixels = kBatchPixels / 8;
 inline constexpr int kSharingTaps = 3;
@@ -262,4 +262,4 @@ CONVOY_DEVICE void confine_non_finite(float (&accumulators)[kThreadPixels * Stri
   });
 }
 
-}  // namespace convoy::detail::CONVOY_GPU::grouped
+CONVOY_END_PER_FILE

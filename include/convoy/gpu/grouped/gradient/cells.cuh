@@ -9,7 +9,7 @@
 #include "convoy/gpu/grouped/tiling.cuh"
 #include "convoy/gpu/runtime/launch.cuh"
 
-namespace convoy::detail::CONVOY_GPU::grouped {
+CONVOY_BEGIN_PER_FILE(gpu::grouped)
 
 inline constexpr int kCellChannels = 16;
 inline constexpr int kCellSums = kCellChannels * kCellChannels;
@@ -133,4 +133,4 @@ CONVOY_DEVICE void accumulate(Job& job, const PixelOffsets* table, const PixelOf
   }
 }
 
-}  // namespace convoy::detail::CONVOY_GPU::grouped
+CONVOY_END_PER_FILE

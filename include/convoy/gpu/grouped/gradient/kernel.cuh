@@ -17,7 +17,7 @@
 #include "convoy/gpu/grouped/box.cuh"
 #include "convoy/gpu/grouped/gradient/output.cuh"
 
-namespace convoy::detail::CONVOY_GPU::grouped {
+CONVOY_BEGIN_PER_FILE(gpu::grouped)
 
 struct GradientSchedule {
   Tiling tiling;
@@ -113,4 +113,4 @@ __global__ void __launch_bounds__(kMostWarps* kWarpSize, 1)
   output.put(job, s.slab_jobs.value(), copies, shared_memory() + s.pipeline.offset);
 }
 
-}  // namespace convoy::detail::CONVOY_GPU::grouped
+CONVOY_END_PER_FILE

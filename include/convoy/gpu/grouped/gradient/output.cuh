@@ -9,7 +9,7 @@
 #include "convoy/gpu/common/reduce/split_k.cuh"
 #include "convoy/gpu/grouped/gradient/cells.cuh"
 
-namespace convoy::detail::CONVOY_GPU::grouped {
+CONVOY_BEGIN_PER_FILE(gpu::grouped)
 
 inline constexpr int kCellQuads = kCellSums / kQuad;
 
@@ -138,4 +138,4 @@ struct GradientOutput {
   };
 };
 
-}  // namespace convoy::detail::CONVOY_GPU::grouped
+CONVOY_END_PER_FILE

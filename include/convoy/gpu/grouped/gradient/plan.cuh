@@ -10,10 +10,10 @@
 #include "convoy/gpu/grouped/gradient/kernel.cuh"
 #include "convoy/gpu/grouped/plan.cuh"
 
-namespace convoy::detail::CONVOY_GPU::grouped {
+CONVOY_BEGIN_PER_FILE(gpu::grouped)
 
 template <class Multiplier>
-struct CONVOY_LOCAL GradientPlanner {
+struct GradientPlanner {
   using T = typename Multiplier::Element;
   static constexpr double kSlowdown = by_multiplier<Multiplier>(1, 2, 2);  ///< On top of those in Fit.
 
@@ -165,7 +165,7 @@ struct Gradient : Method<typename Multiplier::Element, NoFunctor, Pass::backward
   }
 
  private:
-  struct CONVOY_LOCAL Loaded final : Kernel {
+  struct Loaded final : Kernel {
     GradientOperands<T> operands;
     Band band;
     Jobs jobs;
@@ -224,4 +224,4 @@ struct Gradient : Method<typename Multiplier::Element, NoFunctor, Pass::backward
   };
 };
 
-}  // namespace convoy::detail::CONVOY_GPU::grouped
+CONVOY_END_PER_FILE

@@ -18,7 +18,7 @@
 #include "convoy/gpu/dense/operands.cuh"
 #include "convoy/gpu/dense/sm80/portable/mma.cuh"
 
-namespace convoy::detail::CONVOY_GPU::dense {
+CONVOY_BEGIN_PER_FILE(gpu::dense)
 
 inline constexpr int kPortableThreads = 4 * kWarpSize;
 
@@ -442,4 +442,4 @@ __global__ void __launch_bounds__(Tile::kIsEmpty ? kWarpSize : Tile::kThreads, T
   if constexpr (!Tile::kIsEmpty) convolve_tile<Tile>(schedule, operands, split, subtiles, functor);
 }
 
-}  // namespace convoy::detail::CONVOY_GPU::dense
+CONVOY_END_PER_FILE

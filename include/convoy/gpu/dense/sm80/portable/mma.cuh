@@ -19,7 +19,7 @@
 #include "convoy/gpu/common/operands/compensated_mma.cuh"
 #include "convoy/gpu/runtime/launch.cuh"
 
-namespace convoy::detail::CONVOY_GPU::dense {
+CONVOY_BEGIN_PER_FILE(gpu::dense)
 
 /// Where a row's vector of 16 bytes lies. Eight consecutive rows put the same vector in different banks.
 template <int RowBytes>
@@ -305,4 +305,4 @@ struct ScalarFp16Sums : Fp16Sums {
   }
 };
 
-}  // namespace convoy::detail::CONVOY_GPU::dense
+CONVOY_END_PER_FILE

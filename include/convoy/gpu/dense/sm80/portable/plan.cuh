@@ -10,7 +10,7 @@
 #include "convoy/gpu/common/model/terms.cuh"
 #include "convoy/gpu/dense/sm80/portable/kernel.cuh"
 
-namespace convoy::detail::CONVOY_GPU::dense {
+CONVOY_BEGIN_PER_FILE(gpu::dense)
 
 struct PortableWork {
   std::int64_t blocks;
@@ -183,7 +183,7 @@ CONVOY_COLD Status search_portable(const Request& request, const PortableShape& 
 }
 
 template <class T, class Functor>
-class CONVOY_LOCAL PortablePlan final : public DenseKernel<T> {
+class PortablePlan final : public DenseKernel<T> {
  public:
   using Function = void (*)(PortableSchedule, OperandAddresses, OutputPartials, PortableEpilogue, Functor);
 
@@ -262,4 +262,4 @@ struct PortableMethod : Method<typename Tile::Element, Functor, P> {
   }
 };
 
-}  // namespace convoy::detail::CONVOY_GPU::dense
+CONVOY_END_PER_FILE

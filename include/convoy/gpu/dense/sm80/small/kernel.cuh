@@ -17,7 +17,7 @@
 #include "convoy/gpu/common/epilogue/subtile_stores.cuh"
 #include "convoy/gpu/dense/operands.cuh"
 
-namespace convoy::detail::CONVOY_GPU::dense {
+CONVOY_BEGIN_PER_FILE(gpu::dense)
 
 inline constexpr int kSmallChunkBytes = 64;
 inline constexpr int kSmallChannelMultiple = 32;  ///< With bytes, a tap may end in half a chunk.
@@ -248,4 +248,4 @@ __global__ void __launch_bounds__(kMostSmallWarps* kWarpSize, 1)
   }
 }
 
-}  // namespace convoy::detail::CONVOY_GPU::dense
+CONVOY_END_PER_FILE

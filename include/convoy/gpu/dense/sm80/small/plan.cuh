@@ -12,7 +12,7 @@
 #include "convoy/gpu/dense/operands.cuh"
 #include "convoy/gpu/dense/sm80/small/kernel.cuh"
 
-namespace convoy::detail::CONVOY_GPU::dense {
+CONVOY_BEGIN_PER_FILE(gpu::dense)
 
 /// A SmallTile as plain values, so that the planner is compiled once for all tiles.
 struct SmallShape {
@@ -109,7 +109,7 @@ CONVOY_COLD Status search_small(const Request& request, const SmallShape& tile, 
 }
 
 template <class T, class Functor>
-class CONVOY_LOCAL SmallPlan final : public DenseKernel<T> {
+class SmallPlan final : public DenseKernel<T> {
  public:
   using Function = void (*)(SmallSchedule, SubtileEpilogue<1>, Functor);
 
@@ -177,4 +177,4 @@ struct SmallMethod : Method<T, Functor, Pass::forward> {
   }
 };
 
-}  // namespace convoy::detail::CONVOY_GPU::dense
+CONVOY_END_PER_FILE

@@ -25,7 +25,7 @@
 #include "convoy/gpu/common/reduce/second_level.cuh"
 #include "convoy/gpu/dense/sm90/general/producers.cuh"
 
-namespace convoy::detail::CONVOY_GPU::dense {
+CONVOY_BEGIN_PER_FILE(gpu::dense)
 
 using HopperEpilogue = SubtileEpilogue<2>;
 
@@ -242,7 +242,7 @@ class BufferedEpilogue {
     const TilePlace place{
         pixels_, {s.counted_plane, s.plane, s.images}, window.first_channel, window.first_pixel, window.phase};
     values.template finish<true, true>(accumulators, e_, correction_, factors, place, {route_.loaded_addend, buffer},
-                                 functor);
+                                       functor);
     __syncwarp();  // A warp overwrites only the addends that it has read itself.
     with_usual_packer([&](const auto& packer) { write(packer, values, buffer); });
     if (by_threads) {
@@ -519,4 +519,4 @@ __global__ void __launch_bounds__(CONVOY_HAS_WARPGROUPS ? hopper_threads(F) : kW
 #endif
 }
 
-}  // namespace convoy::detail::CONVOY_GPU::dense
+CONVOY_END_PER_FILE

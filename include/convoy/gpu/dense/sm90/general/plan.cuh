@@ -10,7 +10,7 @@
 #include "convoy/gpu/dense/operands.cuh"
 #include "convoy/gpu/dense/sm90/general/kernel.cuh"
 
-namespace convoy::detail::CONVOY_GPU::dense {
+CONVOY_BEGIN_PER_FILE(gpu::dense)
 
 /// The k-blocks of a tile's whole reduction, as a mean over the phases.
 inline double mean_k_blocks(const Problem& problem, const HopperSchedule& s) {
@@ -276,7 +276,7 @@ class HopperMapper {
 };
 
 template <class T, class Functor>
-class CONVOY_LOCAL HopperPlan final : public DenseKernel<T> {
+class HopperPlan final : public DenseKernel<T> {
  public:
   using Function = void (*)(HeadStart, HopperSchedule, HopperEpilogue, HopperMaps, Functor);
 
@@ -333,4 +333,4 @@ struct HopperMethod : Method<T, Functor, P> {
   }
 };
 
-}  // namespace convoy::detail::CONVOY_GPU::dense
+CONVOY_END_PER_FILE

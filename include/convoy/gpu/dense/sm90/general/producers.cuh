@@ -8,7 +8,7 @@
 #include "convoy/gpu/common/operands/compensated_mma.cuh"
 #include "convoy/gpu/dense/sm90/general/schedule.cuh"
 
-namespace convoy::detail::CONVOY_GPU::dense {
+CONVOY_BEGIN_PER_FILE(gpu::dense)
 
 /// Waits for the other warpgroups to set up the barriers, and for the kernel ahead.
 CONVOY_DEVICE void join_block() {
@@ -354,4 +354,4 @@ class Storer {
   HopperShared& shared_;
 };
 
-}  // namespace convoy::detail::CONVOY_GPU::dense
+CONVOY_END_PER_FILE

@@ -10,7 +10,7 @@
 #include "convoy/gpu/common/pipeline/tma_pipeline.cuh"
 #include "convoy/gpu/dense/sm90/tile.cuh"
 
-namespace convoy::detail::CONVOY_GPU::dense {
+CONVOY_BEGIN_PER_FILE(gpu::dense)
 
 inline constexpr int kMostPatchMmas = 52;
 
@@ -314,4 +314,4 @@ struct HopperWork {
   }
 };
 
-}  // namespace convoy::detail::CONVOY_GPU::dense
+CONVOY_END_PER_FILE

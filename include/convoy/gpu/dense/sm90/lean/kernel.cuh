@@ -23,7 +23,7 @@
 #include "convoy/gpu/dense/sm90/lean/transposer.cuh"
 #include "convoy/gpu/runtime/launch.cuh"
 
-namespace convoy::detail::CONVOY_GPU::dense {
+CONVOY_BEGIN_PER_FILE(gpu::dense)
 
 /// How a k-block's operand lies at address 0, and the sixteenths from one MMA to the next.
 struct OperandLayout {
@@ -368,4 +368,4 @@ __global__ void __launch_bounds__(CONVOY_HAS_WARPGROUPS ? kLeanThreads : kWarpSi
 #endif
 }
 
-}  // namespace convoy::detail::CONVOY_GPU::dense
+CONVOY_END_PER_FILE

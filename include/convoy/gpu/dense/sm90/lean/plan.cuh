@@ -10,7 +10,7 @@
 #include "convoy/gpu/dense/operands.cuh"
 #include "convoy/gpu/dense/sm90/lean/kernel.cuh"
 
-namespace convoy::detail::CONVOY_GPU::dense {
+CONVOY_BEGIN_PER_FILE(gpu::dense)
 
 struct LeanTile {
   Lean kind;
@@ -243,7 +243,7 @@ CONVOY_COLD Status search_lean(const Request& request, Lean kind, int consumer_p
 }
 
 template <class T, class Functor>
-class CONVOY_LOCAL LeanPlan final : public DenseKernel<T> {
+class LeanPlan final : public DenseKernel<T> {
  public:
   using Function = void (*)(HeadStart, LeanSchedule, PixelIndex, EpilogueArithmetic, LeanMaps, ZeroPointCorrection,
                             Functor);
@@ -356,4 +356,4 @@ struct LeanMethod : Method<T, Functor, P> {
   }
 };
 
-}  // namespace convoy::detail::CONVOY_GPU::dense
+CONVOY_END_PER_FILE

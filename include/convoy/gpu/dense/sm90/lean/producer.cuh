@@ -6,7 +6,7 @@
 #include "convoy/gpu/common/operands/head_start.cuh"
 #include "convoy/gpu/dense/sm90/lean/schedule.cuh"
 
-namespace convoy::detail::CONVOY_GPU::dense {
+CONVOY_BEGIN_PER_FILE(gpu::dense)
 
 /// The one thread that issues the loads, each as soon as its stage is empty.
 template <class T, int N, Lean Kind>
@@ -138,4 +138,4 @@ class LeanProducer {
   PipelineState state_;
 };
 
-}  // namespace convoy::detail::CONVOY_GPU::dense
+CONVOY_END_PER_FILE

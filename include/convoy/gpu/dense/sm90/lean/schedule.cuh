@@ -9,7 +9,7 @@
 #include "convoy/gpu/common/pipeline/tma_pipeline.cuh"
 #include "convoy/gpu/dense/sm90/tile.cuh"
 
-namespace convoy::detail::CONVOY_GPU::dense {
+CONVOY_BEGIN_PER_FILE(gpu::dense)
 
 inline constexpr int kMostLeanStages = 8;
 inline constexpr int kLeanThreads = kMostConsumers * kWarpgroupThreads + kWarpSize;
@@ -121,4 +121,4 @@ struct LeanMaps {
 
 CONVOY_DEVICE LeanBarriers& lean_barriers() { return *reinterpret_cast<LeanBarriers*>(shared_memory()); }
 
-}  // namespace convoy::detail::CONVOY_GPU::dense
+CONVOY_END_PER_FILE

@@ -11,7 +11,7 @@
 #include "convoy/gpu/common/epilogue/subtile_stores.cuh"
 #include "convoy/gpu/dense/sm90/tile.cuh"
 
-namespace convoy::detail::CONVOY_GPU::dense {
+CONVOY_BEGIN_PER_FILE(gpu::dense)
 
 /// For a warpgroup's N pixels of one k-block. Every warp must have loaded before any stores.
 template <int N>
@@ -55,4 +55,4 @@ class ByteTransposer {
   Words<4> runs_[kRuns];
 };
 
-}  // namespace convoy::detail::CONVOY_GPU::dense
+CONVOY_END_PER_FILE

@@ -18,7 +18,7 @@
 #include "convoy/gpu/dense/wgrad/tiling.cuh"
 #include "convoy/gpu/dense/wgrad/warp_tile.cuh"
 
-namespace convoy::detail::CONVOY_GPU::dense::wgrad::first_layer {
+CONVOY_BEGIN_PER_FILE(gpu::dense::wgrad::first_layer)
 
 inline constexpr int kWarps = 16;
 inline constexpr int kThreads = kWarps * kWarpSize;
@@ -288,4 +288,4 @@ __global__ void __launch_bounds__(kThreads, 1)
   store_tile(s, output, staged, split, first_row, first_tap);
 }
 
-}  // namespace convoy::detail::CONVOY_GPU::dense::wgrad::first_layer
+CONVOY_END_PER_FILE

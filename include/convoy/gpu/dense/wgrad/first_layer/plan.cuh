@@ -10,11 +10,11 @@
 #include "convoy/gpu/dense/wgrad/first_layer/kernel.cuh"
 #include "convoy/gpu/dense/wgrad/plan.cuh"
 
-namespace convoy::detail::CONVOY_GPU::dense::wgrad {
+CONVOY_BEGIN_PER_FILE(gpu::dense::wgrad)
 namespace first_layer {
 
 template <class OwnMultiplier>
-class CONVOY_LOCAL Plan {
+class Plan {
  public:
   using Multiplier = OwnMultiplier;
   using T = typename Multiplier::Element;
@@ -155,4 +155,4 @@ class CONVOY_LOCAL Plan {
 template <class Multiplier>
 using FirstLayer = DenseGradient<first_layer::Plan<Multiplier>>;
 
-}  // namespace convoy::detail::CONVOY_GPU::dense::wgrad
+CONVOY_END_PER_FILE

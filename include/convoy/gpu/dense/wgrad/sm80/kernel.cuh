@@ -16,7 +16,7 @@
 #include "convoy/gpu/dense/wgrad/tiling.cuh"
 #include "convoy/gpu/dense/wgrad/warp_tile.cuh"
 
-namespace convoy::detail::CONVOY_GPU::dense::wgrad {
+CONVOY_BEGIN_PER_FILE(gpu::dense::wgrad)
 
 template <class T, int Rows, int Columns>
 struct PortableShape {
@@ -178,4 +178,4 @@ __global__ void __launch_bounds__(Shape::kThreads, Shape::kBlocksPerMultiprocess
   if (adds_bias) s.tiling.put_bias(output, tile, thread, bias);
 }
 
-}  // namespace convoy::detail::CONVOY_GPU::dense::wgrad
+CONVOY_END_PER_FILE

@@ -9,10 +9,10 @@
 #include "convoy/gpu/dense/wgrad/plan.cuh"
 #include "convoy/gpu/dense/wgrad/sm80/kernel.cuh"
 
-namespace convoy::detail::CONVOY_GPU::dense::wgrad {
+CONVOY_BEGIN_PER_FILE(gpu::dense::wgrad)
 
 template <class OwnMultiplier, int Rows, int Columns>
-class CONVOY_LOCAL PortablePlan {
+class PortablePlan {
  public:
   using Multiplier = OwnMultiplier;
   using T = typename Multiplier::Element;
@@ -84,4 +84,4 @@ class CONVOY_LOCAL PortablePlan {
 template <class Multiplier, int Rows, int Columns>
 using Portable = DenseGradient<PortablePlan<Multiplier, Rows, Columns>>;
 
-}  // namespace convoy::detail::CONVOY_GPU::dense::wgrad
+CONVOY_END_PER_FILE

@@ -19,7 +19,7 @@
 #include "convoy/gpu/common/reduce/second_level.cuh"
 #include "convoy/gpu/dense/wgrad/sm90/panels.cuh"
 
-namespace convoy::detail::CONVOY_GPU::dense::wgrad::fp32 {
+CONVOY_BEGIN_PER_FILE(gpu::dense::wgrad::fp32)
 
 inline constexpr int kSide = kPanelSide<float>;
 inline constexpr int kPanelBytes = kSide * kPanelRowBytes;
@@ -210,4 +210,4 @@ __global__ void __launch_bounds__(CONVOY_HAS_WARPGROUPS ? kHopperThreads : kWarp
 #endif
 }
 
-}  // namespace convoy::detail::CONVOY_GPU::dense::wgrad::fp32
+CONVOY_END_PER_FILE

@@ -17,7 +17,7 @@
 #include "convoy/gpu/common/reduce/second_level.cuh"
 #include "convoy/gpu/dense/wgrad/sm90/panels.cuh"
 
-namespace convoy::detail::CONVOY_GPU::dense::wgrad {
+CONVOY_BEGIN_PER_FILE(gpu::dense::wgrad)
 
 /// One warp of a consumer.
 template <class T, int N>
@@ -173,4 +173,4 @@ __global__ void __launch_bounds__(CONVOY_HAS_WARPGROUPS ? kHopperThreads : kWarp
 #endif
 }
 
-}  // namespace convoy::detail::CONVOY_GPU::dense::wgrad
+CONVOY_END_PER_FILE

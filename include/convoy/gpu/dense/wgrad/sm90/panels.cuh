@@ -9,7 +9,7 @@
 #include "convoy/gpu/common/pipeline/tma_pipeline.cuh"
 #include "convoy/gpu/dense/wgrad/tiling.cuh"
 
-namespace convoy::detail::CONVOY_GPU::dense::wgrad {
+CONVOY_BEGIN_PER_FILE(gpu::dense::wgrad)
 
 inline constexpr int kHopperThreads = 4 * kWarpgroupThreads;
 inline constexpr int kPanelRowBytes = 128;
@@ -136,4 +136,4 @@ class PanelLoader {
   std::uint32_t to_;
 };
 
-}  // namespace convoy::detail::CONVOY_GPU::dense::wgrad
+CONVOY_END_PER_FILE

@@ -13,10 +13,10 @@
 #include "convoy/gpu/dense/wgrad/sm90/fp32_kernel.cuh"
 #include "convoy/gpu/dense/wgrad/sm90/kernel.cuh"
 
-namespace convoy::detail::CONVOY_GPU::dense::wgrad {
+CONVOY_BEGIN_PER_FILE(gpu::dense::wgrad)
 
 template <class OwnMultiplier, int N>
-class CONVOY_LOCAL HopperPlan {
+class HopperPlan {
  public:
   using Multiplier = OwnMultiplier;
   using T = typename Multiplier::Element;
@@ -235,4 +235,4 @@ class CONVOY_LOCAL HopperPlan {
 template <class Multiplier, int N>
 using Hopper = DenseGradient<HopperPlan<Multiplier, N>>;
 
-}  // namespace convoy::detail::CONVOY_GPU::dense::wgrad
+CONVOY_END_PER_FILE
