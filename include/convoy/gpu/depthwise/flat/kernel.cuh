@@ -106,7 +106,7 @@ class FlatTile {
     input_ = shift + plane_ * p.rows.inputs * pitch();
     // The run of y lies as far past a multiple of a vector in shared memory as it does in the tensor.
     const int staged = (first_output_ & (FlatParams<T>::kVector - 1)) + plane_ * rows_ * p.columns.outputs;
-    staged_ = pinned(shared_address(shared_memory()) + p.staged_start + 4 * staged);
+    staged_ = pinned(p.staged_start + 4 * staged);
     load_channel_values(p.affine, channel_, multiplier_, bias_);
   }
 
@@ -230,7 +230,7 @@ class FlatTile {
   [[nodiscard]] CONVOY_DEVICE float scaled(float value) const { return fmaf(value, multiplier_[0], bias_[0]); }
 
   [[nodiscard]] CONVOY_DEVICE float* staged(int output) const {
-    return static_cast<float*>(__cvta_shared_to_generic(staged_)) + output;
+    return reinterpret_cast<float*>(shared_memory() + staged_) + output;
   }
 
   /// The few elements before the first whole vector and after the last are copied one by one.
@@ -256,7 +256,7 @@ class FlatTile {
   int row_, rows_, input_row_, input_rows_, first_output_, outputs_;  ///< These describe the tile.
   int plane_, channel_, strip_, column_;                              ///< These describe the thread's strip.
   int input_;             ///< Where row input_row_ of the thread's plane starts in shared memory.
-  std::uint32_t staged_;  ///< The shared address of the plane's first output.
+  std::uint32_t staged_;  ///< Where the plane's first output waits in shared memory.
   bool has_work_;
   float multiplier_[1], bias_[1];
 };
