@@ -1,4 +1,5 @@
-// The built-in activations against their definitions, on every value of the 16-bit types, through every kernel.
+// The built-in activations against their definitions, on every value of the 8-bit and 16-bit types, through every
+// kernel.
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
@@ -40,6 +41,11 @@ Given every_number_through(const Case& c) {
   return given;
 }
 
+/// For a quantised output, rounding takes half a step and leaves the activation an eighth.
+double tolerance_of(const Storage& y, double want) {
+  return y.type == DataType::int8 ? 0.625 : unit_in_last_place(y.type, want);
+}
+
 void check_every_kernel(Machine& machine, const Case& c) {
   const Given given = every_number_through(c);
   const std::vector<double> inputs = given.x.value_or(Array{}).values;
@@ -52,9 +58,10 @@ void check_every_kernel(Machine& machine, const Case& c) {
     ASSERT_TRUE(is_ok(machine.run_once(instance.problem(), instance.arguments(), options)));
     const Array y = instance.output().read_output();
     for (std::size_t i = 0; i < y.values.size(); ++i) {
-      const double x = inputs[i];
-      const double want = definition(c.epilogue.activation, x);
-      ASSERT_LE(std::fabs(y.values[i] - want), unit_in_last_place(c.y.type, want)) << name << " at " << x << ", " << c;
+      const double x = inputs[i] * c.epilogue.alpha;
+      double want = definition(c.epilogue.activation, x) / c.y.quantization.scale;
+      if (c.y.type == DataType::int8) want = std::clamp(want, -128.0, 127.0);
+      ASSERT_LE(std::fabs(y.values[i] - want), tolerance_of(c.y, want)) << name << " at " << x << ", " << c;
     }
   }
 }
@@ -62,13 +69,32 @@ void check_every_kernel(Machine& machine, const Case& c) {
 using Activations = OnEachMachine;
 CONVOY_ON_EACH_MACHINE(Activations);
 
+std::vector<Case> dense_depthwise_and_first_layer() {
+  return {Case({1, 64, 32, 32}, {64, 64, 1, 1}), Case({1, 64, 32, 32}, {64, 1, 3, 3}, 1, 1),
+          Case({1, 4, 128, 128}, {4, 4, 1, 1})};
+}
+
 TEST_P(Activations, AreWithinOneUnitInTheLastPlaceOfA16BitOutput) {
-  for (const Case& geometry : {Case({1, 64, 32, 32}, {64, 64, 1, 1}), Case({1, 64, 32, 32}, {64, 1, 3, 3}, 1, 1),
-                               Case({1, 4, 128, 128}, {4, 4, 1, 1})}) {
+  for (const Case& geometry : dense_depthwise_and_first_layer()) {
     for (const DataType type : {DataType::fp16, DataType::bf16}) {
       for (const Activation one : {Activation::silu, Activation::gelu, Activation::hard_swish, Activation::sigmoid}) {
         Case c = geometry.as(type, NHWC);
         c.epilogue.activation = one;
+        check_every_kernel(machine(), c);
+      }
+    }
+  }
+}
+
+TEST_P(Activations, SiluIsWithinAnEighthOfAQuantisedStepHoweverFine) {
+  for (const Case& geometry : dense_depthwise_and_first_layer()) {
+    for (const float step : {1.0F, 0x1p-5F, 0x1p-20F}) {
+      for (const float alpha : {0.03F, 0.17F, 1000.0F}) {
+        Case c = geometry.as(DataType::int8, NHWC);
+        c.y.type = DataType::int8;
+        c.y.quantization.scale = step;
+        c.epilogue.alpha = alpha;
+        c.epilogue.activation = Activation::silu;
         check_every_kernel(machine(), c);
       }
     }

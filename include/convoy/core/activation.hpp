@@ -111,6 +111,22 @@ struct Gates {
   }
 };
 
+/// The least step of a quantised output that coarse_silu() serves. Its error is then at most an eighth of a step.
+inline constexpr float kLeastCoarseStep = 0x1p-5F;
+
+/// SiLU in half the instructions. The hardware's tanh has a relative error of 2^-11, which leaves the negative tail
+/// only an absolute accuracy: enough for a quantised output, and not for a floating-point one.
+CONVOY_HOST_DEVICE inline float coarse_silu(float x) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 750
+  const float half = max_keeping_nan(x, -16) * 0.5F;
+  float tangent = 0;
+  asm("tanh.approx.f32 %0, %1;" : "=f"(tangent) : "f"(half));
+  return fmaf(half, tangent, half);
+#else
+  return x * Gates<std::int8_t>::logistic<Limiter::instruction_issue>(x);
+#endif
+}
+
 /// Replaces each value by change(value, index).
 template <int Count, class Change>
 CONVOY_INLINE void change_each(float (&values)[Count], Change change) {
@@ -131,9 +147,10 @@ struct BoundActivation {
   [[nodiscard]] bool is_piecewise_linear() const { return kind <= Activation::leaky_relu; }
   [[nodiscard]] bool is_relu() const { return kind == Activation::clamp && lower == 0 && std::isinf(upper); }
 
-  /// It branches once for all the values. Out is the output's type, and float serves any.
+  /// It branches once for all the values. Out is the output's type, and float serves any. An output
+  /// `is_coarse` if the values go straight to bytes with steps of at least kLeastCoarseStep.
   template <class Out = float, Limiter L = Limiter::instruction_issue, int Count>
-  CONVOY_INLINE void apply(float (&values)[Count]) const {
+  CONVOY_INLINE void apply(float (&values)[Count], bool is_coarse = false) const {
     if (kind == Activation::identity) return;
     if (kind == Activation::clamp) {
       return change_each(values, [&](float x, int) { return clamp_keeping_nan(x, lower, upper); });
@@ -142,7 +159,10 @@ struct BoundActivation {
       case Activation::leaky_relu:  // Without predicates, of which a warp has too few to hide their latency.
         if (negative_slope > 1) return change_each(values, [&](float x, int) { return fminf(x, x * negative_slope); });
         return change_each(values, [&](float x, int) { return fmaxf(x, x * negative_slope); });
-      case Activation::silu: return gate_each(values, [](float x) { return Gates<Out>::template logistic<L>(x); });
+      case Activation::silu:
+        if (Traits<Out>::kIsInteger && is_coarse)
+          return change_each(values, [](float x, int) { return coarse_silu(x); });
+        return gate_each(values, [](float x) { return Gates<Out>::template logistic<L>(x); });
       case Activation::gelu: return gate_each(values, [](float x) { return Gates<Out>::normal(x); });
       case Activation::hard_swish: return change_each(values, [](float x, int) { return x * unit((x + 3) * kSixth); });
       case Activation::sigmoid:

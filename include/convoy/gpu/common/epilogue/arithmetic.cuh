@@ -70,6 +70,7 @@ class EpilogueArithmetic : public BoundEpilogue {
     }
     rectifies_ = can_rectify && activation.is_relu() && addend_bits_ >> kResidualAfter == 0;
     if (rectifies_) activation = {};
+    is_coarse_ = problem.y.quantization.scale >= kLeastCoarseStep && addend_bits_ >> kResidualAfter == 0;
     is_affine_ = alpha != 1 || scale != nullptr || bias != nullptr;
     is_only_affine_ = activation.kind == Activation::identity && addend_bits_ == 0;
   }
@@ -138,7 +139,8 @@ class EpilogueArithmetic : public BoundEpilogue {
   CONVOY_DEVICE void activate(float (&values)[Count], [[maybe_unused]] const Policy& policy,
                               [[maybe_unused]] const Functor& functor) const {
     if constexpr (std::is_same_v<Functor, NoFunctor>) {
-      activation.apply<std::conditional_t<std::is_same_v<Out, AnyOutput>, float, Out>, Policy::kLimiter>(values);
+      activation.apply<std::conditional_t<std::is_same_v<Out, AnyOutput>, float, Out>, Policy::kLimiter>(values,
+                                                                                                         is_coarse_);
     } else {
       change_each(values, [&](float x, int i) { return policy.exists(i) ? functor(x, policy.coordinates(i)) : x; });
     }
@@ -153,7 +155,7 @@ class EpilogueArithmetic : public BoundEpilogue {
     }
   }
 
-  bool is_affine_, is_only_affine_, rectifies_;
+  bool is_affine_, is_only_affine_, rectifies_, is_coarse_;
   int addend_bits_ = 0;
   Quantizer quantizer_;
   Addend addends_[kAddends];
