@@ -1,4 +1,4 @@
-// The tables of convolution shapes in bench/shapes. docs/benchmarks.md gives their format.
+// The tables of convolution shapes in bench/shapes. docs/performance.md gives their format.
 #pragma once
 
 #include <cstdint>

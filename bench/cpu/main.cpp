@@ -1,4 +1,4 @@
-// convoy_cpu_bench: the CPU back end beside oneDNN. docs/cpu.md describes the method.
+// convoy_cpu_bench: the CPU back end beside oneDNN. docs/performance.md describes the method.
 #include <algorithm>
 #include <cmath>
 #include <cstdio>

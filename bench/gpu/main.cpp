@@ -1,4 +1,4 @@
-// convoy_bench: times convoy beside cuDNN at its best. docs/benchmarks.md gives the method.
+// convoy_bench: times convoy beside cuDNN at its best. docs/performance.md gives the method.
 #include <cstdio>
 #include <exception>
 #include <string>

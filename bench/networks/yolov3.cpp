@@ -1,4 +1,4 @@
-// convoy_yolov3_bench: the YOLOv3 example in FP16, beside the same network on cuDNN. docs/examples.md gives the method.
+// convoy_yolov3_bench: the YOLOv3 example in FP16, beside the same on cuDNN. docs/performance.md gives the method.
 #include <cstdio>
 #include <exception>
 

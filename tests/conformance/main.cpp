@@ -1,4 +1,4 @@
-// convoy_conformance: every candidate on every row of some tables of shapes. docs/testing.md describes it.
+// convoy_conformance: every candidate on every row of some tables of shapes. docs/internals.md describes it.
 #include <algorithm>
 #include <atomic>
 #include <cstdio>

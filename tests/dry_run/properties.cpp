@@ -151,7 +151,7 @@ TEST(Estimates, EveryLayerOfANetworkHasATunedKernel) {
   }
 }
 
-// docs/selection.md explains the exceptions. No layer may join them, and one that is mended must leave.
+// No layer may join the exceptions, and one that is mended must leave.
 TEST(Estimates, ANarrowerTypeIsSlowerOnlyOnKnownLayers) {
   if (!dev::is_compiled_for_hopper()) GTEST_SKIP() << kNotForHopper;
   const std::set<std::string> known{"convnext_c768 forward int8 nhwc",

@@ -1,4 +1,4 @@
-"""The PyTorch extension against stock PyTorch in float64. It must be installed first: see docs/pytorch.md."""
+"""The PyTorch extension against stock PyTorch in float64. It must be installed first: see docs/examples.md."""
 
 import copy
 import os

@@ -1,0 +1,214 @@
+"""Writes the tables of docs/performance.md from the measurements in bench/results.
+
+Each table replaces what lies between the page's lines <!-- NAME --> and <!-- end -->.
+"""
+
+import argparse
+import csv
+import difflib
+import math
+import re
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+PAGE = ROOT / "docs/performance.md"
+RESULTS = ROOT / "bench/results"
+
+PASSES = {"forward": "Forward", "backward_data": "Data gradient", "backward_filter": "Filter gradient"}
+
+Row = dict[str, str]
+Ratios = list[tuple[float, int]]  # Each layer's ratio, and how often the layer occurs in its network.
+
+
+def read(name: str) -> list[Row]:
+    """The benchmarks append, so of a measurement that was repeated the last row counts."""
+    identity = ("table", "name", "n", "pass", "dtype", "layout", "epilogue", "side")
+    with (RESULTS / name).open(encoding="utf-8-sig", newline="") as file:
+        rows = {tuple(row.get(column) for column in identity): row for row in csv.DictReader(file)}
+    for row in rows.values():
+        if "dtype" in row:
+            row["format"] = f"{row['dtype']} {row['layout']}".upper().replace("VECT", "VECT_C")
+    return list(rows.values())
+
+
+def where(rows: list[Row], wanted: Row) -> list[Row]:
+    """The rows whose columns match these regular expressions."""
+    return [row for row in rows if all(re.fullmatch(pattern, row[column]) for column, pattern in wanted.items())]
+
+
+def distinct(rows: list[Row], column: str) -> list[str]:
+    return list(dict.fromkeys(row[column] for row in rows))
+
+
+def ratios(above: list[Row], above_time: str, below: list[Row], below_time: str) -> Ratios:
+    """Pairs the rows by layer. A time of -1 says that cuDNN has no engine, and leaves its layer out."""
+    times = {(row["table"], row["name"], row["n"]): float(row[above_time]) for row in above}
+    pairs = ((times.get((row["table"], row["name"], row["n"]), -1), row) for row in below)
+    return [(time / float(row[below_time]), int(row["count"])) for time, row in pairs if time > 0]
+
+
+def cell(layers: Ratios, form: str = ".2f", worst: Callable[[Iterable[float]], float] = min) -> str:
+    """The geometric mean, weighted by count, and the worst layer in brackets."""
+    if not layers:
+        return ""
+    mean = math.exp(sum(count * math.log(ratio) for ratio, count in layers) / sum(count for _, count in layers))
+    extreme = f" ({worst(ratio for ratio, _ in layers):{form}})" if len(layers) > 1 else ""
+    return f"{mean:{form}}{extreme}"
+
+
+def markdown(header: list[str], rows: list[list[str]]) -> str:
+    """The first column holds labels. A row without any figure is left out."""
+    lines = [f"| {' | '.join(row)} |" for row in [header, *rows] if any(row[1:])]
+    return "\n".join([lines[0], "|---|" + "--:|" * (len(header) - 1), *lines[1:]])
+
+
+def speed_up(rows: list[Row], own_format: str, cudnn_format: str | None = None) -> str:
+    theirs = where(rows, {"format": cudnn_format or own_format})
+    return cell(ratios(theirs, "cudnn_us", where(rows, {"format": own_format}), "convoy_us"))
+
+
+def resnet() -> str:
+    files = {
+        "all.csv": "",
+        "strict.csv": ", `--math strict`",
+        "compute_80.csv": ", built for `compute_80`",
+        "compute_75.csv": ", built for `compute_75`",
+    }
+    table = []
+    for file, remark in files.items():
+        rows = where(read(file), {"table": "resnet50", "n": "64"})
+        for own in sorted(distinct(rows, "format")):
+            theirs = "INT8 NHWC" if "VECT_C" in own else own
+            table.append([own + remark, *(speed_up(where(rows, {"pass": one}), own, theirs) for one in PASSES)])
+    return markdown(["ResNet-50, batch 64", *PASSES.values()], table)
+
+
+def other_layers() -> str:
+    formats = ["FP16 NHWC", "FP16 NCHW", "FP32 NCHW"]
+    works = {
+        "First layers": {"table": "stems"},
+        "The one with 4 channels": {"table": "stems", "name": "camera_5x5_c4"},
+        "ResNet-50, batch 1": {"table": "resnet50", "n": "1"},
+        "YOLOv3, batch 16": {"table": "yolov3_416", "n": "16"},
+        "YOLOv3, batch 1": {"table": "yolov3_416", "n": "1"},
+        "Grouped": {"table": "grouped"},
+        "Depthwise": {"table": "depthwise_nets"},
+    }
+    measured = read("all.csv")
+    table = []
+    for work, wanted in works.items():
+        int8_peer = "FP16 NHWC" if wanted["table"] in ("stems", "depthwise_nets") else "INT8 NHWC"
+        for one, title in PASSES.items():
+            rows = where(measured, wanted | {"pass": one})
+            label = work if one == "forward" else f"{work}, {title.lower()}"
+            table.append([label, *(speed_up(rows, own) for own in formats), speed_up(rows, "INT8 NHWC", int8_peer)])
+    return markdown(["Layers", *formats, "INT8 NHWC"], table)
+
+
+def narrower_types() -> str:
+    measured = where(read("variants.csv"), {"pass": "forward", "epilogue": "none"})
+    found = []
+    for layout in ("NHWC", "NCHW"):
+        for narrow, wide in (("INT8", "FP16"), ("FP16", "FP32")):
+            above, below = (where(measured, {"format": f"{one} {layout}"}) for one in (narrow, wide))
+            found += [ratio for ratio, _ in ratios(above, "convoy_us", below, "convoy_us")]
+    return (
+        f"In {sum(ratio > 1.1 for ratio in found)} of {len(found)} forward cases, INT8 took over 1.1 times as long as "
+        f"FP16, or FP16 as FP32: at worst {max(found):.2f} times."
+    )
+
+
+def share_of_floor(rows: list[Row]) -> str:
+    return cell(ratios(rows, "floor_us", rows, "convoy_us"), ".0%")
+
+
+def memory_bound() -> str:
+    formats = ["FP16 NHWC", "FP16 NCHW", "FP32 NCHW", "INT8 VECT_C4"]
+    measured = read("all.csv")
+    works = {
+        "Large depthwise layers, forward": where(measured, {"table": "depthwise_large", "pass": "forward"}),
+        "Their gradients": [
+            row | {"name": f"{row['name']} {row['pass']}"}
+            for row in where(measured, {"table": "depthwise_large", "pass": "backward_.*"})
+        ],
+        "Crop, mirror, normalize": where(measured, {"table": "cmn", "pass": "cmn"}),
+        "Conversion from this format": read("conversions.csv"),
+    }
+    table = [[work, *(share_of_floor(where(rows, {"format": f})) for f in formats)] for work, rows in works.items()]
+    return markdown(["Share of the floor's speed", *formats], table)
+
+
+def fused_first_layer() -> str:
+    measured = where(read("all.csv"), {"pass": "fused"})
+    gains = []
+    for own in distinct(measured, "format"):
+        apart, fused = (
+            [row | {"name": row["name"].partition(":")[0]} for row in where(measured, {"format": own, "name": way})]
+            for way in (".*:two_calls", ".*:fused")
+        )
+        gains.append(f"{cell(ratios(apart, 'convoy_us', fused, 'convoy_us'))} in {own}")
+    return f"The fused first layer's speed-up over the two calls is {' and '.join(gains)}."
+
+
+def epilogues() -> str:
+    fused = {"bias_silu": "Bias and SiLU", "bias_gelu": "Bias and GELU"}
+    measured = read("epilogue.csv")
+    table = []
+    for name in distinct(measured, "table"):
+        for own in distinct(measured, "format"):
+            rows = where(measured, {"table": re.escape(name), "format": own, "pass": "forward"})
+            bare = where(rows, {"epilogue": "none"})
+            costs = (ratios(where(rows, {"epilogue": one}), "convoy_us", bare, "convoy_us") for one in fused)
+            table.append([f"`{name}`, {own}", *(cell(cost, worst=max) for cost in costs)])
+    return markdown(["Time over that with no epilogue", *fused.values()], table)
+
+
+def cpu() -> str:
+    works = {
+        "ResNet-50": {"table": "resnet50"},
+        "Grouped": {"table": "grouped"},
+        "Depthwise, 3×3": {"table": "depthwise_nets", "name": "mobilenet.*"},  # noqa: RUF001
+        "Depthwise, larger": {"table": "depthwise_nets", "name": "(?!mobilenet).*"},
+    }
+    contests = [("forward", "int8"), *((one, "fp32") for one in PASSES)]
+    measured = read("cpu.csv")
+    table = []
+    for work, wanted in works.items():
+        table.append([work])
+        for one, own in contests:
+            theirs, ours = (where(measured, wanted | {"pass": one, "side": side}) for side in (f"onednn_{own}", own))
+            table[-1].append(cell(ratios(theirs, "least_us", ours, "least_us")))
+    return markdown(["Speed-up over oneDNN", *(f"{own.upper()} {PASSES[one].lower()}" for one, own in contests)], table)
+
+
+TABLES = (resnet, other_layers, narrower_types, memory_bound, fused_first_layer, epilogues, cpu)
+
+
+def with_tables(page: str) -> str:
+    for table in TABLES:
+        opening, closing = f"<!-- {table.__name__} -->\n", "<!-- end -->"
+        before, _, rest = page.partition(opening)
+        _, found, after = rest.partition(closing)
+        if not found:
+            sys.exit(f"{PAGE} has no place for a table; add the lines {opening.strip()} and {closing}")
+        page = f"{before}{opening}\n{table()}\n\n{closing}{after}"
+    return page
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--check", action="store_true", help="write nothing, and fail if the page is out of date")
+    checks = parser.parse_args().check
+    old = PAGE.read_text(encoding="utf-8")
+    new = with_tables(old)
+    if not checks:
+        PAGE.write_text(new, encoding="utf-8")
+    elif new != old:
+        sys.stderr.writelines(difflib.unified_diff(old.splitlines(True), new.splitlines(True), "page", "results", n=0))
+        sys.exit(f"{PAGE} differs from the results; run {sys.argv[0]} without --check")
+
+
+if __name__ == "__main__":
+    main()
