@@ -2,7 +2,7 @@
 #pragma once
 
 #include <memory>
-#include <utility>
+#include <type_traits>
 
 #include "convoy/api/image_plan.hpp"
 #include "convoy/gpu/few_channel/image_source.cuh"
@@ -38,9 +38,9 @@ const ImageKernels& image_candidates() {
   static const ImageKernels* const kernels = [] {
     namespace few = few_channel;
     Kernels::Algorithms direct, resized;
-    const auto add = [&](auto... readers) {
-      add_algorithms<decltype(readers)...>(direct);
-      add_algorithms<preprocess::AfterResizing<decltype(readers)>...>(resized);
+    const auto add = [&](const auto&... readers) {
+      add_algorithms<std::decay_t<decltype(readers)>...>(direct);
+      add_algorithms<preprocess::AfterResizing<std::decay_t<decltype(readers)>>...>(resized);
     };
     add(Tuned<few::FewChannel<few::TensorCoreMma<Operands>, Functor, few::ImageSource>>{}...);
     if constexpr ((kNeedsScalarKernels<Operands> || ...)) {

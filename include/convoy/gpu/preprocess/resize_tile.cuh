@@ -114,7 +114,7 @@ struct ResizeTile {
     const int spare = Resizing::kLines - Resizing::kLinesAcross - __shfl_sync(3, own, 1, 2) - 2 * own;
     const bool fits = __all_sync(3, axis.bits == Resizing::kBits ? 1 : 0) != 0 && spare > 0;
     const int size = thread == 0 ? p.tile_rows : Resizing::kColumns;
-    TileSpan span{index * size};
+    TileSpan span{index * size, 0, 0, 0};
     span.end = span.begin + min(size, (thread == 0 ? found.height : found.width) - span.begin);
     span.first_inside = max(span.begin, axis.first);
     span.end_inside = min(span.end, axis.end);
@@ -133,8 +133,12 @@ struct ResizeTile {
     y = found.y;
     const Addressing& at = found.y.addressing;
     const std::int64_t bytes = k.element_bytes;
-    TileOutput to{static_cast<char*>(found.y.data) + left * at.column * bytes, at.row * bytes, at.column * bytes,
-                  at.lane_bits > 0 ? bytes : at.channel * bytes};
+    TileOutput to{static_cast<char*>(found.y.data) + left * at.column * bytes,
+                  at.row * bytes,
+                  at.column * bytes,
+                  at.lane_bits > 0 ? bytes : at.channel * bytes,
+                  false,
+                  false};
     to.is_planar = k.form == Form::planar || (k.form == Form::interleaved && k.channels == 1);
     const auto starts =
         reinterpret_cast<std::uintptr_t>(to.first) | to.row_bytes | (to.is_planar ? to.channel_bytes : 0);
