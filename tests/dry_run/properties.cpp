@@ -42,9 +42,9 @@ void for_each_combination(Visit visit) {
   }
 }
 
-std::vector<detail::Candidate> ranking_on_hopper(const Problem& problem) {
+std::vector<detail::Candidate> ranking_on_hopper(const Problem& problem, const Options& options = {}) {
   const PaperGpu gpu(hopper());
-  return detail::rank_candidates(gpu.kernels(problem.x.type).candidates(problem), {problem, hopper(), {}});
+  return detail::rank_candidates(gpu.kernels(problem.x.type).candidates(problem), {problem, hopper(), options});
 }
 
 detail::Candidate best_on_hopper(const Problem& problem) { return ranking_on_hopper(problem).front(); }
@@ -112,10 +112,12 @@ TEST(DryRun, TunedFamiliesTakeTensorsOverTwoBillionElements) {
   check_table(path);
   if (!dev::is_compiled_for_hopper()) GTEST_SKIP() << kNotForHopper;
   std::string takers;
+  Options options;
+  options.math = Math::standard | Math::winograd;
   for (const dev::Layer& layer : layers_of(path)) {
     ASSERT_GT(layer.x.elements(), std::int64_t{1} << 31) << layer.name;
     for_each_combination([&](Pass pass, DataType type, Layout layout) {
-      for (const detail::Candidate& one : ranking_on_hopper(layer.problem(pass, type, layout))) {
+      for (const detail::Candidate& one : ranking_on_hopper(layer.problem(pass, type, layout), options)) {
         if (one.refusal.ok()) takers += detail::text(" ", pass, ":", one.name());
       }
     });
@@ -154,12 +156,8 @@ TEST(Estimates, EveryLayerOfANetworkHasATunedKernel) {
 // No layer may join the exceptions, and one that is mended must leave.
 TEST(Estimates, ANarrowerTypeIsSlowerOnlyOnKnownLayers) {
   if (!dev::is_compiled_for_hopper()) GTEST_SKIP() << kNotForHopper;
-  const std::set<std::string> known{"convnext_c768 forward int8 nhwc",
-                                    "mobilenetv2_c384_14_s1 forward int8 nchw",
-                                    "mobilenetv2_c576_14_s2 forward int8 nchw",
-                                    "unfitted_31 forward int8 nchw",
-                                    "unfitted_38 forward int8 nchw",
-                                    "unfitted_38 forward int8 nhwc"};
+  const std::set<std::string> known{"convnext_c768 forward int8 nhwc", "unfitted_31 forward int8 nchw",
+                                    "unfitted_38 forward int8 nchw"};
   std::set<std::string> slower;
   for (const dev::Layer& layer : layers_of_networks()) {
     for_each_combination([&](Pass pass, DataType type, Layout layout) {
@@ -173,6 +171,44 @@ TEST(Estimates, ANarrowerTypeIsSlowerOnlyOnKnownLayers) {
     });
   }
   EXPECT_EQ(slower, known);
+}
+
+// A GeForce card's TF32 rate is its FP32 rate, so three products on its tensor cores lose to one on the ordinary ones.
+TEST(Estimates, CompensatedProductsWinOnlyWhereTensorCoresAreFaster) {
+  const dev::Layer grouped{"", {32, 512, 28, 28}, {512, 32, 3, 3}, Conv2d{}.padding(1).groups(16)};
+  const dev::Layer dense{"", {32, 256, 28, 28}, {256, 256, 3, 3}, Conv2d{}.padding(1)};
+  for (const Problem& problem : {grouped.problem(Pass::forward, DataType::fp32, NHWC),
+                                 grouped.problem(Pass::backward_filter, DataType::fp32, NHWC),
+                                 dense.problem(Pass::backward_filter, DataType::fp32, NHWC)}) {
+    for (const auto& [device, winner] : {std::pair{ampere_geforce(), "fma"}, std::pair{hopper(), "3xtf32"}}) {
+      const Result<Plan> plan = PaperGpu(device).dry_run(problem);
+      ASSERT_TRUE(is_ok(plan.status()));
+      EXPECT_NE(std::string(plan->algorithm()).find(winner), std::string::npos)
+          << plan->algorithm() << " on " << device.name;
+    }
+  }
+}
+
+TEST(Estimates, AFilterGradientOfAnyLengthHasATunedKernelInAnyWorkspace) {
+  const Conv2d padded = Conv2d{}.padding(1);
+  for (const dev::Layer& layer : {dev::Layer{"wide", {64, 1024, 256, 256}, {1024, 1024, 3, 3}, padded},
+                                  dev::Layer{"long", {4096, 64, 512, 512}, {64, 64, 3, 3}, padded},
+                                  dev::Layer{"grouped", {1024, 64, 512, 512}, {64, 4, 3, 3}, padded.groups(16)}}) {
+    for (const DataType type : {DataType::fp16, DataType::fp32}) {
+      for (const std::size_t limit : {SIZE_MAX, std::size_t{0}}) {
+        Options options;
+        options.workspace_limit = limit;
+        int tuned = 0;
+        for (const detail::Candidate& one :
+             ranking_on_hopper(layer.problem(Pass::backward_filter, type, NHWC), options)) {
+          if (!one.refusal.ok() || one.role() != detail::Role::tuned) continue;
+          ++tuned;
+          EXPECT_LE(one.estimate.memory().scratch, std::min<std::size_t>(limit, 64'000'000)) << one.name();
+        }
+        EXPECT_GT(tuned, 0) << detail::text(layer.name, " ", type, " ", limit);
+      }
+    }
+  }
 }
 
 TEST(Estimates, TimeAndWorkspaceGrowNoFasterThanTheWork) {

@@ -34,6 +34,7 @@ foreach(type float Half BFloat16 int8_t)
   add_custom_command(
     OUTPUT ${type}.o DEPFILE ${type}.d
     COMMAND ${CMAKE_CXX_COMPILER} -std=c++17 -x cuda --cuda-host-only --cuda-path=${CUDA_ROOT} -nocudalib -w ${flags}
+            --cuda-gpu-arch=sm_75 --cuda-gpu-arch=sm_90a
             -I${root} -I${root}/include -isystem ${cuda_include}/cccl -DCONVOY_TESTED_TYPE=${type} -DCONVOY_TESTED_${type}
             -MD -MF ${type}.d
             -c ${PROJECT_SOURCE_DIR}/gpu_kernels.cu -o ${type}.o)

@@ -114,6 +114,7 @@ class HopperPlan {
     static constexpr double kPerRowAcrossSectors = 3.4;
     static constexpr double kL2PerRow = 1.54;
     static constexpr double kL2PerRowAcrossLines = 3.6;
+    static constexpr double kL2PerSharedRow = 5.4;  ///< Its line holds another group's channels too.
   };
 
   /// The clocks for one k-block of an operand's panels.
@@ -197,7 +198,8 @@ class HopperPlan {
     const double row = Fit::kPerRow + (length < kSide ? Fit::kPerShortRow : 0) +
                        (length % kSectorElements != 0 ? Fit::kPerRowAcrossSectors : 0);
     const int panels = ceil_div(extent, kSide);
-    const double l2 = length % kSide != 0 ? Fit::kL2PerRowAcrossLines : Fit::kL2PerRow;
+    double l2 = length % kSide != 0 ? Fit::kL2PerRowAcrossLines : Fit::kL2PerRow;
+    if (g_.groups > 1 && length < kSide) l2 = Fit::kL2PerSharedRow;
     return {row * set.rows * std::min(set.count, panels), l2 * kSide * panels / ceil_div(panels, set.count)};
   }
 
