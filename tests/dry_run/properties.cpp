@@ -156,8 +156,7 @@ TEST(Estimates, EveryLayerOfANetworkHasATunedKernel) {
 // No layer may join the exceptions, and one that is mended must leave.
 TEST(Estimates, ANarrowerTypeIsSlowerOnlyOnKnownLayers) {
   if (!dev::is_compiled_for_hopper()) GTEST_SKIP() << kNotForHopper;
-  const std::set<std::string> known{"convnext_c768 forward int8 nhwc", "unfitted_31 forward int8 nchw",
-                                    "unfitted_38 forward int8 nchw"};
+  const std::set<std::string> known{"convnext_c768 forward int8 nhwc"};
   std::set<std::string> slower;
   for (const dev::Layer& layer : layers_of_networks()) {
     for_each_combination([&](Pass pass, DataType type, Layout layout) {

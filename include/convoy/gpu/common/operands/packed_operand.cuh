@@ -81,6 +81,8 @@ class PackedOperand {
   }
 
   [[nodiscard]] Status check() const {
+    constexpr std::int64_t kMostLaunches = 4096;
+    if (launches_ > kMostLaunches) return unsupported("padding its groups would take ", launches_, " launches");
     return cuts_lanes_ ? unsupported("its groups are in VECT_C, and would have to be padded") : Status{};
   }
 

@@ -133,7 +133,7 @@ struct PortableConfig {
     const double seconds = operands.repack_seconds(device, problem.pass) + portable_seconds(problem, work, device) +
                            (splits() > 1 ? OutputPartials::seconds(problem.y, splits(), device) : 0);
     const std::int64_t run = std::min<std::int64_t>(
-        split_k_blocks * depth, Traits<T>::kIsInteger ? reduction_length(problem) : shape.run_products);
+        std::int64_t{split_k_blocks} * depth, Traits<T>::kIsInteger ? reduction_length(problem) : shape.run_products);
     return {seconds, static_cast<double>(tiles) * mean_k_blocks * k_block_operations * shape.mmas_per_product,
             shape.accumulation(run), memory(problem)};
   }
