@@ -3,6 +3,8 @@
 //
 //   forward         matrix = unfold(x), then y = epilogue(matrix * unfold(w))
 //   data gradient   matrix = dy * unfold(w), then dx = epilogue(fold(matrix))
+//
+// Where the matrix would pass the workspace's cap, it is made for one part of the batch at a time.
 #pragma once
 
 #include <algorithm>
@@ -10,9 +12,11 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <type_traits>
 #include <utility>
 
 #include "convoy/core/kernels.hpp"
+#include "convoy/gpu/common/indexing/batch_parts.cuh"
 #include "convoy/gpu/few_channel/patch.cuh"
 #include "convoy/gpu/few_channel/unfolded/kernel.cuh"
 #include "convoy/gpu/runtime/launch.cuh"
@@ -71,7 +75,9 @@ struct Unfolding {
 template <class T, Pass P>
 class UnfoldedKernel final : public Kernel {
  public:
-  UnfoldedKernel(const Unfolding& u, std::shared_ptr<const Kernel> product) : u_(u), product_(std::move(product)) {
+  /// `u` and `product` are for one of the `parts`.
+  UnfoldedKernel(const Unfolding& u, std::int64_t parts, std::shared_ptr<const Kernel> product)
+      : u_(u), parts_(parts), product_(std::move(product)) {
     if constexpr (P == Pass::backward_data)
       fold_ = u.matrix.type == DataType::fp32 ? fold_kernel<T, float> : fold_kernel<T, T>;
   }
@@ -94,11 +100,23 @@ class UnfoldedKernel final : public Kernel {
     if (product_->memory().packed_filter == 0) return {};
     Arguments args;
     args.w = packed;
-    return product_->pack_filter({u_.product(call.problem), args, call.stream},
+    return product_->pack_filter({u_.product(BatchParts(call.problem, parts_).problem()), args, call.stream},
                                  static_cast<char*>(packed) + u_.memory().packed_filter);
   }
 
   Status launch(const Call& call) const override {
+    const BatchParts parts(call.problem, parts_);
+    const Problem part = parts.problem();
+    Arguments args = call.args;
+    for (std::int64_t i = 0; i < parts_; ++i) {
+      if (i > 0) parts.advance(args);
+      CONVOY_TRY(launch_part({part, args, call.stream}));
+    }
+    return {};
+  }
+
+ private:
+  Status launch_part(const Call& call) const {
     const Problem& problem = call.problem;
     const Geometry& g = u_.g;
     const WindowAxis rows = Unfolding::axis(g.rows, g.h, g.p), columns = Unfolding::axis(g.columns, g.w, g.q);
@@ -133,7 +151,6 @@ class UnfoldedKernel final : public Kernel {
     }
   }
 
- private:
   static LaunchShape grid_of(std::int64_t threads) {
     return {dim3(static_cast<unsigned>(ceil_div(threads, kCopyThreads))), kCopyThreads};
   }
@@ -151,13 +168,13 @@ class UnfoldedKernel final : public Kernel {
   }
 
   Unfolding u_;
+  std::int64_t parts_;
   std::shared_ptr<const Kernel> product_;
   void (*unfold_)(Unfold) = unfold_kernel<Traits<T>::kBytes>;
   void (*fold_)(Fold<T>) = nullptr;
 };
 
 inline Status check_unfolds(const Problem& problem) {
-  CONVOY_TRY(check_fits_family(problem));
   const Geometry g = geometry_of(problem);
   if (g.rows.dilation * g.columns.dilation != 1 || problem.x.empty())
     return unsupported("the filter is dilated, or x is empty");
@@ -182,12 +199,27 @@ class Unfolded final : public Algorithm {
   }
 
   Result<Estimate> estimate(const Request& request) const override {
-    using Costs = UnfoldedCosts;
+    constexpr std::int64_t kMostParts = std::is_same_v<Functor, NoFunctor> ? 64 : 1;
     const auto& [problem, device, options] = request;
+    CONVOY_TRY(check_fits_family(problem));
+    const std::size_t allowed = problem.x.span_bytes() + problem.w.span_bytes() + problem.y.span_bytes() + 64'000'000;
+    Status refusal;
+    for (std::int64_t parts = 1; parts <= kMostParts; ++parts) {
+      if (problem.x.shape.n() % parts != 0) continue;
+      Result<Estimate> one = estimate_in_parts({BatchParts(problem, parts).problem(), device, options}, parts, allowed);
+      if (one.ok()) return one;
+      if (parts == 1) refusal = one.status();
+    }
+    return refusal;
+  }
+
+ private:
+  Result<Estimate> estimate_in_parts(const Request& part, std::int64_t parts, std::size_t allowed) const {
+    using Costs = UnfoldedCosts;
+    const auto& [problem, device, options] = part;
     CONVOY_TRY(check_unfolds(problem));
     const Unfolding u(problem);
     const std::size_t own = u.memory().workspace(options.filter_is_prepared);
-    const std::size_t allowed = problem.x.span_bytes() + problem.w.span_bytes() + problem.y.span_bytes() + 64'000'000;
     if (own > allowed) return unsupported("its matrix would be larger than the operands and 64 MB");
     CONVOY_TRY(check_workspace_limit(u.memory(), options));
     Options left = options;
@@ -212,11 +244,12 @@ class Unfolded final : public Algorithm {
     best->seconds +=
         (u.is_forward ? 1 : 2) * kLaunchSeconds + Costs::kLatencyClocks / device.clock_hz +
         std::max(instructions / (device.fp32_rate / 2), bytes / (Costs::kShareOfBandwidth * device.bytes_per_second));
-    best->kernel = make_kernel<UnfoldedKernel<T, P>>(u, best->kernel);
+    best->seconds *= static_cast<double>(parts);
+    best->executed_operations *= static_cast<double>(parts);
+    best->kernel = make_kernel<UnfoldedKernel<T, P>>(u, parts, best->kernel);
     return *best;
   }
 
- private:
   Kernels::Algorithms products_;
 };
 

@@ -160,7 +160,9 @@ class HopperSearch {
         const HopperSchedule schedule(problem_, layout, {width_, splits, arrangement, feed_, false}, device);
         if (!schedule.is_valid()) break;
         offer(operands, schedule);
-        if (schedule.blocks >= device.multiprocessors) break;
+        // Once the GPU is full, a split serves only to shorten a sum that has no second level.
+        const bool is_too_long = !has_second_level(width_, feed_) && schedule.split_k_blocks > kRunKBlocks;
+        if (schedule.blocks >= device.multiprocessors && !is_too_long) break;
       }
     }
   }
