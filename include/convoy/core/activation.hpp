@@ -162,12 +162,12 @@ struct BoundActivation {
       case Activation::silu:
         if (Traits<Out>::kIsInteger && is_coarse)
           return change_each(values, [](float x, int) { return coarse_silu(x); });
-        return gate_each(values, [](float x) { return Gates<Out>::template logistic<L>(x); });
-      case Activation::gelu: return gate_each(values, [](float x) { return Gates<Out>::normal(x); });
+        return change_in_batches(values, [](float x) { return x * Gates<Out>::template logistic<L>(x); });
+      case Activation::gelu: return change_in_batches(values, [](float x) { return x * Gates<Out>::normal(x); });
       case Activation::hard_swish: return change_each(values, [](float x, int) { return x * unit((x + 3) * kSixth); });
       case Activation::sigmoid:
-        return change_each(values,
-                           [](float x, int) { return Gates<Out>::template logistic<Limiter::instruction_issue>(x); });
+        return change_in_batches(values,
+                                 [](float x) { return Gates<Out>::template logistic<Limiter::instruction_issue>(x); });
       default: return;
     }
   }
@@ -177,22 +177,22 @@ struct BoundActivation {
 
   /// Left to itself, ptxas starts on all the values at once, runs out of registers, and then finishes them one by one
   /// with every latency exposed. It moves nothing across a performance event, which has no other effect.
-  template <int Count, class Gate>
-  static CONVOY_INLINE void gate_each(float (&values)[Count], Gate gate) {
+  template <int Count, class Change>
+  static CONVOY_INLINE void change_in_batches(float (&values)[Count], Change change) {
     change_each(values, [&](float x, [[maybe_unused]] int i) {
 #if defined(__CUDA_ARCH__)
       constexpr int kAtOnce = 24;
       if constexpr (Count >= 2 * kAtOnce) {
         if (i > 0 && i % kAtOnce == 0) asm volatile("pmevent 0;");
         asm volatile("" : "+f"(x));
-        x *= gate(x);
+        x = change(x);
         asm volatile("" : "+f"(x));
         return x;
       } else {
-        return x * gate(x);
+        return change(x);
       }
 #else
-      return x * gate(x);
+      return change(x);
 #endif
     });
   }
