@@ -208,7 +208,7 @@ TEST_F(FusedFirstLayer, RefusesWhatItCannotDo) {
   const Storage storage = stored_as(DataType::fp16, NHWC);
   const Stem wide(storage, storage, {1, 5, 8, 8}, {8, 5, 3, 3}, {});
   EXPECT_TRUE(is_refusal(make_image_plan(wide.problem, {}, dev::all_image_kernels()).status(),
-                         {"5 input channels", "crop_mirror_normalize()"}, StatusCode::unsupported));
+                         {"5 channels", "crop_mirror_normalize()"}, StatusCode::unsupported));
 
   const Stem stem(storage, storage, {1, 3, 8, 8}, {8, 3, 3, 3}, {});
   Options no_workspace;

@@ -113,7 +113,9 @@ inline Resizing plan_resizing(const Preprocessing& job, const Constants& k, int 
   // Tall tiles spread the cost of setting one up, as long as there are enough of them for a few waves.
   const std::int64_t strip_rows = job.y.shape.elements() / job.y.shape.c() / Resizing::kColumns;
   const int rows = clamp_to(strip_rows / (3 * Resizing::kResidentBlocks * multiprocessors), 1, Resizing::kMostRows);
-  p.tile_rows = round_up(rows, Resizing::kRowsDown);
+  // Of two tall bands the second is made short. Its blocks run last, so the GPU then drains evenly.
+  const bool has_two_tall_bands = !job.is_ragged && rows > Resizing::kMostRows / 2 && ceil_div(height, rows) == 2;
+  p.tile_rows = round_up(has_two_tall_bands ? std::max(rows, height * 2 / 3) : rows, Resizing::kRowsDown);
 
   for (int c = 0; c < 4 && rule.pixel_bytes <= 4; ++c) {
     const int source = k.rules[c].source;
