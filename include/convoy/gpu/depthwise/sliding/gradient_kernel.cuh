@@ -9,6 +9,7 @@
 
 #include <algorithm>
 
+#include "convoy/core/direct_sum.hpp"
 #include "convoy/gpu/common/reduce/second_level.cuh"
 #include "convoy/gpu/depthwise/launch.cuh"
 #include "convoy/gpu/depthwise/sliding/loader.cuh"
@@ -59,6 +60,11 @@ struct GradientAccumulators {
   static constexpr int kChannels = Window::kChannels;
   static constexpr int kRowValues = Window::kColumns * kChannels;
 
+  /// Zeros stand for the rows and columns that dy lacks, and would carry an infinity or a NaN in x to taps that never
+  /// meet it. A small window masks those products. A large one is bound by its instructions, so it takes them, and
+  /// afterwards computes again whatever is not finite.
+  static constexpr bool kMasks = Window::kTaps < 7;
+
   float values[Params::kAccumulators] = {};
   float dy[Window::kSlots][kRowValues] = {};
 
@@ -72,8 +78,7 @@ struct GradientAccumulators {
     for (int i = 0; i < kRowValues; ++i) values[Params::kBias + i % kChannels] += dy[Window::kSlots - 1][i];
   }
 
-  /// Multiplies the step's input row `row` with the `rows` and `columns` of dy that the strip has. The zeros that stand
-  /// for the others would carry an infinity or a NaN in x to taps that never meet it.
+  /// Multiplies the step's input row `row` with the `rows` and `columns` of dy that the strip has.
   CONVOY_DEVICE void add(int step, int row, const float (&inputs)[Window::kValues], int rows, unsigned columns) {
 #pragma unroll
     for (int slot = 0; slot < Window::kSlots; ++slot) {
@@ -82,10 +87,40 @@ struct GradientAccumulators {
 #pragma unroll
       for (int i = 0; i < kRowValues * Window::kTaps; ++i) {
         const int b = i / Window::kTaps / kChannels, c = i / Window::kTaps % kChannels, s = i % Window::kTaps;
-        multiply_add_if(Window::kChannelsLast && b > 0 ? columns & 1U << b : 1, inputs[Window::value_index(b, s) + c],
-                        dy[slot][b * kChannels + c], values[(r * Window::kTaps + s) * kChannels + c]);
+        const float input = inputs[Window::value_index(b, s) + c];
+        float& value = values[(r * Window::kTaps + s) * kChannels + c];
+        if constexpr (kMasks) {
+          multiply_add_if(Window::kChannelsLast && b > 0 ? columns & 1U << b : 1, input, dy[slot][b * kChannels + c],
+                          value);
+        } else {
+          value = fmaf(input, dy[slot][b * kChannels + c], value);
+        }
       }
     }
+  }
+
+  /// The thread's accumulator `index`, from the products that exist.
+  static CONVOY_DEVICE float by_definition(const Params& p, const Assignment& own, int index) {
+    static_assert(Window::kChannelsLast && Window::kDown == 1);
+    const Walk& walk = p.walk;
+    const Axis& rows = walk.shape.rows;
+    const Axis& columns = walk.shape.columns;
+    const int filter = (own.first_vector + own.vector) * kChannels + index % kChannels;
+    const int down = index / kChannels / Window::kTaps * rows.dilation - rows.pad;
+    const int across = index / kChannels % Window::kTaps * columns.dilation - columns.pad;
+    LongSum<float> sum;
+#pragma unroll 1
+    for (int next = own.worker; next < walk.items && !isnan(sum.total()); next += walk.workers) {
+      const Item item = walk.item<Window>(next);
+#pragma unroll 1
+      for (int i = 0; i < walk.strip_steps * Window::kColumns; ++i) {
+        const int row = item.row + i / Window::kColumns * rows.dilation;
+        const int column = item.column + i % Window::kColumns * columns.dilation;
+        if (row < rows.outputs && column < columns.outputs)
+          sum.add(p.x.at(item.image, filter, row + down, column + across), p.dy.at(item.image, filter, row, column));
+      }
+    }
+    return static_cast<float>(sum.total());
   }
 
   /// The whole block calls it, once the pipeline is done with shared memory.
@@ -93,6 +128,16 @@ struct GradientAccumulators {
     auto* const staged = reinterpret_cast<float*>(shared_memory());
 #pragma unroll
     for (int i = 0; i < Params::kAccumulators; ++i) staged[i * Params::kStagedPitch + threadIdx.x] = values[i];
+    if constexpr (!kMasks) {
+      float probe = 0;
+#pragma unroll
+      for (int i = 0; i < Params::kBias; ++i) probe += values[i];
+#pragma unroll 1
+      for (int i = isfinite(probe) ? Params::kBias : 0; i < Params::kBias; ++i) {
+        float& value = staged[i * Params::kStagedPitch + threadIdx.x];
+        if (!isfinite(value)) value = by_definition(p, own, i);
+      }
+    }
     __syncthreads();
     const Walk& walk = p.walk;
     const int count = (Window::kWeights + (p.sink.has_bias() ? 1 : 0)) * p.block_filters.value();
@@ -149,7 +194,8 @@ __global__ void __launch_bounds__(kSlidingThreads, kResidentBlocks<Window>)
     const Item item = walk.item<Window>(own.worker + round * walk.workers);
     const unsigned columns = walk.columns_present<Window>(item.column);
     const int rows_left = walk.row_phases.divide(max(rows.outputs - item.row + rows.dilation - 1, 0)).quotient;
-    const int live_rows = (columns & 1) != 0 ? min(rows_left, walk.strip_steps) : 0;
+    const int own_rows = (columns & 1) != 0 ? min(rows_left, walk.strip_steps) : 0;
+    const int live_rows = GradientAccumulators<Window>::kMasks ? own_rows : walk.strip_steps;
     int input_row = item.input_row;
 #pragma unroll 1
     for (int step = 0; step < walk.end_step; ++step, input_row += Window::kDown * rows.dilation) {

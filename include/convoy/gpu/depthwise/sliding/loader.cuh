@@ -203,6 +203,13 @@ class RowSource {
     return static_cast<unsigned>(row) < static_cast<unsigned>(rows_);
   }
 
+  /// One element of a filter's channel, from global memory, or zero outside the tensor.
+  [[nodiscard]] CONVOY_DEVICE float at(int image, int filter, int row, int column) const {
+    const int channel = fan_out_.divide(filter).quotient;
+    if (channel >= channels_ || !has_row(row) || column < 0 || column >= columns_) return 0;
+    return decode_(data_ + addressing_.offset({image, channel, row, column}) * kSize);
+  }
+
   [[nodiscard]] CONVOY_DEVICE Cursor seek(const Channels& channels, const Item& item, int row, int column) const {
     return {channels.origin + addressing_.offset({item.image, 0, row, column}) * kSize, row,
             item.exists && channels.origin != nullptr ? pieces_inside(column) : 0};
