@@ -165,6 +165,17 @@ def epilogues() -> str:
     return markdown(["Time over that with no epilogue", *fused.values()], table)
 
 
+def resizing() -> str:
+    measured = read("resize.csv")
+    formats = distinct(measured, "format")
+    table = []
+    for name in distinct(measured, "name"):
+        runs = (where(measured, {"name": re.escape(name), "format": own}) for own in formats)
+        times = (f"{float(run[0]['convoy_us']):.0f}, {share_of_floor(run)}" if run else "" for run in runs)
+        table.append([f"`{name}`", *times])
+    return markdown(["Microseconds, share of the floor's speed", *formats], table)
+
+
 def cpu() -> str:
     works = {
         "ResNet-50": {"table": "resnet50"},
@@ -183,7 +194,7 @@ def cpu() -> str:
     return markdown(["Speed-up over oneDNN", *(f"{own.upper()} {PASSES[one].lower()}" for one, own in contests)], table)
 
 
-TABLES = (resnet, other_layers, narrower_types, memory_bound, fused_first_layer, epilogues, cpu)
+TABLES = (resnet, other_layers, narrower_types, memory_bound, fused_first_layer, epilogues, resizing, cpu)
 
 
 def with_tables(page: str) -> str:
