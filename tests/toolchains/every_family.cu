@@ -4,7 +4,10 @@
 
 #include <convoy/convoy.hpp>
 
-CONVOY_BEGIN_PER_FILE(gpu)
+namespace convoy::test {
+
+using namespace detail;
+using namespace detail::gpu;
 
 // NOLINTBEGIN(misc-use-internal-linkage): nothing calls these, so the compiler would drop them
 struct Negate {
@@ -34,4 +37,4 @@ Status convert_and_preprocess(const ImageBatch& images, const Tensor<__half, NCH
 }
 // NOLINTEND(misc-use-internal-linkage)
 
-CONVOY_END_PER_FILE
+}  // namespace convoy::test

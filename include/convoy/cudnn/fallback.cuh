@@ -63,6 +63,7 @@ class CudnnFallback final : public Algorithm {
 
   Result<std::shared_ptr<const Kernel>> load(const Request& request, const Estimate& /*estimate*/,
                                              Resources& resources) const override {
+    CONVOY_TRY(check_legacy_stream_is_free());
     const auto handle = resources.get<cudnn::Handle>(make_handle);
     CONVOY_TRY(handle.status());
     const auto allocator = make_scratch_allocator(request.device.ordinal);
@@ -98,6 +99,16 @@ class CudnnFallback final : public Algorithm {
     bool reorders_filter;
     bool finishes_sums;
   };
+
+  /// cuDNN sets itself up on the legacy stream, which would ruin the capture of any stream that waits for that one.
+  static Status check_legacy_stream_is_free() {
+    cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+    if (cuda_call("looking for a capture", [&] { return cudaStreamIsCapturing(cudaStreamLegacy, &capture); }).ok())
+      return {};
+    return unsupported(
+        "cuDNN cannot be set up while a blocking stream is being captured; plan before the capture, "
+        "or create the stream with cudaStreamNonBlocking");
+  }
 
   static Result<std::shared_ptr<cudnn::Handle>> make_handle() {
     const Result<Site> site = current_site();

@@ -22,6 +22,7 @@ struct ItemWork {
 struct Fit {
   static constexpr ItemWork kBusy{1.26, 3.5, 72};
   static constexpr ItemWork kCritical{3.21, 12, 760};
+  static constexpr double kActivatedEpilogue = 1.5;  ///< A factor, counted from the instructions of SiLU.
   static constexpr double kBusyPerWarp = 32;
   static constexpr double kCriticalPerTile = 690;
   static constexpr double kBusyPerCopyInstruction = 0.15;

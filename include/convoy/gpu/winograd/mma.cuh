@@ -71,8 +71,8 @@ class CompensatedMma : public OnTensorCores<float, true> {
 #pragma unroll
     for (int j = 0; j < 4; j += 2) {  // Column g of the j-th product is slot 4 g + j.
       const Words<4> words = load_words<4>(patches + patch_offset(lane_index() % 4 * 2, lane_index() / 4 * 4 + j));
-      b[j][0] = split_for_tf32<2>({{words[0], words[1]}});
-      b[j + 1][0] = split_for_tf32<2>({{words[2], words[3]}});
+      b[j][0] = split_b<2>({{words[0], words[1]}});
+      b[j + 1][0] = split_b<2>({{words[2], words[3]}});
     }
     wait_for_copies<kWarpPositions - 1>();
     Words<4> a[kVectors];
@@ -82,7 +82,7 @@ class CompensatedMma : public OnTensorCores<float, true> {
 #pragma unroll
     for (int i = 0; i < kVectors; ++i) {
       float short_accumulators[4][4] = {};
-      compensated_mma({split_for_tf32(a[i])}, b, short_accumulators);
+      compensated_mma({split_a(a[i])}, b, short_accumulators);
 #pragma unroll
       for (int e = 0; e < 16; ++e)
         accumulators[2 * i + e / 2 % 2][e % 2 * 4 + e / 4] += short_accumulators[e / 4][e % 4];

@@ -64,7 +64,7 @@ struct CostConstants {
     double share_of_bandwidth = 0.8221;
     double starved_mmas = 0.3787;
     double starved_memory = 0.08214;
-    double split_sectors = 1.873;
+    double split_sectors = 0.8;
   } hopper;
 
   struct Small {
@@ -84,6 +84,7 @@ struct CostConstants {
     double per_plane_pixel = 1.4;
     double per_block = 570;
     double per_output = 0.12;
+    double per_activated_output = 0.19;
     double per_subtile_value = 0.45;
     double per_planar_byte = 0.17;
     double k_block_latency = 530;

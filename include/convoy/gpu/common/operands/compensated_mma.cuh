@@ -24,21 +24,28 @@ struct SplitWords {
   Words<Count> high, low;
 };
 
-/// The tensor core ignores an operand's last 13 bits. The high part is cut there, so it cannot overflow. The low part
-/// will be cut too, so it is first raised by about half of what it may lose.
-///
-/// That addition rounds toward zero, which stops it at the largest float, and it is not done on the bits, where a carry
-/// would turn a NaN into a zero. The low part has to keep a NaN, because the high part of one may read as an infinity.
-/// An infinity's low part is a NaN too.
+/// The tensor core ignores an operand's last 13 bits, so the high part is the whole number, and cannot overflow.
+CONVOY_DEVICE float high_part(std::uint32_t bits) { return __uint_as_float(bits & ~0x1fffU); }
+
+/// Splits an MMA's `b`. The low part has to keep a NaN, because the high part of one may read as an infinity. An
+/// infinity's low part is a NaN too.
 template <int Count>
-CONVOY_DEVICE SplitWords<Count> split_for_tf32(const Words<Count>& words) {
-  constexpr std::uint32_t kIgnoredBits = 0x1fff;
+CONVOY_DEVICE SplitWords<Count> split_b(const Words<Count>& words) {
   SplitWords<Count> parts{words, {}};
 #pragma unroll
-  for (int i = 0; i < Count; ++i) {
-    const float whole = __uint_as_float(words[i]);
-    const float high = __uint_as_float(words[i] & ~kIgnoredBits);
-    parts.low[i] = __float_as_uint(__fmaf_rz(whole - high, 0x1p-11F, whole) - high);
+  for (int i = 0; i < Count; ++i) parts.low[i] = __float_as_uint(__uint_as_float(words[i]) - high_part(words[i]));
+  return parts;
+}
+
+/// Splits an MMA's `a`. Both low parts will be cut too, so this one is first raised by about what the two lose on
+/// average. That addition rounds toward zero, which stops it at the largest float, and it is not done on the bits,
+/// where a carry would turn a NaN into a zero.
+CONVOY_DEVICE SplitWords<4> split_a(const Words<4>& words) {
+  SplitWords<4> parts = split_b(words);
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const float raised = __fmaf_rz(__uint_as_float(parts.low[i]), 0x1p-10F, __uint_as_float(words[i]));
+    parts.low[i] = __float_as_uint(raised - high_part(words[i]));
   }
   return parts;
 }
@@ -46,8 +53,8 @@ CONVOY_DEVICE SplitWords<Count> split_for_tf32(const Words<Count>& words) {
 /// As mma<float>().
 CONVOY_DEVICE void compensated_mma(const Words<4>& a, const Words<2>& b, float& top_left, float& top_right,
                                    float& bottom_left, float& bottom_right) {
-  const SplitWords<4> a_parts = split_for_tf32(a);
-  const SplitWords<2> b_parts = split_for_tf32(b);
+  const SplitWords<4> a_parts = split_a(a);
+  const SplitWords<2> b_parts = split_b(b);
   float sum[4] = {};
   mma<float>(a_parts.low, b_parts.high, sum[0], sum[1], sum[2], sum[3]);
   mma<float>(a_parts.high, b_parts.low, sum[0], sum[1], sum[2], sum[3]);

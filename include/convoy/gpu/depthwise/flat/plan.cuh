@@ -13,7 +13,7 @@
 
 CONVOY_BEGIN_PER_FILE(gpu::depthwise)
 
-/// Fitted on an H200. Those per something are one thread's instructions.
+/// These are estimates, and have not been fitted. Those per something are one thread's instructions.
 struct FlatCosts {
   static constexpr double kPerThread = 220, kPerWeight = 4, kPerStep = 12, kPerInput = 3, kPerOutput = 6;
   static constexpr double kPerLineOutput = 7, kPerLineTap = 3.6;

@@ -23,7 +23,7 @@
 
 CONVOY_BEGIN_PER_FILE(gpu::few_channel)
 
-/// Fitted on an H200.
+/// These are estimates, and have not been fitted.
 struct UnfoldedCosts {
   static constexpr double kShareOfBandwidth = 0.6, kLatencyClocks = 2500;
   static constexpr double kInstructionsPerEntry = 16, kInstructionsPerPixel = 25;

@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 
+#include "convoy/gpu/common/model/terms.cuh"
 #include "convoy/gpu/grouped/correlation/kernel.cuh"
 #include "convoy/gpu/grouped/plan.cuh"
 
@@ -85,7 +86,8 @@ struct CorrelationPlanner {
     const TileShape& tile = config.tile;
     const int shared_rows = tile.stack > 1 ? axes.rows.taps - axes.rows.taps % kSharingTaps : 0;
     const double reads = (kStack - 2.0 * shared_rows / axes.rows.taps) * (1 + config.patch.conflicts) + kHalves;
-    TileCost total(config.warps, items, {item_k_blocks * multiplying, item_k_blocks * reads, kEpilogues});
+    const double epilogues = kEpilogues * (has_smooth_activation(request.problem) ? Fit::kActivatedEpilogue : 1);
+    TileCost total(config.warps, items, {item_k_blocks * multiplying, item_k_blocks * reads, epilogues});
     total.add_box(config.patch);
     if (!holds_weights) total.add_bytes(items * item_k_blocks * Strip * kMmaBytes);
     const double outputs = static_cast<double>(tile.pixels()) * config.slab_units * Strip;

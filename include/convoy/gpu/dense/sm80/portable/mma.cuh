@@ -151,16 +151,15 @@ struct CompensatedMma {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         const Words<4> words = from.pixel_fragments(j, vector + 2 * half);
-        b[j][half] = split_for_tf32<2>({{words[0], words[1]}});
-        b[j + 1][half] = split_for_tf32<2>({{words[2], words[3]}});
+        b[j][half] = split_b<2>({{words[0], words[1]}});
+        b[j + 1][half] = split_b<2>({{words[2], words[3]}});
       }
     }
 #pragma unroll
     for (int i = 0; i < Rows; ++i) {
       float short_sums[Columns][4] = {};
-      compensated_mma(
-          {split_for_tf32(from.filter_fragment(i, vector)), split_for_tf32(from.filter_fragment(i, vector + 2))}, b,
-          short_sums);
+      compensated_mma({split_a(from.filter_fragment(i, vector)), split_a(from.filter_fragment(i, vector + 2))}, b,
+                      short_sums);
 #pragma unroll
       for (int e = 0; e < 4 * Columns; ++e) accumulators[i][e / 4][e % 4] += short_sums[e / 4][e % 4];
     }

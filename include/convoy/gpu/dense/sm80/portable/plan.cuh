@@ -30,8 +30,9 @@ inline double portable_seconds(const Problem& problem, const PortableWork& work,
                          c.per_plane_pixel * work.plane_pixels;
   const TensorDesc& y = problem.y;
   const bool has_planar_bytes = size_of(y.type) == 1 && y.strides.c() != 1 && y.lanes <= 4;
-  const double per_output =
-      (work.has_subtiles ? c.per_subtile_value : c.per_output) + (has_planar_bytes ? c.per_planar_byte : 0);
+  const double per_output = (work.has_subtiles ? c.per_subtile_value : c.per_output) +
+                            (has_planar_bytes ? c.per_planar_byte : 0) +
+                            (has_smooth_activation(problem) ? c.per_activated_output : 0);
   const double busy = work.k_blocks * k_block + c.per_block + work.tile_outputs * per_output;
   const double waiting = work.k_blocks * c.k_block_latency + c.block_latency;
   // Blocks that run together fill most of each other's waits.

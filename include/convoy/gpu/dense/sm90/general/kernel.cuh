@@ -171,7 +171,7 @@ class HopperMainLoop {
       SplitWords<4> filter[kKBlockMmas];
 #pragma unroll
       for (int i = 0; i < kKBlockMmas; ++i) {
-        filter[i] = split_for_tf32(load_matrices(own_filter + swizzled_chunk(row, 2 * i + member / 16 % 2)));
+        filter[i] = split_a(load_matrices(own_filter + swizzled_chunk(row, 2 * i + member / 16 % 2)));
       }
       pin_registers(short_sums);
       begin_wgmma();

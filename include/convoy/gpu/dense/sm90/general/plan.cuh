@@ -81,12 +81,12 @@ inline double hopper_seconds(const Problem& problem, const HopperSchedule& s, bo
   const double clocks =
       ceil_div(s.tiles * s.splits, at_once) * tile + c.per_first_row * (s.tile_channels + s.tile_pixels) +
       (s.splits > 1 ? c.per_split + c.per_split_pixel * s.splits * s.consumers * s.consumer_pixels : 0);
-  // A strip covers only part of each sector of a plane, and the L2 cache may evict a sector before the next completes
-  // it.
+  const double memory = memory_seconds(problem, device, c.share_of_bandwidth);
+  // A strip covers only part of each sector of a plane, and the threads that store it wait for the L2 cache to fill it.
   const bool splits_sectors = s.form == InputForm::patches && s.output.rows_are_channels;
-  const double memory = memory_seconds(problem, device, c.share_of_bandwidth) *
-                        (1 + c.starved_memory * starvation + (splits_sectors ? c.split_sectors : 0));
-  return kLaunchSeconds + c.per_launch / device.clock_hz + slowest_of(clocks / device.clock_hz, memory);
+  return kLaunchSeconds + c.per_launch / device.clock_hz +
+         slowest_of(clocks / device.clock_hz, memory * (1 + c.starved_memory * starvation)) +
+         (splits_sectors ? c.split_sectors * memory : 0);
 }
 
 template <class T>

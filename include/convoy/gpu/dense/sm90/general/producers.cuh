@@ -259,9 +259,7 @@ class Converter {
       each([&](const Words<4>& chunk, int i) { store_words(block + swizzled_chunk(pixel, i), chunk); });
     }
     if constexpr (F == Feed::compensated) {
-      each([&](const Words<4>& chunk, int i) {
-        store_words(lows + swizzled_chunk(pixel, i), split_for_tf32(chunk).low);
-      });
+      each([&](const Words<4>& chunk, int i) { store_words(lows + swizzled_chunk(pixel, i), split_b(chunk).low); });
     }
   }
 

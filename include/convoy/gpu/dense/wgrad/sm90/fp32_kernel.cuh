@@ -60,7 +60,7 @@ CONVOY_DEVICE void prepare_dy(const PanelSchedule& s, const GradientOutput<float
     if constexpr (Compensated) {
       char* const lows = panel + low_parts_offset(s);
 #pragma unroll
-      for (int i = 0; i < kQuads; ++i) store_words(lows + in_panel(lane, i), split_for_tf32(quads[i]).low);
+      for (int i = 0; i < kQuads; ++i) store_words(lows + in_panel(lane, i), split_b(quads[i]).low);
     }
     if (adds_bias) {
       float sum = 0;
@@ -145,7 +145,7 @@ class Consumer {
     if constexpr (Compensated) {
       Words<4> low[kMmas];
 #pragma unroll
-      for (int i = 0; i < kMmas; ++i) low[i] = split_for_tf32(x[i]).low;
+      for (int i = 0; i < kMmas; ++i) low[i] = split_a(x[i]).low;
       float sums[N / 2];
       begin_wgmma();
 #pragma unroll

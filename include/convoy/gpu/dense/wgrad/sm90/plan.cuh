@@ -89,8 +89,8 @@ class HopperPlan {
     const int staging = kIsFp32 ? N * fp32::kStagingPitch : kSide * Consumer<T, N>::kStagingPitch;
     s.pipeline_offset = std::max(s.stages * s.stage_bytes + overhang(), consumers * staging * int{sizeof(float)});
     const int threads = kIsFp32 ? kHopperThreads : consumers * kWarpgroupThreads + (s.dy.count + s.x.count) * kWarpSize;
-    return launch_kernel(kernel_, {grid, threads, s.pipeline_offset + sizeof(PanelPipeline)}, call.stream, maps, s,
-                         output);
+    const LaunchShape shape{grid, threads, s.pipeline_offset + sizeof(PanelPipeline)};
+    return launch_kernel(kernel_, shape, call.stream, maps, s, output);
   }
 
  private:
