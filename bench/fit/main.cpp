@@ -1,4 +1,4 @@
-// convoy_fit SWEEP.csv > constants.hpp: fits the cost models to a sweep that convoy_bench made on this machine's GPU.
+// convoy_fit SWEEP.csv > fitted.hpp: fits the cost models to a sweep that convoy_bench made on this machine's GPU.
 #include <cstdio>
 #include <string>
 #include <vector>
@@ -47,7 +47,7 @@ Status fit(const std::string& path) {
 
 int main(int argc, char** argv) {
   const convoy::Status status =
-      argc == 2 ? convoy::bench::fit(argv[1]) : convoy::detail::invalid("usage: convoy_fit SWEEP.csv > constants.hpp");
+      argc == 2 ? convoy::bench::fit(argv[1]) : convoy::detail::invalid("usage: convoy_fit SWEEP.csv > fitted.hpp");
   if (!status.ok()) std::fprintf(stderr, "convoy_fit: %s\n", status.message().c_str());
   return status.ok() ? 0 : 1;
 }
