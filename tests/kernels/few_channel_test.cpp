@@ -103,12 +103,13 @@ TEST_F(FewChannel, PatchEmbeddingsUnfoldInBothDirections) {
   }
 }
 
-// Each matrix would take over 90 MB, and the odd extents leave the second part of the batch less aligned than the
+// The matrix would take over 90 MB, and the odd extents leave the second part of the batch less aligned than the
 // first.
 TEST_F(FewChannel, ALargeMatrixIsUnfoldedInPartsOfTheBatch) {
   Case c = Case({6, 3, 161, 159}, {2, 3, 7, 7}, 1, 3).as(DataType::fp32, NHWC);
   c.epilogue.beta = 0.5F;
   check_unfolded(c.backward_data());
+  c = c.backward_data();
   c.epilogue.residual_before = c.y;
   check_unfolded(c);
 }

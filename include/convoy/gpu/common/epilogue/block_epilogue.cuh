@@ -64,7 +64,10 @@ class BlockEpilogue {
   BlockEpilogue(const Problem& problem, const Arguments& args)
       : e_(problem, args),
         order_(block_order_for(problem.y, Run)),
-        is_usual_(operand_type(problem.y.type) == data_type_of<T> && !e_.has_addends()) {}
+        is_usual_(operand_type(problem.y.type) == data_type_of<T> && !e_.has_addends()),
+        is_requantisation_(problem.y.type == DataType::int8 && e_.is_affine() && e_.is_only_affine() && has_vectors() &&
+                           e_.stored_channels == e_.channels && problem.y.quantization.scale == 1 &&
+                           problem.y.quantization.zero_point == 0) {}
 
   /// Call it before the MMAs, which hide its latency.
   CONVOY_DEVICE void prepare(WarpChannels& channels, int first) const {
@@ -85,6 +88,11 @@ class BlockEpilogue {
         return static_cast<float>(accumulator);
       });
       Policy<Locate, false> policy{{}, *this, n, k, locate};
+      if (Traits<T>::kIsInteger && __builtin_expect(is_requantisation_, true)) {
+        policy.template fetch<kBlockChannels>(channels);
+        EpilogueArithmetic::scale_and_shift(values, policy);
+        return store_vectors<Count>(PackInt8{}, values, n, k, locate);
+      }
       if (e_.is_affine()) policy.template fetch<kBlockChannels>(channels);
       e_.apply<T>(values, values, policy, functor);
       return with_packer_for<T>(e_.y.type, e_.y.quantization.zero_point, [&](auto packer) {
@@ -106,7 +114,7 @@ class BlockEpilogue {
  private:
   static constexpr int kBlockValues = kBlockChannels * Run;
 
-  [[nodiscard]] CONVOY_DEVICE bool has_vectors() const { return order_ <= BlockOrder::whole_block; }
+  [[nodiscard]] CONVOY_HOST_DEVICE bool has_vectors() const { return order_ <= BlockOrder::whole_block; }
 
   /// Describes values in the order [block][channel][pixel].
   template <class Locate, bool MayAdd>
@@ -265,6 +273,7 @@ class BlockEpilogue {
   EpilogueArithmetic e_;
   BlockOrder order_;
   bool is_usual_;
+  bool is_requantisation_;  ///< INT8 is stored after its scale and bias, and one test covers all that it skips.
 };
 
 CONVOY_END_PER_FILE

@@ -4,7 +4,7 @@
 //   forward         matrix = unfold(x), then y = epilogue(matrix * unfold(w))
 //   data gradient   matrix = dy * unfold(w), then dx = epilogue(fold(matrix))
 //
-// Where the matrix would pass the workspace's cap, it is made for one part of the batch at a time.
+// Where a data gradient's matrix would pass the workspace's cap, it is made for one part of the batch at a time.
 #pragma once
 
 #include <algorithm>
@@ -12,7 +12,6 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
-#include <type_traits>
 #include <utility>
 
 #include "convoy/core/kernels.hpp"
@@ -199,7 +198,8 @@ class Unfolded final : public Algorithm {
   }
 
   Result<Estimate> estimate(const Request& request) const override {
-    constexpr std::int64_t kMostParts = std::is_same_v<Functor, NoFunctor> ? 64 : 1;
+    // A forward matrix is that large only where windows overlap, which the family's own kernel does better.
+    constexpr std::int64_t kMostParts = P == Pass::backward_data ? 64 : 1;
     const auto& [problem, device, options] = request;
     CONVOY_TRY(check_fits_family(problem));
     const std::size_t allowed = problem.x.span_bytes() + problem.w.span_bytes() + problem.y.span_bytes() + 64'000'000;
