@@ -13,7 +13,7 @@ CONVOY_BEGIN_PER_FILE(gpu)
 /// NaN's payload into the bits that they read.
 CONVOY_DEVICE std::uint32_t round_to_tf32(std::uint32_t bits) {
   constexpr std::uint32_t kSignAndExponent = 0xff800000;
-  return __float_as_uint(fmaf(__uint_as_float(bits & kSignAndExponent), 0x1p-11f, __uint_as_float(bits)));
+  return __float_as_uint(fmaf(__uint_as_float(bits & kSignAndExponent), 0x1p-11F, __uint_as_float(bits)));
 }
 
 CONVOY_DEVICE std::uint32_t pack_saturated_int8(int a, int b, int c, int d) {

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <string>
 
+#include "convoy/core/method.hpp"
 #include "convoy/gpu/common/model/terms.cuh"
 #include "convoy/gpu/dense/sm80/portable/kernel.cuh"
 

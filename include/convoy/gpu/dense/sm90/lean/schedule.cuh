@@ -6,6 +6,8 @@
 
 #include "convoy/gpu/arch/cluster.cuh"
 #include "convoy/gpu/arch/tma.cuh"
+#include "convoy/gpu/common/epilogue/subtile_stores.cuh"
+#include "convoy/gpu/common/indexing/pixel_index.cuh"
 #include "convoy/gpu/common/pipeline/tma_pipeline.cuh"
 #include "convoy/gpu/dense/sm90/tile.cuh"
 
