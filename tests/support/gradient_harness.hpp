@@ -14,7 +14,7 @@ struct GradientCase {
   std::optional<DataType> bias;
   bool accumulates = false;
   float alpha = 1;
-  std::optional<Array> x{};  ///< It is drawn unless it is given.
+  std::optional<Array> x = std::nullopt;  ///< It is drawn unless it is given.
 };
 
 /// Draws the rest, and changes the types and layouts that a filter gradient cannot have.

@@ -47,11 +47,13 @@ struct NoFunctor {
 template <class Functor>
 inline char functor_id = 0;
 
-// Host code cannot see the parameters of a __device__ lambda.
+// Host code cannot see the parameters of a __device__ lambda, nor under clang those of any __device__ function.
 template <class Functor>
 inline constexpr bool kIsFunctor =
 #if defined(__CUDACC_EXTENDED_LAMBDA__)
     __nv_is_extended_device_lambda_closure_type(Functor) ||
+#elif defined(__clang__) && defined(__CUDA__)
+    std::is_class_v<Functor> ||
 #endif
     std::is_invocable_r_v<float, const Functor&, float, Coordinates>;
 
