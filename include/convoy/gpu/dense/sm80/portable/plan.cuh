@@ -109,7 +109,7 @@ struct PortableConfig {
 
   /// A short reduction uses only some of the stages, which leaves room for more blocks.
   [[nodiscard]] std::size_t shared_bytes() const {
-    const auto stages = static_cast<std::size_t>(std::min(shape.pipeline.stages, split_k_blocks) * shape.stage_bytes());
+    const auto stages = static_cast<std::size_t>(std::min(shape.pipeline.stages, split_k_blocks)) * shape.stage_bytes();
     return std::max({stages, kSubtileBytes + sizeof(SubtileTables), shape.table_bytes});
   }
 
