@@ -24,7 +24,7 @@ struct SplitWords {
   Words<Count> high, low;
 };
 
-/// The tensor core ignores an operand's last 13 bits, so the high part is the whole number, and cannot overflow.
+/// What the tensor core reads of a number, since it ignores the last 13 bits. Cutting them cannot overflow.
 CONVOY_DEVICE float high_part(std::uint32_t bits) { return __uint_as_float(bits & ~0x1fffU); }
 
 /// Splits an MMA's `b`. The low part has to keep a NaN, because the high part of one may read as an infinity. An
