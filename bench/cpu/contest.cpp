@@ -31,7 +31,7 @@ Workload make_workload(const dev::Layer& layer, const ContestSettings& settings,
   if (pass != Pass::backward_filter) workload.w = draw(layer.w.elements(), -128);
   if (pass != Pass::forward) workload.y = draw(layer.y().elements(), 0);
   if (settings.has_bias_and_relu) workload.bias = draw(layer.w.k(), -128);
-  const double typical_sum = 147 * 74 * std::sqrt(layer.w.c() * layer.w.r() * layer.w.s());
+  const double typical_sum = 147 * 74 * std::sqrt(layer.w.c() * layer.w.t() * layer.w.r() * layer.w.s());
   if (is_integer) workload.scales.assign(layer.w.k(), static_cast<float>(50 / typical_sum));
   return workload;
 }
@@ -97,7 +97,8 @@ class Reference {
   explicit Reference(const Workload& workload)
       : workload_(workload),
         forward_(workload.layer.problem(Pass::forward, DataType::fp32, workload.is_nhwc ? NHWC : NCHW)),
-        g_(detail::geometry_of(forward_)) {}
+        g_(detail::geometry_of(forward_)),
+        depth_(detail::spatial_axis(forward_, kDepth)) {}
 
   [[nodiscard]] const ArrayDesc& result() const {
     if (workload_.pass == Pass::backward_filter) return forward_.w;
@@ -105,32 +106,42 @@ class Reference {
   }
 
   [[nodiscard]] double operator()(const Coordinates& at) const {
-    const std::int64_t inputs = g_.c / g_.groups, outputs = g_.k / g_.groups;
     double sum = 0;
-    if (workload_.pass == Pass::backward_filter) {
-      for (std::int64_t i = 0; i < g_.n * g_.p * g_.q; ++i) {
-        sum += product({i / g_.q / g_.p, at.n, i / g_.q % g_.p, i % g_.q}, at);
-      }
-    } else if (workload_.pass == Pass::backward_data) {
-      for (std::int64_t i = 0; i < outputs * g_.r * g_.s; ++i) {
-        const Coordinates weight{(at.c / inputs * outputs) + (i % outputs), at.c % inputs, i / outputs / g_.s,
-                                 i / outputs % g_.s};
-        const std::int64_t row = at.h - input_of(g_.rows, 0, weight.h),
-                           column = at.w - input_of(g_.columns, 0, weight.w);
-        if (row % g_.rows.stride != 0 || column % g_.columns.stride != 0) continue;
-        sum += product({at.n, weight.n, row / g_.rows.stride, column / g_.columns.stride}, weight);
-      }
-    } else {
-      for (std::int64_t i = 0; i < inputs * g_.r * g_.s; ++i) {
-        sum += product(at, {at.c, i % inputs, i / inputs / g_.s, i / inputs % g_.s});
-      }
-    }
+    const std::int64_t frames = workload_.pass == Pass::backward_filter ? depth_.outputs : depth_.taps;
+    for (std::int64_t frame = 0; frame < frames; ++frame) sum += sum_over_frame(at, frame);
     if (!workload_.scales.empty()) sum *= workload_.scales[at.c];
     if (!workload_.bias.empty()) sum = std::max(sum + workload_.bias[at.c], 0.0);
     return workload_.scales.empty() ? sum : std::clamp<double>(std::nearbyint(sum), -128, 127);
   }
 
  private:
+  /// `frame` is one of dy's in a filter gradient, and otherwise a depth tap.
+  [[nodiscard]] double sum_over_frame(const Coordinates& at, std::int64_t frame) const {
+    const std::int64_t inputs = g_.c / g_.groups, outputs = g_.k / g_.groups;
+    double sum = 0;
+    if (workload_.pass == Pass::backward_filter) {
+      for (std::int64_t i = 0; i < g_.n * g_.p * g_.q; ++i) {
+        sum += product({i / g_.q / g_.p, at.n, i / g_.q % g_.p, i % g_.q, frame}, at);
+      }
+    } else if (workload_.pass == Pass::backward_data) {
+      for (std::int64_t i = 0; i < outputs * g_.r * g_.s; ++i) {
+        const Coordinates weight{(at.c / inputs * outputs) + (i % outputs), at.c % inputs, i / outputs / g_.s,
+                                 i / outputs % g_.s, frame};
+        const std::int64_t row = at.h - input_of(g_.rows, 0, weight.h),
+                           column = at.w - input_of(g_.columns, 0, weight.w);
+        const std::int64_t front = at.d - input_of(depth_.conv, 0, frame);
+        if (front % depth_.conv.stride != 0 || row % g_.rows.stride != 0 || column % g_.columns.stride != 0) continue;
+        sum += product({at.n, weight.n, row / g_.rows.stride, column / g_.columns.stride, front / depth_.conv.stride},
+                       weight);
+      }
+    } else {
+      for (std::int64_t i = 0; i < inputs * g_.r * g_.s; ++i) {
+        sum += product(at, {at.c, i % inputs, i / inputs / g_.s, i / inputs % g_.s, frame});
+      }
+    }
+    return sum;
+  }
+
   static std::int64_t input_of(const ConvAxis& axis, std::int64_t output, std::int64_t tap) {
     return (output * axis.stride) - axis.pad_before + (tap * axis.dilation);
   }
@@ -138,10 +149,13 @@ class Reference {
   /// Of the two tensors that the pass reads, where this output and this weight meet their input.
   [[nodiscard]] double product(const Coordinates& output, const Coordinates& weight) const {
     const Coordinates input{output.n, (weight.n / (g_.k / g_.groups) * (g_.c / g_.groups)) + weight.c,
-                            input_of(g_.rows, output.h, weight.h), input_of(g_.columns, output.w, weight.w)};
+                            input_of(g_.rows, output.h, weight.h), input_of(g_.columns, output.w, weight.w),
+                            input_of(depth_.conv, output.d, weight.d)};
     const auto value = [](const std::vector<float>& values, const ArrayDesc& desc, const Coordinates& at) -> double {
-      if (at.h < 0 || at.h >= desc.shape[2] || at.w < 0 || at.w >= desc.shape[3]) return 0;
-      return values.empty() ? 1 : values[detail::addressing_of(desc).offset(at)];
+      if (at.h < 0 || at.h >= desc.shape.h() || at.w < 0 || at.w >= desc.shape.w() || at.d < 0 ||
+          at.d >= desc.shape.d())
+        return 0;
+      return values.empty() ? 1 : values[detail::addressing_of(desc).offset(at) + (at.d * desc.strides.d())];
     };
     return value(workload_.x, forward_.x, input) * value(workload_.w, forward_.w, weight) *
            value(workload_.y, forward_.y, output);
@@ -150,6 +164,7 @@ class Reference {
   const Workload& workload_;
   Problem forward_;
   detail::Geometry g_;
+  detail::SpatialAxis depth_;
 };
 
 /// A result's index in memory, and its value in FP64.
@@ -159,11 +174,13 @@ std::vector<Sample> sample_results(const Workload& workload) {
   constexpr int kSamples = 200;
   std::mt19937_64 random(2);
   const Reference reference(workload);
-  const auto draw = [&](int axis) { return static_cast<std::int64_t>(random() % reference.result().shape[axis]); };
+  const ArrayDesc& result = reference.result();
+  const auto draw = [&](std::int64_t extent) { return static_cast<std::int64_t>(random() % extent); };
   std::vector<Sample> samples;
   for (int i = 0; i < kSamples; ++i) {
-    const Coordinates at{draw(0), draw(1), draw(2), draw(3)};
-    samples.emplace_back(detail::addressing_of(reference.result()).offset(at), reference(at));
+    const AnyShape& shape = result.shape;
+    const Coordinates at{draw(shape.n()), draw(shape.c()), draw(shape.h()), draw(shape.w()), draw(shape.d())};
+    samples.emplace_back(detail::addressing_of(result).offset(at) + (at.d * result.strides.d()), reference(at));
   }
   return samples;
 }

@@ -35,19 +35,28 @@ dnnl::primitive_attr attributes_of(const Workload& workload) {
   return attributes;
 }
 
+Memory::dims dims_of(const AnyShape& shape) {
+  Memory::dims dims(static_cast<std::size_t>(shape.axes()));
+  for (int axis = 0; axis < shape.axes(); ++axis) dims[axis] = shape[axis];
+  return dims;
+}
+
 Contender make(const Workload& workload) {
   const auto& [name, x, w, conv, count] = workload.layer;
-  const Shape2d y = workload.layer.y();
-  const ConvAxis rows = conv.axis(0, x, w), columns = conv.axis(1, x, w);
-  const Memory::dims strides{rows.stride, columns.stride}, gaps{rows.dilation - 1, columns.dilation - 1};
-  const Memory::dims before{rows.pad_before, columns.pad_before}, after{rows.pad_after, columns.pad_after};
-  const std::int64_t groups = conv.group_count();
-  const Tag layout = workload.is_nhwc ? Tag::nhwc : Tag::nchw;
-  Memory::dims filter{w.k() / groups, w.c(), w.r(), w.s()};
-  Tag filter_layout = workload.is_nhwc ? Tag::ohwi : Tag::oihw;
-  if (groups > 1) {
+  Memory::dims strides, gaps, before, after;
+  for (int index = 0; index < x.rank(); ++index) {
+    const ConvAxis axis = conv.axis(index, x, w);
+    strides.push_back(axis.stride);
+    gaps.push_back(axis.dilation - 1);
+    before.push_back(axis.pad_before);
+    after.push_back(axis.pad_after);
+  }
+  const Problem problem = workload.layer.problem(Pass::forward, DataType::fp32, workload.is_nhwc ? NHWC : NCHW);
+  Memory::dims filter = dims_of(w), filter_layout = dims_of(problem.w.strides);
+  if (const std::int64_t groups = conv.group_count(); groups > 1) {
+    filter[0] /= groups;
+    filter_layout.insert(filter_layout.begin(), filter[0] * filter_layout[0]);
     filter.insert(filter.begin(), groups);
-    filter_layout = workload.is_nhwc ? Tag::gohwi : Tag::goihw;
   }
 
   const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
@@ -58,8 +67,10 @@ Contender make(const Workload& workload) {
     return memory;
   };
   const Type type = workload.scales.empty() ? Type::f32 : Type::s8;
-  const Memory::desc source({x.n(), x.c(), x.h(), x.w()}, type == Type::s8 ? Type::u8 : type, layout);
-  const Memory::desc destination({y.n(), y.c(), y.h(), y.w()}, type, layout);
+  const Tag layout =
+      std::array{Tag::nchw, Tag::nhwc, Tag::ncdhw, Tag::ndhwc}.at(2 * (x.rank() - 2) + (workload.is_nhwc ? 1 : 0));
+  const Memory::desc source(dims_of(x), type == Type::s8 ? Type::u8 : type, layout);
+  const Memory::desc destination(dims_of(problem.y.shape), type, layout);
   const Memory::desc any_filter(filter, type, Tag::any), channels({w.k()}, Type::f32, Tag::x);
   const Memory input = filled(source, workload.x), output = filled(destination, workload.y);
   Memory given = filled({filter, type, filter_layout}, workload.w);

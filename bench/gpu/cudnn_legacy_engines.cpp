@@ -35,10 +35,17 @@ struct Descriptors {
 
   /// False if the legacy calls cannot express the problem.
   bool describe(const Problem& problem, bool true_fp32) {
-    const detail::Geometry g = detail::geometry_of(problem);
-    if (g.rows.pad_before != g.rows.pad_after || g.columns.pad_before != g.columns.pad_after) return false;
+    const int rank = problem.x.shape.rank();
     const auto i = [](std::int64_t value) { return static_cast<int>(value); };
-    cudnnTensorFormat_t format = problem.x.layout == NHWC ? CUDNN_TENSOR_NHWC : CUDNN_TENSOR_NCHW;
+    std::vector<int> padding, strides, dilations;
+    for (int along = 3 - rank; along < 3; ++along) {
+      const ConvAxis axis = detail::spatial_axis(problem, along).conv;
+      if (axis.pad_before != axis.pad_after) return false;
+      padding.push_back(i(axis.pad_before));
+      strides.push_back(i(axis.stride));
+      dilations.push_back(i(axis.dilation));
+    }
+    cudnnTensorFormat_t format = with_rank(problem.x.layout, 2) == NHWC ? CUDNN_TENSOR_NHWC : CUDNN_TENSOR_NCHW;
     cudnnDataType_t type = detail::cudnn::data_type(problem.x.type);
     if (problem.x.lanes > 1) {
       if (!is_integer(problem.x.type)) return false;
@@ -46,16 +53,24 @@ struct Descriptors {
       type = problem.x.lanes == 4 ? CUDNN_DATA_INT8x4 : CUDNN_DATA_INT8x32;
     }
     alpha = problem.epilogue.alpha;
-    const std::array statuses{
-        cudnnSetTensor4dDescriptor(x, format, type, i(g.n), i(g.c), i(g.h), i(g.w)),
-        cudnnSetTensor4dDescriptor(y, format, type, i(g.n), i(g.k), i(g.p), i(g.q)),
-        cudnnSetFilter4dDescriptor(w, type, format, i(g.k), i(g.c / g.groups), i(g.r), i(g.s)),
-        cudnnSetConvolution2dDescriptor(conv, i(g.rows.pad_before), i(g.columns.pad_before), i(g.rows.stride),
-                                        i(g.columns.stride), i(g.rows.dilation), i(g.columns.dilation),
-                                        CUDNN_CROSS_CORRELATION,
-                                        is_integer(problem.x.type) ? CUDNN_DATA_INT32 : CUDNN_DATA_FLOAT),
-        cudnnSetConvolutionGroupCount(conv, i(g.groups)),
-        cudnnSetConvolutionMathType(conv, true_fp32 ? CUDNN_FMA_MATH : CUDNN_TENSOR_OP_MATH)};
+    const bool is_transposed = problem.pass == Pass::backward_data;
+    const Shape3d input = (is_transposed ? problem.y : problem.x).shape;
+    const Shape3d output = (is_transposed ? problem.x : problem.y).shape, filter = problem.w.shape;
+    const auto extents = [&](const Shape3d& s) { return std::array{i(s.n()), i(s.c()), i(s.d()), i(s.h()), i(s.w())}; };
+    const auto set_tensor = [&](cudnnTensorDescriptor_t tensor, const Shape3d& s) {
+      return rank == 2 ? cudnnSetTensor4dDescriptor(tensor, format, type, i(s.n()), i(s.c()), i(s.h()), i(s.w()))
+                       : cudnnSetTensorNdDescriptorEx(tensor, format, type, 5, extents(s).data());
+    };
+    const std::array statuses{set_tensor(x, input),
+                              set_tensor(y, output),
+                              rank == 2 ? cudnnSetFilter4dDescriptor(w, type, format, i(filter.k()), i(filter.c()),
+                                                                     i(filter.r()), i(filter.s()))
+                                        : cudnnSetFilterNdDescriptor(w, type, format, 5, extents(filter).data()),
+                              cudnnSetConvolutionNdDescriptor(
+                                  conv, rank, padding.data(), strides.data(), dilations.data(), CUDNN_CROSS_CORRELATION,
+                                  is_integer(problem.x.type) ? CUDNN_DATA_INT32 : CUDNN_DATA_FLOAT),
+                              cudnnSetConvolutionGroupCount(conv, i(problem.conv.group_count())),
+                              cudnnSetConvolutionMathType(conv, true_fp32 ? CUDNN_FMA_MATH : CUDNN_TENSOR_OP_MATH)};
     return std::all_of(statuses.begin(), statuses.end(),
                        [](cudnnStatus_t status) { return status == CUDNN_STATUS_SUCCESS; });
   }

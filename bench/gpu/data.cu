@@ -65,7 +65,7 @@ void fill_random(void* data, DataType type, std::size_t count, std::uint32_t see
   check(cudaGetLastError());
 }
 
-Expected::Expected(const Shape2d& shape)
+Expected::Expected(const AnyShape& shape)
     : values_(allocate(static_cast<std::size_t>(shape.elements()) * sizeof(float))) {}
 
 double Expected::worst_error(const ArrayDesc& desc, const void* first, int copies, std::size_t pitch) const {

@@ -15,7 +15,7 @@ void fill_random(void* data, DataType type, std::size_t count, std::uint32_t see
 /// The values that an output should hold, as floats in the order of its extents.
 class Expected {
  public:
-  explicit Expected(const Shape2d& shape);
+  explicit Expected(const AnyShape& shape);
 
   [[nodiscard]] float* data() const { return reinterpret_cast<float*>(values_.get()); }
 

@@ -21,25 +21,30 @@ inline unsigned blocks_for(std::int64_t count) {
 struct Array {
   const void* data;
   detail::Addressing addressing;
+  std::int64_t frame_stride;
   Coordinates extents;
   DataType type;
 
   Array(const ArrayDesc& desc, const void* address)
       : data(address),
         addressing(detail::addressing_of(desc)),
-        extents{desc.shape.n(), desc.shape.c(), desc.shape.h(), desc.shape.w()},
+        frame_stride(desc.strides.d()),
+        extents{desc.shape.n(), desc.shape.c(), desc.shape.h(), desc.shape.w(), desc.shape.d()},
         type(desc.type) {}
 
-  [[nodiscard]] __host__ __device__ std::int64_t count() const { return extents.n * extents.c * extents.h * extents.w; }
+  [[nodiscard]] __host__ __device__ std::int64_t count() const {
+    return extents.n * extents.c * extents.d * extents.h * extents.w;
+  }
 
   [[nodiscard]] __device__ Coordinates coordinates(std::int64_t index) const {
     const std::int64_t row = index / extents.w;
-    const std::int64_t plane = row / extents.h;
-    return {plane / extents.c, plane % extents.c, row % extents.h, index % extents.w};
+    const std::int64_t frame = row / extents.h;
+    const std::int64_t plane = frame / extents.d;
+    return {plane / extents.c, plane % extents.c, row % extents.h, index % extents.w, frame % extents.d};
   }
 
   __device__ float operator[](const Coordinates& at) const {
-    return detail::load_real(data, addressing.offset(at), type);
+    return detail::load_real(data, addressing.offset(at) + at.d * frame_stride, type);
   }
 };
 

@@ -142,7 +142,7 @@ Problem Run::fused_problem_of(const dev::Layer& layer) const {
   }
   // Without a scale, all of an INT8 result would saturate, and the check would see only signs.
   if (is_integer(type())) {
-    const auto products = static_cast<float>(layer.w.c() * layer.w.r() * layer.w.s());
+    const auto products = static_cast<float>(layer.w.c() * layer.w.t() * layer.w.r() * layer.w.s());
     fused = fused.alpha(1 / (200 * std::sqrt(products)));
   }
   problem.epilogue = fused.desc();

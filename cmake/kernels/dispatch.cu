@@ -4,7 +4,7 @@
 
 namespace convoy::detail {
 
-template Status check_choose_and_launch<>(Call, const Kernels&, const Options&, ContextState&);
+template Status check_choose_and_launch<>(const Call&, const Kernels&, const Options&, ContextState&);
 template Result<std::shared_ptr<const Choice>> check_and_choose<>(const Problem&, const Kernels&, const Options&,
                                                                   Context&);
 

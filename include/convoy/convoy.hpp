@@ -7,6 +7,7 @@
 #include "convoy/api/cpu_calls.hpp"
 #include "convoy/api/cpu_conversions.hpp"
 #include "convoy/api/cpu_gradient_calls.hpp"
+#include "convoy/api/cpu_norms.hpp"
 #include "convoy/api/cpu_preprocess.hpp"
 #include "convoy/api/gpu_conversions.hpp"
 #include "convoy/api/gpu_images.hpp"

@@ -6,5 +6,6 @@
 // The macros of <windows.h> are hidden from here on.
 #include "convoy/api/gpu_calls.hpp"
 #include "convoy/api/gpu_gradient_calls.hpp"
+#include "convoy/api/other_ranks.hpp"
 // They are given back here.
 #include "convoy/core/restore_macros.hpp"

@@ -39,6 +39,7 @@ struct Values {
     const auto u = [](std::int64_t i) { return static_cast<std::uint64_t>(i); };
     std::uint64_t bits = (u(at.n) * 0x9e3779b97f4a7c15ULL) + (u(at.c) * 0xc2b2ae3d27d4eb4fULL) +
                          (u(at.h) * 0x165667b19e3779f9ULL) + (u(at.w) * 0x27d4eb2f165667c5ULL) +
+                         (u(at.d) * 0x94d049bb133111ebULL) +
                          ((static_cast<std::uint64_t>(operand) + 1) * 0x85ebca77c2b2ae63ULL);
     bits = (bits ^ bits >> 32) * 0xd6e8feb86659fd93ULL >> 32;
     if (data == Data::integers) return static_cast<float>(static_cast<int>(bits * 7 >> 32) - 3);
@@ -48,16 +49,17 @@ struct Values {
 };
 
 struct Extents {
-  std::int64_t n, c, h, w;
+  std::int64_t n, c, d, h, w;
 
-  explicit Extents(const Shape2d& shape) : n(shape.n()), c(shape.c()), h(shape.h()), w(shape.w()) {}
+  explicit Extents(const AnyShape& shape) : n(shape.n()), c(shape.c()), d(shape.d()), h(shape.h()), w(shape.w()) {}
 
-  [[nodiscard]] CONVOY_HOST_DEVICE std::int64_t count() const { return n * c * h * w; }
+  [[nodiscard]] CONVOY_HOST_DEVICE std::int64_t count() const { return n * c * d * h * w; }
   [[nodiscard]] CONVOY_HOST_DEVICE std::int64_t index(const Coordinates& at) const {
-    return ((at.n * c + at.c) * h + at.h) * w + at.w;
+    return (((at.n * c + at.c) * d + at.d) * h + at.h) * w + at.w;
   }
   CONVOY_HOST_DEVICE Coordinates operator[](std::int64_t i) const {
-    return {i / w / h / c, i / w / h % c, i / w % h, i % w};
+    const std::int64_t row = i / w, frame = row / h, plane = frame / d;
+    return {plane / c, plane % c, row % h, i % w, frame % d};
   }
 
   CONVOY_HOST_DEVICE void step(Coordinates& at) const {
@@ -65,6 +67,8 @@ struct Extents {
     at.w = 0;
     if (++at.h < h) return;
     at.h = 0;
+    if (++at.d < d) return;
+    at.d = 0;
     if (++at.c < c) return;
     at.c = 0;
     ++at.n;
@@ -89,7 +93,8 @@ struct Stored {
   }
 
   [[nodiscard]] CONVOY_HOST_DEVICE std::int64_t offset(const Coordinates& at) const {
-    return at.n * strides.n + at.c / lanes * strides.c + at.c % lanes + at.h * strides.h + at.w * strides.w;
+    return at.n * strides.n + at.c / lanes * strides.c + at.c % lanes + at.d * strides.d + at.h * strides.h +
+           at.w * strides.w;
   }
 };
 
@@ -132,6 +137,7 @@ class Reference {
   Reference(const Problem& problem, const Values& values, double* sums)
       : values_(values),
         g_(detail::geometry_of(problem)),
+        depth_(detail::spatial_axis(problem, kDepth)),
         pass_(problem.pass),
         outputs_(output_of(problem).shape),
         terms_(terms_of(problem)),
@@ -139,9 +145,9 @@ class Reference {
 
   /// For the bias's gradient, whose sums are those of a filter of one weight over an input of ones.
   static Problem of_bias(const Problem& problem) {
-    const Shape2d& dy = problem.y.shape;
-    return Problem::backward_filter({DataType::fp32, NCHW, {dy.n(), 1, dy.h(), dy.w()}}, problem.y,
-                                    {DataType::fp32, KCRS, {dy.c(), 1, 1, 1}});
+    const Shape3d dy = problem.y.shape;
+    return Problem::backward_filter({DataType::fp32, NCDHW, {dy.n(), 1, dy.d(), dy.h(), dy.w()}},
+                                    {DataType::fp32, NCDHW, dy}, {DataType::fp32, KCTRS, {dy.c(), 1, 1, 1, 1}});
   }
 
   [[nodiscard]] Reference with_ones_for_x() const {
@@ -150,11 +156,11 @@ class Reference {
     return result;
   }
 
-  /// What an output sums over: {1, c, r, s} of its group, {1, k, r, s} of its group, or {n, 1, p, q}.
-  static Shape2d terms_of(const Problem& problem) {
+  /// What an output sums over: {1, c, t, r, s} of its group, {1, k, t, r, s} of its group, or dy's images and pixels.
+  static Shape3d terms_of(const Problem& problem) {
     const detail::Geometry g = detail::geometry_of(problem);
-    if (problem.pass == Pass::backward_filter) return {g.n, 1, g.p, g.q};
-    return {1, (problem.pass == Pass::forward ? g.c : g.k) / g.groups, g.r, g.s};
+    if (problem.pass == Pass::backward_filter) return {g.n, 1, problem.y.shape.d(), g.p, g.q};
+    return {1, (problem.pass == Pass::forward ? g.c : g.k) / g.groups, problem.w.shape.t(), g.r, g.s};
   }
 
   [[nodiscard]] std::int64_t count() const {
@@ -182,16 +188,18 @@ class Reference {
   }
 
   [[nodiscard]] CONVOY_HOST_DEVICE double product(const Coordinates& at, const Coordinates& term) const {
-    if (pass_ == Pass::forward) return factor(Operand::w, {at.c, term.c, term.h, term.w}, at);
-    if (pass_ == Pass::backward_filter) return factor(Operand::y, at, {term.n, at.n, term.h, term.w});
+    if (pass_ == Pass::forward) return factor(Operand::w, {at.c, term.c, term.h, term.w, term.d}, at);
+    if (pass_ == Pass::backward_filter) return factor(Operand::y, at, {term.n, at.n, term.h, term.w, term.d});
     const std::int64_t inputs = g_.c / g_.groups;
     const std::int64_t k = at.c / inputs * terms_.c + term.c;
+    const std::int64_t front = at.d + depth_.conv.pad_before - term.d * depth_.conv.dilation;
     const std::int64_t top = at.h + g_.rows.pad_before - term.h * g_.rows.dilation;
     const std::int64_t left = at.w + g_.columns.pad_before - term.w * g_.columns.dilation;
-    const Coordinates window{at.n, k, top / g_.rows.stride, left / g_.columns.stride};
+    const Coordinates window{at.n, k, top / g_.rows.stride, left / g_.columns.stride, front / depth_.conv.stride};
+    if (front < 0 || front % depth_.conv.stride != 0 || window.d >= depth_.outputs) return 0;
     if (top < 0 || top % g_.rows.stride != 0 || window.h >= g_.p) return 0;
     if (left < 0 || left % g_.columns.stride != 0 || window.w >= g_.q) return 0;
-    return double{values_(Operand::y, window)} * values_(Operand::w, {k, at.c % inputs, term.h, term.w});
+    return double{values_(Operand::y, window)} * values_(Operand::w, {k, at.c % inputs, term.h, term.w, term.d});
   }
 
   /// The input that `weight` meets in the window of `output`, times the weight or the output's gradient.
@@ -199,15 +207,17 @@ class Reference {
                                                  const Coordinates& output) const {
     const std::int64_t row = output.h * g_.rows.stride - g_.rows.pad_before + weight.h * g_.rows.dilation;
     const std::int64_t column = output.w * g_.columns.stride - g_.columns.pad_before + weight.w * g_.columns.dilation;
-    if (row < 0 || row >= g_.h || column < 0 || column >= g_.w) return 0;
+    const std::int64_t frame = output.d * depth_.conv.stride - depth_.conv.pad_before + weight.d * depth_.conv.dilation;
+    if (frame < 0 || frame >= depth_.inputs || row < 0 || row >= g_.h || column < 0 || column >= g_.w) return 0;
     const std::int64_t channel =
         g_.groups == 1 ? weight.c : weight.n / (g_.k / g_.groups) * (g_.c / g_.groups) + weight.c;
-    const double input = x_is_ones_ ? 1 : values_(Operand::x, {output.n, channel, row, column});
+    const double input = x_is_ones_ ? 1 : values_(Operand::x, {output.n, channel, row, column, frame});
     return input * values_(other, other == Operand::w ? weight : output);
   }
 
   Values values_;
   detail::Geometry g_;
+  detail::SpatialAxis depth_;
   Pass pass_;
   Extents outputs_, terms_;
   double* sums_;

@@ -73,6 +73,7 @@ void Checker::check_types(const dev::Layer& layer, Pass pass, Tally& tally) {
   for (const auto& [type, precision] : types) {
     if (!is_exact || !expected) expected = expect(layer.problem(pass, DataType::fp32, NCHW), {scope_.data, precision});
     for (const Layout layout : scope_.layouts) {
+      if (layer.x.rank() != 2 && detail::traits_of(layout).lanes > 1) continue;
       Problem problem = layer.problem(pass, type, layout);
       if (is_exact && is_integer(type)) problem.epilogue.alpha = int8_alpha(problem);
       // Rounding the output to a narrower type would hide the error of a sum.

@@ -20,7 +20,7 @@ struct Saboteur final : detail::Algorithm {
   explicit Saboteur(Sabotage damage) : sabotage(damage) {}
 
   [[nodiscard]] detail::AlgorithmInfo info() const override {
-    return {"saboteur", detail::Role::general, DataType::fp32, nullptr, Pass::forward, detail::Features::all()};
+    return {"saboteur", detail::Role::general, DataType::fp32, nullptr, Pass::forward, detail::kPlainFeatures};
   }
 
   Result<detail::Estimate> estimate(const detail::Request& request) const override {

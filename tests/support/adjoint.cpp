@@ -25,21 +25,21 @@ void check_adjoint_identity(Machine& machine, const Case& c) {
   const Buffer y = operand(Buffer::Kind::tensor, c.y, c.y_extents());
   const Buffer dy = operand(Buffer::Kind::tensor, c.y, c.y_extents());
 
+  const TensorDesc input = c.in_rank(x.tensor(), c.depth.frames), output = c.in_rank(y.tensor(), c.y_shape().d());
+  const FilterDesc filter = c.in_rank(w.filter(), c.depth.taps);
   Arguments args;
   args.x = x.data();
   args.w = w.data();
   args.y = y.data();
-  ASSERT_TRUE(is_ok(machine.run_once(Problem::forward(x.tensor(), w.filter(), y.tensor(), c.conv()), args, {})));
+  ASSERT_TRUE(is_ok(machine.run_once(Problem::forward(input, filter, output, c.conv()), args, {})));
   args.x = dy.data();
   args.y = dx.data();
-  ASSERT_TRUE(
-      is_ok(machine.run_once(Problem::backward_data(dy.tensor(), w.filter(), dx.tensor(), c.conv()), args, {})));
+  ASSERT_TRUE(is_ok(machine.run_once(Problem::backward_data(output, filter, input, c.conv()), args, {})));
   args = {};
   args.x = x.data();
   args.dy = dy.data();
   args.dw = dw.data();
-  ASSERT_TRUE(
-      is_ok(machine.run_once(Problem::backward_filter(x.tensor(), dy.tensor(), dw.filter(), c.conv()), args, {})));
+  ASSERT_TRUE(is_ok(machine.run_once(Problem::backward_filter(input, output, filter, c.conv()), args, {})));
   EXPECT_EQ(dot(y, dy), dot(x, dx));
   EXPECT_EQ(dot(y, dy), dot(w, dw));
 }

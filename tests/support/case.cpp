@@ -8,6 +8,8 @@ namespace {
 
 Shape2d shape_of(const Index& i) { return {i[0], i[1], i[2], i[3]}; }
 
+Shape3d split(const Index& i, std::int64_t frames) { return {i[0], i[1], frames, i[2] / frames, i[3]}; }
+
 bool one_in(Random& random, int n) { return uniform(random, 1, n) == 1; }
 
 Storage random_storage(Random& random, DataType type, bool tidy) {
@@ -108,11 +110,15 @@ Case Case::backward_data() const {
   c.transposed = true;
   c.channel_zero_points = false;
   c.x_extents = y_extents();
+  c.depth.frames = y_shape().d();
   const Movement& m = movement;
-  for (std::size_t i = 0; i < 2; ++i) {
-    const std::int64_t last_tap = (w_extents[i + 2] - 1) * m.dilation[i];
-    c.movement.output_padding[i] = (m.pad_before[i] + x_extents[i + 2] + m.pad_after[i] - 1 - last_tap) % m.stride[i];
+  const Shape3d input = split(x_extents, depth.frames), filter = split(w_extents, depth.taps);
+  for (int i = 0; i < 2; ++i) {
+    const std::int64_t last_tap = (filter[i + 3] - 1) * m.dilation[i];
+    c.movement.output_padding[i] = (m.pad_before[i] + input[i + 3] + m.pad_after[i] - 1 - last_tap) % m.stride[i];
   }
+  c.depth.output_padding =
+      (depth.pad_before + depth.frames + depth.pad_after - 1 - (depth.taps - 1) * depth.dilation) % depth.stride;
   return c;
 }
 
@@ -121,22 +127,44 @@ double Case::products() const {
                              w_extents[3]);
 }
 
-Conv2d Case::conv() const {
+void Case::set_depth(const Depth& given) {
+  rank = 3;
+  depth = given;
+  x_extents[2] *= depth.frames;
+  w_extents[2] *= depth.taps;
+}
+
+bool Case::is_plain() const {
+  return rank == 2 &&
+         std::all_of(resampling.begin(), resampling.end(), [](const Resampling& r) { return r.is_none(); });
+}
+
+AnyConv Case::conv() const {
   const Movement& m = movement;
-  return Conv2d{}
-      .stride(m.stride[0], m.stride[1])
-      .dilation(m.dilation[0], m.dilation[1])
-      .padding_before(m.pad_before[0], m.pad_before[1])
-      .padding_after(m.pad_after[0], m.pad_after[1])
-      .output_padding(m.output_padding[0], m.output_padding[1])
-      .groups(m.groups)
-      .flip_filter(m.flip);
+  const auto& [deep, high, wide] = resampling;
+  const Conv3d conv = Conv3d{}
+                          .stride(depth.stride, m.stride[0], m.stride[1])
+                          .dilation(depth.dilation, m.dilation[0], m.dilation[1])
+                          .padding_before(depth.pad_before, m.pad_before[0], m.pad_before[1])
+                          .padding_after(depth.pad_after, m.pad_after[0], m.pad_after[1])
+                          .output_padding(depth.output_padding, m.output_padding[0], m.output_padding[1])
+                          .upsample(deep.upsampling, high.upsampling, wide.upsampling)
+                          .pixel_shuffle(deep.shuffle, high.shuffle, wide.shuffle)
+                          .padding_mode(deep.padding_mode, high.padding_mode, wide.padding_mode)
+                          .groups(m.groups)
+                          .flip_filter(m.flip);
+  return std::array<AnyConv, 3>{Conv1d(conv), Conv2d(conv), conv}.at(static_cast<std::size_t>(rank - 1));
+}
+
+Shape3d Case::y_shape() const {
+  const AnyShape input = split(x_extents, depth.frames).with_rank(rank),
+                 filter = split(w_extents, depth.taps).with_rank(rank);
+  return transposed ? conv().transposed_output_shape(input, filter) : conv().output_shape(input, filter);
 }
 
 Index Case::y_extents() const {
-  const Shape2d input = shape_of(x_extents);
-  const Shape2d filter = shape_of(w_extents);
-  return extents_of(transposed ? conv().transposed_output_shape(input, filter) : conv().output_shape(input, filter));
+  const Shape3d y = y_shape();
+  return {y.n(), y.c(), y.d() * y.h(), y.w()};
 }
 
 std::ostream& operator<<(std::ostream& out, const Case& c) {
@@ -150,6 +178,16 @@ std::ostream& operator<<(std::ostream& out, const Case& c) {
     out << (i == 0 ? "\n  rows: " : "; columns: ") << "stride " << m.stride[i] << " dilation " << m.dilation[i]
         << " padding " << m.pad_before[i] << '+' << m.pad_after[i];
   }
+  const Depth& d = c.depth;
+  if (c.rank != 2) {
+    out << "; rank " << c.rank << ", depth: frames " << d.frames << " taps " << d.taps << " stride " << d.stride
+        << " dilation " << d.dilation << " padding " << d.pad_before << '+' << d.pad_after;
+  }
+  for (const Resampling& r : c.resampling) {
+    if (!c.is_plain()) out << "; up " << r.upsampling << " shuffle " << r.shuffle << ' ' << to_string(r.padding_mode);
+  }
+  out << "; prologue " << c.prologue.scale.has_value() << c.prologue.shift.has_value()
+      << static_cast<int>(c.prologue.activation) << " statistics " << e.statistics;
   return out << "; groups " << m.groups << " flip " << m.flip << "\n  alpha " << e.alpha << " beta " << e.beta
              << " scale " << e.scale.has_value() << " bias " << e.bias.has_value() << " residuals "
              << e.residual_before.has_value() << e.residual_after.has_value() << " in place "
@@ -176,6 +214,63 @@ Case random_case(std::uint64_t seed, DataType type, const CaseLimits& limits) {
   if (!tidy && one_in(random, 8)) c.x.broadcast_axis = static_cast<int>(uniform(random, 0, 3));
   if (!one_in(random, 3)) draw_epilogue(c, random, tidy);
   c.math = pick(random, {Math::standard, Math::standard, Math::strict, Math::tf32});
+  return c;
+}
+
+Case in_random_rank(Case c) {
+  Random random(c.seed + 101);
+  const auto without_lanes = [&](Storage& storage) {
+    if (storage.layout != NCHW && storage.layout != NHWC) storage.layout = pick(random, {NCHW, NHWC});
+    if (storage.filter_layout > RSCK) storage.filter_layout = pick(random, {KCRS, KRSC});
+  };
+  for (Storage* storage : {&c.x, &c.w, &c.y}) without_lanes(*storage);
+  if (c.epilogue.residual_before) without_lanes(*c.epilogue.residual_before);
+  if (c.epilogue.residual_after) without_lanes(*c.epilogue.residual_after);
+
+  const auto make_pointwise = [&](std::size_t axis) {
+    c.w_extents[axis + 2] = c.movement.stride[axis] = 1;
+    c.movement.pad_before[axis] = c.movement.pad_after[axis] = 0;
+  };
+  const std::int64_t kind = uniform(random, 0, 9);
+  if (kind <= 1) make_pointwise(0);
+  if (kind == 1) make_pointwise(1);
+  if (kind == 0) {
+    c.rank = 1;
+    c.x_extents[2] = 1;
+    return c;
+  }
+  Depth d{0, uniform(random, 1, 4), pick(random, {1, 1, 2, 3}), pick(random, {1, 1, 2})};
+  const std::int64_t window = (d.taps - 1) * d.dilation + 1, padded = window + uniform(random, 0, 4 * d.stride - 1);
+  d.pad_before = one_in(random, 3) ? 0 : uniform(random, 0, std::min(window, padded - 1));
+  d.pad_after = one_in(random, 2) ? 0 : uniform(random, 0, std::min(window, padded - 1 - d.pad_before));
+  d.frames = padded - d.pad_before - d.pad_after;
+  c.set_depth(d);
+  return c;
+}
+
+Case with_random_fusions(Case c) {
+  using A = Activation;
+  using Mode = PaddingMode;
+  Random random(c.seed + 202);
+  const bool upsamples = one_in(random, 2), repeats = one_in(random, 3), shuffles = one_in(random, 4);
+  if (upsamples && !one_in(random, 4)) {  // Only such layers are folded.
+    c.movement.stride = c.movement.dilation = {1, 1};
+    c.depth.stride = c.depth.dilation = 1;
+  }
+  for (int axis = 3 - c.rank; axis < 3; ++axis) {
+    Resampling& r = c.resampling.at(axis);
+    if (upsamples) r.upsampling = pick(random, {1, 2, 2, 2, 3});
+    if (repeats) r.padding_mode = pick(random, {Mode::zeros, Mode::reflect, Mode::replicate, Mode::circular});
+    if (shuffles) r.shuffle = pick(random, {1, 2, 2, axis == kWidth ? 3 : 1});
+    c.w_extents[0] *= r.shuffle;
+  }
+  c.epilogue.statistics = one_in(random, 3);
+  if (is_integer(c.x.type) || one_in(random, 2)) return c;
+  if (!one_in(random, 4)) c.prologue.scale = pick(random, {DataType::fp32, c.x.type});
+  if (!one_in(random, 4)) c.prologue.shift = pick(random, {DataType::fp32, c.x.type});
+  c.prologue.is_shared = one_in(random, 4);
+  c.prologue.activation =
+      pick(random, {A::identity, A::clamp, A::leaky_relu, A::silu, A::silu, A::gelu, A::hard_swish, A::sigmoid});
   return c;
 }
 

@@ -26,7 +26,8 @@ const Kernels& tested() {
         *place = added;
       }
     }
-    return Kernels(&usual.backend(), list);
+    const detail::Passes* const passes = passes_for_tests<T>();
+    return Kernels(&usual.backend(), list, {passes, passes, passes, passes});
   }();
   return kernels;
 }

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "tests/support/volume.hpp"
+
 namespace convoy::test {
 namespace {
 
@@ -88,9 +90,10 @@ void check_with(Data data, Machine& machine, const GradientCase& c, Takers& take
   const Array dy_values = dy.write(draw(random, drawn, f.y_extents(), data));
 
   std::vector<Gradient> gradients;
-  gradients.emplace_back(machine, c, f.w, filter_gradient(x_values, dy_values, f.w_extents, f.movement), data);
-  Problem problem = Problem::backward_filter(x.tensor(), dy.tensor(), gradients[0].buffer().filter(), f.conv(),
-                                             {c.alpha, c.accumulates, {}});
+  gradients.emplace_back(machine, c, f.w, filter_gradient(x_values, dy_values, f), data);
+  Problem problem = Problem::backward_filter(
+      f.in_rank(x.tensor(), f.depth.frames), f.in_rank(dy.tensor(), f.y_shape().d()),
+      f.in_rank(gradients[0].buffer().filter(), f.depth.taps), f.conv(), {c.alpha, c.accumulates, {}});
   Arguments args;
   args.x = x.data();
   args.dy = dy.data();

@@ -48,10 +48,14 @@ class Instance {
   };
 
   Array draw(const Storage& storage, const Index& extents);
-  Operand make_channel_values(std::optional<DataType> type, const std::optional<Array>& given, bool is_scale);
+  Operand make_values(std::optional<DataType> type, const Index& extents, const std::optional<Array>& given,
+                      bool is_scale);
+  Array through_prologue(Array x);
   Operand make_residual(const std::optional<Storage>& storage, bool in_place);
   void describe();
-  [[nodiscard]] double finish(double sum, const Index& at) const;
+  [[nodiscard]] double finish(double sum, std::int64_t filter, const Index& at) const;
+  [[nodiscard]] double relative_error() const;
+  [[nodiscard]] ::testing::AssertionResult statistics_are_those_of(const Array& stored) const;
 
   Machine* machine_;
   Case case_;
@@ -59,6 +63,8 @@ class Instance {
   Random random_;
   Buffer x_, w_, y_;
   Operand zero_points_, scale_, bias_, residual_before_, residual_after_;
+  Operand input_scale_, input_shift_;
+  std::optional<Buffer> statistics_;
   std::optional<Array> old_output_;
   Array expected_;
   double magnitude_ = 0;  ///< The root mean square of the terms that make up an output, in y's units.

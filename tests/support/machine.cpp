@@ -9,6 +9,8 @@
 #endif
 
 #include "bench/common/kernels.hpp"
+#include "tests/support/checked_parts.hpp"
+#include "tests/support/item_passes.hpp"
 #include "tests/support/tested_kernels.hpp"
 
 namespace convoy::test {
@@ -38,6 +40,26 @@ class Cpu : public Machine {
 
  private:
   CpuContext context_;
+};
+
+class CpuWithGpuPasses final : public Cpu {
+ public:
+  CpuWithGpuPasses()
+      : checked_(dev::all_cpu_kernels().algorithms().begin(), dev::all_cpu_kernels().algorithms().end()),
+        kernels_(make_kernels()) {}
+
+  [[nodiscard]] const Kernels& kernels(DataType /*input*/) const override { return kernels_; }
+
+ private:
+  [[nodiscard]] Kernels make_kernels() const {
+    Kernels::Algorithms list;
+    for (const CheckedParts& algorithm : checked_) list.push_back(&algorithm);
+    return {&dev::all_cpu_kernels().backend(), list, {&passes_, &passes_, &passes_, &passes_}};
+  }
+
+  ItemPasses passes_;
+  std::vector<CheckedParts> checked_;
+  Kernels kernels_;
 };
 
 #if defined(CONVOY_DEV_HAS_CUDA)
@@ -109,6 +131,11 @@ class Gpu final : public Cpu {
 
 Machine& cpu() {
   static Cpu machine;
+  return machine;
+}
+
+Machine& cpu_with_gpu_passes() {
+  static CpuWithGpuPasses machine;
   return machine;
 }
 

@@ -46,6 +46,9 @@ class Machine {
 Machine& cpu();
 Machine& gpu();
 
+/// The CPU, but with the passes of item_passes.hpp, and with each part of a lowering checked as a call would be.
+Machine& cpu_with_gpu_passes();
+
 /// Of the GPU, as the kernels were compiled. FP32 stands for TF32.
 inline bool has_tensor_cores(DataType type) { return gpu().kernels(type).backend().describe(0)->tensor_rate(type) > 0; }
 
@@ -62,7 +65,10 @@ class OnEachMachine : public ::testing::TestWithParam<std::string> {
  protected:
   void SetUp() override { require(machine()); }
   static bool on_gpu() { return GetParam() == "gpu"; }
-  static Machine& machine() { return on_gpu() ? gpu() : cpu(); }
+  static Machine& machine() {
+    if (GetParam() == "cpu_with_gpu_passes") return cpu_with_gpu_passes();
+    return on_gpu() ? gpu() : cpu();
+  }
 };
 
 #define CONVOY_ON_EACH_MACHINE(suite) \

@@ -29,6 +29,17 @@ TEST(ShapeTable, ReadsEveryColumnHoweverTheTableWasSaved) {
   }
 }
 
+TEST(ShapeTable, ReadsDepth) {
+  const std::string row = "a,2,6,20,30,4,3,5,1,2,3,4,5,6,2,1,2,7";
+  const auto layers =
+      dev::parse_shape_table("d,t,stride_d,pad_front,pad_back,dilation_d," + kHeader + "9,2,3,4,0,5," + row);
+  ASSERT_TRUE(is_ok(layers.status()));
+  EXPECT_EQ(layers->front().w, (Shape3d{4, 3, 2, 3, 5}));
+  EXPECT_EQ(layers->front().y(), (Shape3d{2, 4, 3, 23, 19}));
+  EXPECT_EQ(dev::parse_shape("c=4,d=5,h=8,k=2,r=3,pad=1")->y(), (Shape3d{1, 2, 5, 8, 8}));
+  EXPECT_TRUE(is_refusal(dev::parse_shape_table("d," + kHeader + "9," + row).status(), {"no column named t", "3-D"}));
+}
+
 TEST(ShapeTable, NamesTheLineOfABadRow) {
   const auto error = [](const std::string& row) { return dev::parse_shape_table(kHeader + "\n" + row).status(); };
   EXPECT_TRUE(is_refusal(error("a,1,3,1.208,8,4,3,3,1,1,0,0,0,0,1,1,1,1"), {"line 3", "h is \"1.208\""}));

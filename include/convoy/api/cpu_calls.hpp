@@ -15,28 +15,45 @@ const Kernels& cpu_kernels() {
   return detail::cpu_candidates<Pass::forward, detail::NoFunctor, detail::Operand<Inputs>...>();
 }
 
-/// y = epilogue(conv(x, w)), on the CPU.
+/// y = epilogue(conv(prologue(x), w)), on the CPU.
 template <class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout YOrder, class Functor>
-Status conv2d(const Tensor<X, XOrder>& x, const Filter<W, WOrder>& w, const Tensor<Y, YOrder>& y, const Conv2d& conv,
-              const BasicEpilogue<Functor>& epilogue, CpuContext& cpu, const Options& options = {}) {
-  return run_once(detail::forward_problem(x, w, y, conv, epilogue), detail::forward_arguments(x, w, y, epilogue),
+Status conv2d(const Tensor<X, XOrder>& x, const Filter<W, WOrder>& w, const Tensor<Y, YOrder>& y,
+              const detail::ConvFor<XOrder>& conv, const Prologue& prologue, const BasicEpilogue<Functor>& epilogue,
+              CpuContext& cpu, const Options& options = {}) {
+  return run_once(detail::forward_problem(x, w, y, conv, epilogue, prologue),
+                  detail::forward_arguments(x, w, y, epilogue, prologue),
                   detail::cpu_candidates<Pass::forward, Functor, detail::Operand<X>>(), cpu, options);
 }
 
+template <class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout YOrder, class Functor>
+Status conv2d(const Tensor<X, XOrder>& x, const Filter<W, WOrder>& w, const Tensor<Y, YOrder>& y,
+              const detail::ConvFor<XOrder>& conv, const BasicEpilogue<Functor>& epilogue, CpuContext& cpu,
+              const Options& options = {}) {
+  return conv2d(x, w, y, conv, Prologue{}, epilogue, cpu, options);
+}
+
 template <class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout YOrder>
-Status conv2d(const Tensor<X, XOrder>& x, const Filter<W, WOrder>& w, const Tensor<Y, YOrder>& y, const Conv2d& conv,
-              CpuContext& cpu, const Options& options = {}) {
+Status conv2d(const Tensor<X, XOrder>& x, const Filter<W, WOrder>& w, const Tensor<Y, YOrder>& y,
+              const detail::ConvFor<XOrder>& conv, CpuContext& cpu, const Options& options = {}) {
   return conv2d(x, w, y, conv, Epilogue{}, cpu, options);
 }
 
 /// Plans for the CPU. Of the views' addresses only the alignment counts, and null stands for 16 bytes.
 template <class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout YOrder, class Functor>
 Result<Plan> plan_conv2d(const Tensor<X, XOrder>& x, const Filter<W, WOrder>& w, const Tensor<Y, YOrder>& y,
-                         const Conv2d& conv, const BasicEpilogue<Functor>& epilogue, CpuContext& cpu,
-                         Options options = {}) {
+                         const detail::ConvFor<XOrder>& conv, const Prologue& prologue,
+                         const BasicEpilogue<Functor>& epilogue, CpuContext& cpu, Options options = {}) {
   options.context = &cpu;
-  return make_plan(detail::forward_problem(x, w, y, conv, epilogue),
+  return make_plan(detail::forward_problem(x, w, y, conv, epilogue, prologue),
                    detail::cpu_candidates<Pass::forward, Functor, detail::Operand<X>>(), options);
+}
+
+template <class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout YOrder,
+          class Functor = detail::NoFunctor>
+Result<Plan> plan_conv2d(const Tensor<X, XOrder>& x, const Filter<W, WOrder>& w, const Tensor<Y, YOrder>& y,
+                         const detail::ConvFor<XOrder>& conv, const BasicEpilogue<Functor>& epilogue, CpuContext& cpu,
+                         const Options& options = {}) {
+  return plan_conv2d(x, w, y, conv, Prologue{}, epilogue, cpu, options);
 }
 
 }  // namespace convoy

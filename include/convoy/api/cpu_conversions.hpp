@@ -15,8 +15,10 @@ inline Status convert(const TensorDesc& from, const void* source, const TensorDe
                       CpuContext& cpu) {
   const detail::Conversion job{from, source, to, destination};
   CONVOY_TRY(detail::check_conversion(job));
-  detail::cpu::convert(job, cpu.threads());
-  return {};
+  return detail::for_each_in_2d(job, [&](const detail::Conversion& part) {
+    detail::cpu::convert(part, cpu.threads());
+    return Status{};
+  });
 }
 
 inline Status convert(const FilterDesc& from, const void* source, const FilterDesc& to, void* destination,
@@ -27,8 +29,8 @@ inline Status convert(const FilterDesc& from, const void* source, const FilterDe
 }
 
 /// Copies a Tensor into a Tensor, or a Filter into a Filter.
-template <class From, class To, class Desc>
-Status convert(const detail::View<From, Desc>& from, const detail::View<To, Desc>& to, CpuContext& cpu) {
+template <class From, class To, class Desc, int Rank>
+Status convert(const detail::View<From, Desc, Rank>& from, const detail::View<To, Desc, Rank>& to, CpuContext& cpu) {
   static_assert(!std::is_const_v<To>, "convoy: to is written, so its elements cannot be const");
   return convert(from.desc(), from.data(), to.desc(), to.data(), cpu);
 }

@@ -14,7 +14,7 @@ const Kernels& cpu_kernels() {
 /// y = epilogue(transposed convolution of x). w is {x's channels, y's channels / groups, r, s}, as in PyTorch and ONNX.
 template <class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout YOrder, class Functor>
 Status conv_transpose2d(const Tensor<X, XOrder>& x, const Filter<W, WOrder>& w, const Tensor<Y, YOrder>& y,
-                        const Conv2d& conv, const BasicEpilogue<Functor>& epilogue, CpuContext& cpu,
+                        const detail::ConvFor<XOrder>& conv, const BasicEpilogue<Functor>& epilogue, CpuContext& cpu,
                         const Options& options = {}) {
   return run_once(detail::transposed_problem(x, w, y, conv, epilogue), detail::forward_arguments(x, w, y, epilogue),
                   detail::cpu_candidates<Pass::backward_data, Functor, detail::Operand<X>>(), cpu, options);
@@ -22,14 +22,14 @@ Status conv_transpose2d(const Tensor<X, XOrder>& x, const Filter<W, WOrder>& w, 
 
 template <class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout YOrder>
 Status conv_transpose2d(const Tensor<X, XOrder>& x, const Filter<W, WOrder>& w, const Tensor<Y, YOrder>& y,
-                        const Conv2d& conv, CpuContext& cpu, const Options& options = {}) {
+                        const detail::ConvFor<XOrder>& conv, CpuContext& cpu, const Options& options = {}) {
   return conv_transpose2d(x, w, y, conv, Epilogue{}, cpu, options);
 }
 
 template <class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout YOrder, class Functor>
 Result<Plan> plan_conv_transpose2d(const Tensor<X, XOrder>& x, const Filter<W, WOrder>& w, const Tensor<Y, YOrder>& y,
-                                   const Conv2d& conv, const BasicEpilogue<Functor>& epilogue, CpuContext& cpu,
-                                   Options options = {}) {
+                                   const detail::ConvFor<XOrder>& conv, const BasicEpilogue<Functor>& epilogue,
+                                   CpuContext& cpu, Options options = {}) {
   options.context = &cpu;
   return make_plan(detail::transposed_problem(x, w, y, conv, epilogue),
                    detail::cpu_candidates<Pass::backward_data, Functor, detail::Operand<X>>(), options);
@@ -38,21 +38,21 @@ Result<Plan> plan_conv_transpose2d(const Tensor<X, XOrder>& x, const Filter<W, W
 /// dx = epilogue(gradient of conv2d(x, w) with respect to x), with the forward call's w and conv.
 template <class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout YOrder, class Functor>
 Status conv2d_backward_data(const Tensor<X, XOrder>& dy, const Filter<W, WOrder>& w, const Tensor<Y, YOrder>& dx,
-                            const Conv2d& conv, const BasicEpilogue<Functor>& epilogue, CpuContext& cpu,
-                            const Options& options = {}) {
+                            const detail::ConvFor<XOrder>& conv, const BasicEpilogue<Functor>& epilogue,
+                            CpuContext& cpu, const Options& options = {}) {
   return conv_transpose2d(dy, w, dx, conv.output_padding(0), epilogue, cpu, options);
 }
 
 template <class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout YOrder>
 Status conv2d_backward_data(const Tensor<X, XOrder>& dy, const Filter<W, WOrder>& w, const Tensor<Y, YOrder>& dx,
-                            const Conv2d& conv, CpuContext& cpu, const Options& options = {}) {
+                            const detail::ConvFor<XOrder>& conv, CpuContext& cpu, const Options& options = {}) {
   return conv2d_backward_data(dy, w, dx, conv, Epilogue{}, cpu, options);
 }
 
 /// The plan runs with dy in Arguments::x and dx in Arguments::y.
 template <class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout YOrder, class Functor>
 Result<Plan> plan_conv2d_backward_data(const Tensor<X, XOrder>& dy, const Filter<W, WOrder>& w,
-                                       const Tensor<Y, YOrder>& dx, const Conv2d& conv,
+                                       const Tensor<Y, YOrder>& dx, const detail::ConvFor<XOrder>& conv,
                                        const BasicEpilogue<Functor>& epilogue, CpuContext& cpu,
                                        const Options& options = {}) {
   return plan_conv_transpose2d(dy, w, dx, conv.output_padding(0), epilogue, cpu, options);
@@ -61,7 +61,7 @@ Result<Plan> plan_conv2d_backward_data(const Tensor<X, XOrder>& dy, const Filter
 /// dw = gradient of conv2d(x, w) with respect to w, summed in FP32 in a fixed order.
 template <class X, Layout XOrder, class Y, Layout YOrder, class W, FilterLayout WOrder>
 Status conv2d_backward_filter(const Tensor<X, XOrder>& x, const Tensor<Y, YOrder>& dy, const Filter<W, WOrder>& dw,
-                              const Conv2d& conv, const FilterGradient& gradient, CpuContext& cpu,
+                              const detail::ConvFor<XOrder>& conv, const FilterGradient& gradient, CpuContext& cpu,
                               const Options& options = {}) {
   return run_once(detail::backward_filter_problem(x, dy, dw, conv, gradient),
                   detail::backward_filter_arguments(x, dy, dw, gradient),
@@ -70,13 +70,13 @@ Status conv2d_backward_filter(const Tensor<X, XOrder>& x, const Tensor<Y, YOrder
 
 template <class X, Layout XOrder, class Y, Layout YOrder, class W, FilterLayout WOrder>
 Status conv2d_backward_filter(const Tensor<X, XOrder>& x, const Tensor<Y, YOrder>& dy, const Filter<W, WOrder>& dw,
-                              const Conv2d& conv, CpuContext& cpu, const Options& options = {}) {
+                              const detail::ConvFor<XOrder>& conv, CpuContext& cpu, const Options& options = {}) {
   return conv2d_backward_filter(x, dy, dw, conv, FilterGradient{}, cpu, options);
 }
 
 template <class X, Layout XOrder, class Y, Layout YOrder, class W, FilterLayout WOrder>
 Result<Plan> plan_conv2d_backward_filter(const Tensor<X, XOrder>& x, const Tensor<Y, YOrder>& dy,
-                                         const Filter<W, WOrder>& dw, const Conv2d& conv,
+                                         const Filter<W, WOrder>& dw, const detail::ConvFor<XOrder>& conv,
                                          const FilterGradient& gradient, CpuContext& cpu, Options options = {}) {
   options.context = &cpu;
   return make_plan(detail::backward_filter_problem(x, dy, dw, conv, gradient),

@@ -20,30 +20,50 @@ CONVOY_LOCAL const Kernels& gpu_kernels(Chosen /*families*/) {
   return detail::gpu_kernels<Pass::forward, Chosen, detail::NoFunctor, NCHW, NCHW, Inputs...>();
 }
 
-/// Queues y = epilogue(conv(x, w)) on `stream`, on the current device.
+/// Queues y = epilogue(conv(prologue(x), w)) on `stream`, on the current device.
 template <class Chosen = family::All, class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout YOrder,
           class Functor>
 CONVOY_LOCAL Status conv2d(const Tensor<X, XOrder>& x, const Filter<W, WOrder>& w, const Tensor<Y, YOrder>& y,
-                           const Conv2d& conv, const BasicEpilogue<Functor>& epilogue, Stream stream = nullptr,
+                           const detail::ConvFor<XOrder>& conv, const Prologue& prologue,
+                           const BasicEpilogue<Functor>& epilogue, Stream stream = nullptr,
                            const Options& options = {}) {
-  return run_once(detail::forward_problem(x, w, y, conv, epilogue), detail::forward_arguments(x, w, y, epilogue),
+  return run_once(detail::forward_problem(x, w, y, conv, epilogue, prologue),
+                  detail::forward_arguments(x, w, y, epilogue, prologue),
                   detail::gpu_kernels<Pass::forward, Chosen, Functor, XOrder, YOrder, X>(), stream, options);
+}
+
+template <class Chosen = family::All, class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout YOrder,
+          class Functor>
+CONVOY_LOCAL Status conv2d(const Tensor<X, XOrder>& x, const Filter<W, WOrder>& w, const Tensor<Y, YOrder>& y,
+                           const detail::ConvFor<XOrder>& conv, const BasicEpilogue<Functor>& epilogue,
+                           Stream stream = nullptr, const Options& options = {}) {
+  return conv2d<Chosen>(x, w, y, conv, Prologue{}, epilogue, stream, options);
 }
 
 template <class Chosen = family::All, class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout YOrder>
 CONVOY_LOCAL Status conv2d(const Tensor<X, XOrder>& x, const Filter<W, WOrder>& w, const Tensor<Y, YOrder>& y,
-                           const Conv2d& conv = {}, Stream stream = nullptr, const Options& options = {}) {
+                           const detail::ConvFor<XOrder>& conv = {}, Stream stream = nullptr,
+                           const Options& options = {}) {
   return conv2d<Chosen>(x, w, y, conv, Epilogue{}, stream, options);
 }
 
 /// Plans for the current device. Of the views' addresses only the alignment counts, and null stands for 16 bytes.
 template <class Chosen = family::All, class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout YOrder,
+          class Functor>
+CONVOY_LOCAL Result<Plan> plan_conv2d(const Tensor<X, XOrder>& x, const Filter<W, WOrder>& w,
+                                      const Tensor<Y, YOrder>& y, const detail::ConvFor<XOrder>& conv,
+                                      const Prologue& prologue, const BasicEpilogue<Functor>& epilogue,
+                                      const Options& options = {}) {
+  return make_plan(detail::forward_problem(x, w, y, conv, epilogue, prologue),
+                   detail::gpu_kernels<Pass::forward, Chosen, Functor, XOrder, YOrder, X>(), options);
+}
+
+template <class Chosen = family::All, class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout YOrder,
           class Functor = detail::NoFunctor>
 CONVOY_LOCAL Result<Plan> plan_conv2d(const Tensor<X, XOrder>& x, const Filter<W, WOrder>& w,
-                                      const Tensor<Y, YOrder>& y, const Conv2d& conv = {},
+                                      const Tensor<Y, YOrder>& y, const detail::ConvFor<XOrder>& conv = {},
                                       const BasicEpilogue<Functor>& epilogue = {}, const Options& options = {}) {
-  return make_plan(detail::forward_problem(x, w, y, conv, epilogue),
-                   detail::gpu_kernels<Pass::forward, Chosen, Functor, XOrder, YOrder, X>(), options);
+  return plan_conv2d<Chosen>(x, w, y, conv, Prologue{}, epilogue, options);
 }
 
 }  // namespace

@@ -14,7 +14,8 @@ Status queue_conversion(const Conversion& job, Stream stream) {
   if (!job.from.empty()) CONVOY_TRY(gpu->check_reachable("from", job.source));
   CONVOY_TRY(gpu->check_reachable("to", job.destination));
   const RelaxedCapture relaxed;  // The first launch loads its kernel.
-  return layout::convert<Mover>(job, gpu->multiprocessors, stream);
+  return for_each_in_2d(
+      job, [&](const Conversion& part) { return layout::convert<Mover>(part, gpu->multiprocessors, stream); });
 }
 
 CONVOY_END_PER_FILE

@@ -36,8 +36,8 @@ CONVOY_LOCAL Status convert(const Desc& from, const void* source, const Desc& to
 }
 
 /// Queues the copy of a Tensor into a Tensor, or of a Filter into a Filter.
-template <class From, class To, class Desc>
-CONVOY_LOCAL Status convert(const detail::View<From, Desc>& from, const detail::View<To, Desc>& to,
+template <class From, class To, class Desc, int Rank>
+CONVOY_LOCAL Status convert(const detail::View<From, Desc, Rank>& from, const detail::View<To, Desc, Rank>& to,
                             Stream stream = nullptr) {
   static_assert(!std::is_const_v<To>, "convoy: to is written, so its elements cannot be const");
   return convert(from.desc(), from.data(), to.desc(), to.data(), stream);

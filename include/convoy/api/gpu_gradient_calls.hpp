@@ -21,7 +21,7 @@ CONVOY_LOCAL const Kernels& gpu_kernels(Chosen /*families*/) {
 template <class Chosen = family::All, class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout YOrder,
           class Functor>
 CONVOY_LOCAL Status conv_transpose2d(const Tensor<X, XOrder>& x, const Filter<W, WOrder>& w, const Tensor<Y, YOrder>& y,
-                                     const Conv2d& conv, const BasicEpilogue<Functor>& epilogue,
+                                     const detail::ConvFor<XOrder>& conv, const BasicEpilogue<Functor>& epilogue,
                                      Stream stream = nullptr, const Options& options = {}) {
   return run_once(detail::transposed_problem(x, w, y, conv, epilogue), detail::forward_arguments(x, w, y, epilogue),
                   detail::gpu_kernels<Pass::backward_data, Chosen, Functor, XOrder, YOrder, X>(), stream, options);
@@ -29,14 +29,15 @@ CONVOY_LOCAL Status conv_transpose2d(const Tensor<X, XOrder>& x, const Filter<W,
 
 template <class Chosen = family::All, class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout YOrder>
 CONVOY_LOCAL Status conv_transpose2d(const Tensor<X, XOrder>& x, const Filter<W, WOrder>& w, const Tensor<Y, YOrder>& y,
-                                     const Conv2d& conv = {}, Stream stream = nullptr, const Options& options = {}) {
+                                     const detail::ConvFor<XOrder>& conv = {}, Stream stream = nullptr,
+                                     const Options& options = {}) {
   return conv_transpose2d<Chosen>(x, w, y, conv, Epilogue{}, stream, options);
 }
 
 template <class Chosen = family::All, class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout YOrder,
           class Functor = detail::NoFunctor>
 CONVOY_LOCAL Result<Plan> plan_conv_transpose2d(const Tensor<X, XOrder>& x, const Filter<W, WOrder>& w,
-                                                const Tensor<Y, YOrder>& y, const Conv2d& conv = {},
+                                                const Tensor<Y, YOrder>& y, const detail::ConvFor<XOrder>& conv = {},
                                                 const BasicEpilogue<Functor>& epilogue = {},
                                                 const Options& options = {}) {
   return make_plan(detail::transposed_problem(x, w, y, conv, epilogue),
@@ -47,7 +48,7 @@ CONVOY_LOCAL Result<Plan> plan_conv_transpose2d(const Tensor<X, XOrder>& x, cons
 template <class Chosen = family::All, class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout YOrder,
           class Functor>
 CONVOY_LOCAL Status conv2d_backward_data(const Tensor<X, XOrder>& dy, const Filter<W, WOrder>& w,
-                                         const Tensor<Y, YOrder>& dx, const Conv2d& conv,
+                                         const Tensor<Y, YOrder>& dx, const detail::ConvFor<XOrder>& conv,
                                          const BasicEpilogue<Functor>& epilogue, Stream stream = nullptr,
                                          const Options& options = {}) {
   return conv_transpose2d<Chosen>(dy, w, dx, conv.output_padding(0), epilogue, stream, options);
@@ -55,8 +56,8 @@ CONVOY_LOCAL Status conv2d_backward_data(const Tensor<X, XOrder>& dy, const Filt
 
 template <class Chosen = family::All, class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout YOrder>
 CONVOY_LOCAL Status conv2d_backward_data(const Tensor<X, XOrder>& dy, const Filter<W, WOrder>& w,
-                                         const Tensor<Y, YOrder>& dx, const Conv2d& conv = {}, Stream stream = nullptr,
-                                         const Options& options = {}) {
+                                         const Tensor<Y, YOrder>& dx, const detail::ConvFor<XOrder>& conv = {},
+                                         Stream stream = nullptr, const Options& options = {}) {
   return conv2d_backward_data<Chosen>(dy, w, dx, conv, Epilogue{}, stream, options);
 }
 
@@ -64,7 +65,8 @@ CONVOY_LOCAL Status conv2d_backward_data(const Tensor<X, XOrder>& dy, const Filt
 template <class Chosen = family::All, class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout YOrder,
           class Functor = detail::NoFunctor>
 CONVOY_LOCAL Result<Plan> plan_conv2d_backward_data(const Tensor<X, XOrder>& dy, const Filter<W, WOrder>& w,
-                                                    const Tensor<Y, YOrder>& dx, const Conv2d& conv = {},
+                                                    const Tensor<Y, YOrder>& dx,
+                                                    const detail::ConvFor<XOrder>& conv = {},
                                                     const BasicEpilogue<Functor>& epilogue = {},
                                                     const Options& options = {}) {
   return plan_conv_transpose2d<Chosen>(dy, w, dx, conv.output_padding(0), epilogue, options);
@@ -73,7 +75,7 @@ CONVOY_LOCAL Result<Plan> plan_conv2d_backward_data(const Tensor<X, XOrder>& dy,
 /// dw = gradient of conv2d(x, w) with respect to w, summed in FP32 in a fixed order.
 template <class Chosen = family::All, class X, Layout XOrder, class Y, Layout YOrder, class W, FilterLayout WOrder>
 CONVOY_LOCAL Status conv2d_backward_filter(const Tensor<X, XOrder>& x, const Tensor<Y, YOrder>& dy,
-                                           const Filter<W, WOrder>& dw, const Conv2d& conv,
+                                           const Filter<W, WOrder>& dw, const detail::ConvFor<XOrder>& conv,
                                            const FilterGradient& gradient, Stream stream = nullptr,
                                            const Options& options = {}) {
   return run_once(detail::backward_filter_problem(x, dy, dw, conv, gradient),
@@ -84,14 +86,15 @@ CONVOY_LOCAL Status conv2d_backward_filter(const Tensor<X, XOrder>& x, const Ten
 
 template <class Chosen = family::All, class X, Layout XOrder, class Y, Layout YOrder, class W, FilterLayout WOrder>
 CONVOY_LOCAL Status conv2d_backward_filter(const Tensor<X, XOrder>& x, const Tensor<Y, YOrder>& dy,
-                                           const Filter<W, WOrder>& dw, const Conv2d& conv = {},
+                                           const Filter<W, WOrder>& dw, const detail::ConvFor<XOrder>& conv = {},
                                            Stream stream = nullptr, const Options& options = {}) {
   return conv2d_backward_filter<Chosen>(x, dy, dw, conv, FilterGradient{}, stream, options);
 }
 
 template <class Chosen = family::All, class X, Layout XOrder, class Y, Layout YOrder, class W, FilterLayout WOrder>
 CONVOY_LOCAL Result<Plan> plan_conv2d_backward_filter(const Tensor<X, XOrder>& x, const Tensor<Y, YOrder>& dy,
-                                                      const Filter<W, WOrder>& dw, const Conv2d& conv = {},
+                                                      const Filter<W, WOrder>& dw,
+                                                      const detail::ConvFor<XOrder>& conv = {},
                                                       const FilterGradient& gradient = {},
                                                       const Options& options = {}) {
   return make_plan(detail::backward_filter_problem(x, dy, dw, conv, gradient),

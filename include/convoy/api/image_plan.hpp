@@ -104,6 +104,7 @@ CONVOY_LOCAL inline Result<ImagePlan> make_image_plan(Problem problem, const Nor
                                                       const ImageKernels& readers, const Options& options = {}) {
   if (problem.pass != Pass::forward)
     return detail::invalid("the pass is ", problem.pass, "; only forward reads images");
+  CONVOY_TRY(detail::check_is_2d("x", problem.x.shape));
   problem.x.alignment = detail::kFullAlignment;
   Options untuned = options;  // A trial would need images.
   untuned.tune = false;

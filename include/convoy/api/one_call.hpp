@@ -10,6 +10,7 @@
 #include "convoy/core/check_arguments.hpp"
 #include "convoy/core/check_problem.hpp"
 #include "convoy/dispatch/explain.hpp"
+#include "convoy/dispatch/lowering/reshape.hpp"
 
 namespace convoy {
 namespace detail {
@@ -36,15 +37,18 @@ inline Status check_one_call(const Call& call, const Options& options) {
 
 /// This is a template so that convoy::kernels can compile it in place of each file that calls it.
 template <class = void>
-Status check_choose_and_launch(Call call, const Kernels& kernels, const Options& options, ContextState& context) {
-  CONVOY_TRY(check_one_call(call, options));
+Status check_choose_and_launch(const Call& given, const Kernels& kernels, const Options& options,
+                               ContextState& context) {
+  CONVOY_TRY(check_one_call(given, options));
+  const std::optional<Problem> in_2d = reshaped(given.problem);
+  Call call{in_2d ? *in_2d : given.problem, given.args, given.stream, given.threads};
   const Result<Site> site = kernels.backend().current_site();
   CONVOY_TRY(site.status());
   if (call.problem.writes_nothing()) return {};
   const auto found = cached_choice(call.problem, kernels, options, *site, context);
   CONVOY_TRY(found.status());
   const Choice& choice = **found;
-  CONVOY_TRY(choice.check_reachable(call.problem, call.args, 0));
+  CONVOY_TRY(choice.check_reachable(given.problem, call.args, 0));
 
   const std::size_t bytes = choice.memory.workspace(false);
   if (bytes == 0) return choice.launch(call);
@@ -67,7 +71,7 @@ Status check_choose_and_launch(Call call, const Kernels& kernels, const Options&
 }
 
 #if defined(CONVOY_PREBUILT_CALLS)
-extern template Status check_choose_and_launch<>(Call, const Kernels&, const Options&, ContextState&);
+extern template Status check_choose_and_launch<>(const Call&, const Kernels&, const Options&, ContextState&);
 #endif
 
 }  // namespace detail

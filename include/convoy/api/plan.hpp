@@ -13,6 +13,7 @@
 #include "convoy/core/check_arguments.hpp"
 #include "convoy/core/check_problem.hpp"
 #include "convoy/dispatch/explain.hpp"
+#include "convoy/dispatch/lowering/reshape.hpp"
 
 namespace convoy {
 
@@ -27,7 +28,7 @@ class Plan {
 
   /// The chosen kernel, why each other one lost, the operations, the bytes and the roofline time.
   [[nodiscard]] std::string explain() const {
-    return choice_ ? detail::explain(problem_, *choice_) : "an empty plan\n";
+    return choice_ ? detail::explain(as_run(), *choice_) : "an empty plan\n";
   }
 
   /// The operations and the bytes, as a value that adds up over a network. All 0 for an empty plan.
@@ -56,31 +57,36 @@ class Plan {
   Result<PreparedFilter> prepare_filter(const void* w, void* buffer, std::size_t buffer_bytes,
                                         Stream stream = nullptr) const {
     CONVOY_TRY(check_device(true));
-    return prepare(w, buffer, buffer_bytes, {problem_, {}, Default::resolve(stream)});
+    return prepare(w, buffer, buffer_bytes, {as_run(), {}, Default::resolve(stream)});
   }
 
   Result<PreparedFilter> prepare_filter(const void* w, void* buffer, std::size_t buffer_bytes, CpuContext& cpu) const {
     CONVOY_TRY(check_device(false));
-    return prepare(w, buffer, buffer_bytes, {problem_, {}, nullptr, &cpu.threads()});
+    return prepare(w, buffer, buffer_bytes, {as_run(), {}, nullptr, &cpu.threads()});
   }
 
   /// A run never allocates, synchronises or compiles, so a CUDA graph can capture it.
   template <class Default = detail::DefaultStream>
   Status run(const Arguments& args, Stream stream = nullptr) const {
     CONVOY_TRY(check_device(true));
-    return check_and_launch({problem_, args, Default::resolve(stream)});
+    return check_and_launch({as_run(), args, Default::resolve(stream)});
   }
 
   Status run(const Arguments& args, CpuContext& cpu) const {
     CONVOY_TRY(check_device(false));
-    return check_and_launch({problem_, args, nullptr, &cpu.threads()});
+    return check_and_launch({as_run(), args, nullptr, &cpu.threads()});
   }
 
   /// Only convoy itself calls this.
   Plan(Problem problem, std::shared_ptr<const detail::Choice> choice, bool needs_prepared_filter)
-      : problem_(std::move(problem)), choice_(std::move(choice)), needs_prepared_filter_(needs_prepared_filter) {}
+      : problem_(std::move(problem)),
+        in_2d_(detail::reshaped(problem_)),
+        choice_(std::move(choice)),
+        needs_prepared_filter_(needs_prepared_filter) {}
 
  private:
+  [[nodiscard]] const Problem& as_run() const { return in_2d_ ? *in_2d_ : problem_; }
+
   Status check_device(bool called_for_gpu) const {
     if (!choice_) return detail::invalid("the plan is empty; check the status of the call that made it");
     if (choice_->backend->is_gpu() != called_for_gpu) {
@@ -155,6 +161,7 @@ class Plan {
   }
 
   Problem problem_;
+  std::optional<Problem> in_2d_;  ///< What the kernel was chosen for, if the problem was reshaped.
   std::shared_ptr<const detail::Choice> choice_;
   bool needs_prepared_filter_ = false;
 };
@@ -171,8 +178,9 @@ Result<std::shared_ptr<const Choice>> check_and_choose(const Problem& problem, c
   }
   const Result<Site> site = kernels.backend().current_site();
   CONVOY_TRY(site.status());
-  auto choice = choose(problem, kernels, options, *site, context.state());
-  if (choice.ok()) log_choice(problem, **choice);
+  const Problem as_run = reshaped(problem).value_or(problem);
+  auto choice = choose(as_run, kernels, options, *site, context.state());
+  if (choice.ok()) log_choice(as_run, **choice);
   return choice;
 }
 

@@ -8,18 +8,32 @@
 
 namespace convoy::detail {
 
+/// The Conv that goes with a view.
+template <Layout Order>
+using ConvFor = Conv<kRankOf<Order>>;
+
+template <Layout X, FilterLayout W, Layout Y>
+constexpr void require_one_rank() {
+  static_assert(kRankOf<X> == kRankOf<W> && kRankOf<X> == kRankOf<Y>,
+                "convoy: the layouts of x, w and y must have the same number of axes");
+}
+
 template <class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout YOrder, class Functor>
 Problem forward_problem(const Tensor<X, XOrder>& x, const Filter<W, WOrder>& w, const Tensor<Y, YOrder>& y,
-                        const Conv2d& conv, const BasicEpilogue<Functor>& epilogue) {
+                        const AnyConv& conv, const BasicEpilogue<Functor>& epilogue, const Prologue& prologue = {}) {
+  require_one_rank<XOrder, WOrder, YOrder>();
   static_assert(!std::is_const_v<Y>, "convoy: y is written, so its elements cannot be const");
   static_assert(std::is_same_v<Operand<X>, Operand<W>> && size_of(data_type_of<X>) == size_of(data_type_of<W>),
                 "convoy: x and w must both be FP32, both FP16, both BF16 or both 8-bit integers");
-  return Problem::forward(x.desc(), w.desc(), y.desc(), conv, epilogue.desc());
+  return Problem::forward(x.desc(), w.desc(), y.desc(), conv, epilogue.desc(), prologue.desc());
 }
 
 template <class X, class W, class Y, class AnyEpilogue>
-Arguments forward_arguments(const X& x, const W& w, const Y& y, const AnyEpilogue& epilogue) {
+Arguments forward_arguments(const X& x, const W& w, const Y& y, const AnyEpilogue& epilogue,
+                            const Prologue& prologue = {}) {
   Arguments args(epilogue.pointers());
+  args.input_scale = prologue.scale_data();
+  args.input_shift = prologue.shift_data();
   args.x = x.data();
   args.w = w.data();
   args.filter_zero_points = w.zero_points();
@@ -28,7 +42,7 @@ Arguments forward_arguments(const X& x, const W& w, const Y& y, const AnyEpilogu
 }
 
 template <class X, class W, class Y, class AnyEpilogue>
-Problem transposed_problem(const X& x, const W& w, const Y& y, const Conv2d& conv, const AnyEpilogue& epilogue) {
+Problem transposed_problem(const X& x, const W& w, const Y& y, const AnyConv& conv, const AnyEpilogue& epilogue) {
   Problem problem = forward_problem(x, w, y, conv, epilogue);
   problem.pass = Pass::backward_data;
   return problem;
@@ -36,7 +50,8 @@ Problem transposed_problem(const X& x, const W& w, const Y& y, const Conv2d& con
 
 template <class X, Layout XOrder, class Y, Layout YOrder, class W, FilterLayout WOrder>
 Problem backward_filter_problem(const Tensor<X, XOrder>& x, const Tensor<Y, YOrder>& dy, const Filter<W, WOrder>& dw,
-                                const Conv2d& conv, const FilterGradient& gradient) {
+                                const AnyConv& conv, const FilterGradient& gradient) {
+  require_one_rank<XOrder, WOrder, YOrder>();
   static_assert(!std::is_const_v<W>, "convoy: dw is written, so its elements cannot be const");
   static_assert(!is_integer(data_type_of<X>) && data_type_of<X> == data_type_of<Y>,
                 "convoy: x and dy must both be FP32, both FP16 or both BF16");

@@ -21,13 +21,20 @@ struct Addressing {
   }
 };
 
-/// The stride of an axis with one element is arbitrary. Here it is 0, so it spoils no test of size or alignment.
+/// The stride of an axis with one element is arbitrary. Here it is 0, so it spoils no test of size or alignment. In 3-D
+/// this addresses the first frame.
 inline Addressing addressing_of(const ArrayDesc& desc) {
-  const Shape2d extents = strided_extents(desc.shape, desc.lanes);
-  const auto stride = [&](int axis) { return extents[axis] > 1 ? desc.strides[axis] : 0; };
+  const AnyShape extents = strided_extents(desc.shape, desc.lanes);
+  const AnyShape& strides = desc.strides;
   int lane_bits = 0;
   while ((1 << lane_bits) < desc.lanes) ++lane_bits;
-  return {stride(0), stride(1), stride(2), stride(3), lane_bits};
+  return {extents.n() > 1 ? strides.n() : 0, extents.c() > 1 ? strides.c() : 0, extents.h() > 1 ? strides.h() : 0,
+          extents.w() > 1 ? strides.w() : 0, lane_bits};
+}
+
+/// The bytes from one frame to the next.
+inline std::int64_t frame_bytes(const ArrayDesc& desc) {
+  return desc.shape.d() > 1 ? desc.strides.d() * size_of(desc.type) : 0;
 }
 
 /// Whether the row and column strides, in bytes, fit in an int.

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <type_traits>
 #include <utility>
 
@@ -41,6 +42,11 @@ struct MemoryNeeds {
   }
 };
 
+/// The workspace that a problem should stay within.
+inline std::size_t workspace_bound(const Problem& problem) {
+  return problem.x.span_bytes() + problem.w.span_bytes() + problem.y.span_bytes() + 64'000'000;
+}
+
 inline Status check_workspace_limit(const MemoryNeeds& memory, const Options& options) {
   const std::size_t needed = memory.workspace(options.filter_is_prepared);
   if (needed <= options.workspace_limit) return {};
@@ -71,6 +77,9 @@ class Kernel {
   virtual Status pack_filter(const Call& /*call*/, void* /*packed*/) const { return {}; }
 
   virtual Status launch(const Call& call) const = 0;
+
+  /// For explain(): a line for each thing that runs beside the algorithm's own kernel.
+  [[nodiscard]] virtual std::string passes() const { return {}; }
 };
 
 struct Estimate {
@@ -98,11 +107,11 @@ struct AlgorithmInfo {
   Features features = {};  // NOLINT(readability-redundant-member-init): it lets an initialiser leave this out
 };
 
-/// A general kernel computes the definition itself, so it has every feature without listing any.
+/// A general kernel computes the definition itself, so it has the plain features without listing them.
 template <class T, class Functor>
 AlgorithmInfo algorithm_info(const char* name, Role role, Pass pass = Pass::forward, Features features = {}) {
   const void* const functor = std::is_same_v<Functor, NoFunctor> ? nullptr : &functor_id<Functor>;
-  return {name, role, data_type_of<T>, functor, pass, role == Role::general ? Features::all() : features};
+  return {name, role, data_type_of<T>, functor, pass, role == Role::general ? features | kPlainFeatures : features};
 }
 
 class Algorithm {

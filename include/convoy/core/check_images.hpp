@@ -149,9 +149,14 @@ inline Status check_image(const ImageBatch& batch, std::int64_t index, const Nor
   return check_plane(pixels_of(image, pixel_bytes), "", index, batch.type, written);
 }
 
+inline Status check_is_2d(const char* name, const AnyShape& shape) {
+  return shape.rank() == 2 ? Status{} : invalid(name, " has extents ", shape, "; images need {n, c, h, w}");
+}
+
 /// For images that make up the dense tensor called `name`, of extents `shape`.
 inline Status check_dense_batch(const ImageBatch& batch, const NormalizeDesc& how, const char* name,
-                                const Shape2d& shape, const Written& written) {
+                                const AnyShape& shape, const Written& written) {
+  CONVOY_TRY(check_is_2d(name, shape));
   CONVOY_TRY(check_batch(batch, how.out_of_bounds));
   if (batch.count != shape.n() || shape.h() > INT32_MAX || shape.w() > INT32_MAX) {
     return invalid(name, " has extents ", shape, " but the batch has ", batch.count,

@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <optional>
 
+#include "convoy/core/check_geometry.hpp"
+#include "convoy/core/features.hpp"
 #include "convoy/core/overlap.hpp"
 #include "convoy/core/problem.hpp"
 #include "convoy/core/status.hpp"
@@ -17,8 +19,12 @@ inline constexpr std::int64_t kLongestSum = 1 << 28;
 inline bool is_finite(float value) { return (bit_cast<std::uint32_t>(value) & 0x7fffffffU) < 0x7f800000U; }
 inline bool is_nan(float value) { return (bit_cast<std::uint32_t>(value) & 0x7fffffffU) > 0x7f800000U; }
 
-inline Status check_array(const char* name, const ArrayDesc& array, int layout_lanes) {
-  for (int axis = 0; axis < Shape2d::kAxes; ++axis) {
+inline Status check_array(const char* name, const ArrayDesc& array, const LayoutTraits& layout) {
+  if (array.shape.rank() != layout.rank || array.strides.rank() != layout.rank) {
+    return invalid(name, " has extents ", array.shape, " and strides ", array.strides, ", but its layout is ",
+                   layout.name, "; give ", layout.rank + 2, " of each, or a layout of their rank");
+  }
+  for (int axis = 0; axis < array.shape.axes(); ++axis) {
     if (array.shape[axis] < 0) return invalid(name, " has extents ", array.shape, "; none may be negative");
     if (array.strides[axis] < 0) {
       return invalid(name, " has strides ", array.strides, "; none may be negative, so copy a reversed view first");
@@ -26,13 +32,13 @@ inline Status check_array(const char* name, const ArrayDesc& array, int layout_l
   }
   const std::int64_t most_elements = kTooLarge / size_of(array.type);
   bool too_large = array.shape.elements() >= most_elements || static_cast<std::int64_t>(array.span()) >= most_elements;
-  for (int axis = 0; axis < Shape2d::kAxes; ++axis) too_large = too_large || array.shape[axis] >= most_elements;
+  for (int axis = 0; axis < array.shape.axes(); ++axis) too_large = too_large || array.shape[axis] >= most_elements;
   if (too_large) {
     return invalid(name, " has extents ", array.shape, " and strides ", array.strides,
                    ", which overflow; keep it under 2^60 bytes");
   }
-  if (array.lanes != layout_lanes) {
-    return invalid(name, " has ", array.lanes, " lanes but its layout has ", layout_lanes,
+  if (array.lanes != layout.lanes) {
+    return invalid(name, " has ", array.lanes, " lanes but its layout has ", layout.lanes,
                    "; set the layout through the descriptor's constructor");
   }
   if (array.alignment < size_of(array.type) || (array.alignment & (array.alignment - 1)) != 0) {
@@ -50,7 +56,7 @@ inline Status check_zero_point(const char* name, DataType type, std::int32_t zer
 
 inline Status check_tensor(const char* name, const TensorDesc& tensor) {
   if (tensor.defect != nullptr) return invalid(name, " is ", tensor.defect);
-  CONVOY_TRY(check_array(name, tensor, traits_of(tensor.layout).lanes));
+  CONVOY_TRY(check_array(name, tensor, traits_of(tensor.layout)));
   const auto [scale, zero_point] = tensor.quantization;
   if (!is_finite(scale) || scale <= 0) return invalid(name, " has scale ", scale, "; it must be finite and positive");
   if (is_integer(tensor.type)) return check_zero_point(name, tensor.type, zero_point);
@@ -60,8 +66,9 @@ inline Status check_tensor(const char* name, const TensorDesc& tensor) {
 }
 
 inline Status check_filter(const FilterDesc& w) {
-  CONVOY_TRY(check_array("w", w, traits_of(w.layout).lanes));
+  CONVOY_TRY(check_array("w", w, traits_of(w.layout)));
   if (w.shape.r() == 0 || w.shape.s() == 0) return invalid("w has extents ", w.shape, "; r and s must be at least 1");
+  if (w.shape.t() == 0) return invalid("w has extents ", w.shape, "; t must be at least 1");
   if (!w.has_zero_point()) return {};
   if (!is_integer(w.type)) return invalid("w is ", w.type, " with a zero point; only integer filters have one");
   if (!w.channel_zero_points) return check_zero_point("w", w.type, w.zero_point);
@@ -79,91 +86,9 @@ inline Status check_types(DataType x, DataType w, DataType y) {
   return {};
 }
 
-inline Status check_movement(const char* name, const ConvAxis& axis, std::int64_t input) {
-  if (axis.stride < 1) return invalid("conv has stride ", axis.stride, " in ", name, "; it must be at least 1");
-  if (axis.dilation < 1) return invalid("conv has dilation ", axis.dilation, " in ", name, "; it must be at least 1");
-  if (axis.pad_before < 0 || axis.pad_after < 0) {
-    return invalid("conv has padding ", axis.pad_before, " and ", axis.pad_after, " in ", name,
-                   "; it may not be negative, so crop x with strides instead");
-  }
-  if (axis.padded(input) >= kTooLarge || axis.stride >= kTooLarge || axis.dilation >= kTooLarge) {
-    return invalid("conv has stride ", axis.stride, ", dilation ", axis.dilation, " and padding ", axis.pad_before,
-                   " and ", axis.pad_after, " in ", name, ", which overflow; keep them under 2^60");
-  }
-  return {};
-}
-
-inline Status check_axis(const char* name, const ConvAxis& axis, std::int64_t input, std::int64_t taps) {
-  CONVOY_TRY(check_movement(name, axis, input));
-  if (axis.window(taps) <= axis.padded(input)) return {};
-  return invalid("w spans ", axis.window(taps), " pixels in ", name, " but x has ", axis.padded(input),
-                 " with its padding; pad more, or use a smaller filter or dilation");
-}
-
-inline Status check_geometry(const Problem& problem) {
-  const Geometry g = geometry_of(problem);
-  if (g.groups < 1) return invalid("conv has ", g.groups, " groups; it must have at least 1");
-  if (g.c % g.groups != 0 || g.k % g.groups != 0) {
-    return invalid("conv has ", g.groups, " groups; that must divide both x's ", g.c, " channels and w's ", g.k,
-                   " output channels");
-  }
-  if (problem.w.shape.c() != g.c / g.groups) {
-    return invalid("w has extents ", problem.w.shape, ", but x has ", g.c, " channels in ", g.groups,
-                   " group(s); write w's extents as {k, ", g.c / g.groups, ", r, s} in every layout, or set groups");
-  }
-  CONVOY_TRY(check_axis("height", g.rows, g.h, g.r));
-  CONVOY_TRY(check_axis("width", g.columns, g.w, g.s));
-  const Shape2d expected = problem.conv.output_shape(problem.x.shape, problem.w.shape);
-  if (problem.y.shape == expected) return {};
-  return invalid(problem.pass == Pass::forward ? "y" : "dy", " has extents ", problem.y.shape,
-                 " but the convolution gives ", expected, "; take them from conv.output_shape()");
-}
-
-inline Status check_transposed_axis(const char* name, const ConvAxis& axis, Padding rule, std::int64_t output,
-                                    std::int64_t taps) {
-  CONVOY_TRY(check_movement(name, axis, output));
-  if (axis.window(taps) >= kTooLarge) return invalid("w spans over 2^60 pixels in ", name, "; use a smaller dilation");
-  if (axis.output_padding != 0 && rule != Padding::valid) {
-    return invalid("conv has output padding ", axis.output_padding, " in ", name, " and SAME padding; give only one");
-  }
-  if (axis.output_padding >= 0 && axis.output_padding < std::max(axis.stride, axis.dilation)) return {};
-  return invalid("conv has output padding ", axis.output_padding, " in ", name,
-                 "; it must be at least 0, and less than the stride or the dilation");
-}
-
-/// A stride maps several extents to one. Without output padding, y may have any of them, as dx must be able to.
-inline Status check_transposed_geometry(const Problem& problem) {
-  const Geometry g = geometry_of(problem);
-  const Shape2d& x = problem.x.shape;
-  const Shape2d& w = problem.w.shape;
-  if (g.groups < 1 || x.c() % g.groups != 0) {
-    return invalid("conv has ", g.groups, " groups; that must be at least 1 and divide the ", x.c(),
-                   " channels of x (or dy)");
-  }
-  if (w.k() != x.c()) {
-    return invalid("w has extents ", w, ", but x (or dy) has ", x.c(), " channels; write w's extents as {", x.c(),
-                   ", output channels / groups, r, s}, as for the forward convolution");
-  }
-  if (problem.w.channel_zero_points) {
-    return unsupported("w has a zero point for each channel, which only the forward pass takes; give it one for all");
-  }
-  CONVOY_TRY(check_transposed_axis("height", g.rows, problem.conv.padding_rule(), g.h, g.r));
-  CONVOY_TRY(check_transposed_axis("width", g.columns, problem.conv.padding_rule(), g.w, g.s));
-  const Shape2d expected = problem.conv.transposed_output_shape(x, w);
-  const auto fits = [](const ConvAxis& axis, std::int64_t given, std::int64_t exact, std::int64_t read, auto taps) {
-    return (given == exact && given > 0) || (axis.output_padding == 0 && axis.outputs(given, taps) == read);
-  };
-  if (g.n == expected.n() && g.c == expected.c() && fits(g.rows, g.h, expected.h(), g.p, g.r) &&
-      fits(g.columns, g.w, expected.w(), g.q, g.s)) {
-    return {};
-  }
-  return invalid("y (or dx) has extents ", problem.y.shape, " but the transposed convolution gives ", expected,
-                 "; take them from conv.transposed_output_shape(), or from the forward convolution's input");
-}
-
 /// One thread would work on such a sum for minutes, and its FP32 total would have stopped growing long before.
 inline Status check_length_of_sums(const Problem& problem) {
-  const std::int64_t products = problem.y.empty() ? 0 : problem.w.shape.elements() / problem.y.shape.c();
+  const std::int64_t products = problem.y.empty() ? 0 : problem.w.shape.elements() / summed_channels(problem);
   if (products <= kLongestSum) return {};
   return unsupported("w has ", products, " weights for each output channel; the limit is 2^28, so split the input's ",
                      "channels between calls and add them up with beta");
@@ -178,25 +103,65 @@ inline Status check_channel_values(const char* name, const std::optional<Channel
   return invalid(name, " has ", values->count, " values; give one for each of the ", k, " output channels");
 }
 
-inline Status check_residual(const char* name, const std::optional<TensorDesc>& z, const Shape2d& y) {
+inline Status check_residual(const char* name, const std::optional<TensorDesc>& z, const AnyShape& y) {
   if (!z) return {};
   CONVOY_TRY(check_tensor(name, *z));
   if (z->shape == y) return {};
   return invalid(name, " has extents ", z->shape, "; give it y's, ", y, ", with zero strides to broadcast");
 }
 
-inline Status check_epilogue(const EpilogueDesc& e, const Shape2d& y) {
+inline Status check_activation(const BoundActivation& a) {
+  if (!is_finite(a.negative_slope)) return invalid("leaky_relu has slope ", a.negative_slope, "; it must be finite");
+  if (!is_nan(a.lower) && !is_nan(a.upper) && a.lower <= a.upper) return {};
+  return invalid("clamp has bounds ", a.lower, " and ", a.upper, "; give two numbers, the lower first");
+}
+
+inline Status check_moments(std::int64_t count, const AnyShape& tensor) {
+  if (count == saturating_mul(tensor.n(), tensor.c()) && count < kTooLarge / 8) return {};
+  return invalid("statistics has room for ", count, " Moments; give one for each of the ", tensor.n(), " x ",
+                 tensor.c(), " images and channels");
+}
+
+inline Status check_prologue(const PrologueDesc& prologue, const TensorDesc& x) {
+  if (prologue.is_none()) return {};
+  if (is_integer(x.type)) return unsupported("x is ", x.type, " with a prologue; make x fp32, fp16 or bf16");
+  const auto check = [&](const char* name, const std::optional<ChannelValuesDesc>& values) {
+    if (!values || is_integer(values->type)) return check_channel_values(name, values, 0);
+    if (values->count == x.shape.c() || values->count == saturating_mul(x.shape.n(), x.shape.c())) return Status{};
+    return invalid(name, " has ", values->count, " values; give one for each of x's ", x.shape.c(),
+                   " channels, or that for each of its ", x.shape.n(), " images");
+  };
+  CONVOY_TRY(check("the prologue's scale", prologue.scale));
+  CONVOY_TRY(check("the prologue's shift", prologue.shift));
+  return check_activation(prologue.activation);
+}
+
+inline Status check_only_forward_fuses(const Problem& problem) {
+  const Features used = features_of(problem);
+  const auto check = [&](Feature feature, const char* remedy) {
+    if (problem.pass == Pass::forward || !used.has(feature)) return Status{};
+    return unsupported("the pass is ", problem.pass, " with ", feature, ", which only the forward pass takes; ",
+                       remedy);
+  };
+  CONVOY_TRY(check(Feature::prologue, "store the prologue's result, and pass that tensor"));
+  CONVOY_TRY(check(Feature::upsampling, "give the upsampled tensor, and sum its gradient over each repeated pixel"));
+  CONVOY_TRY(check(Feature::padding_mode, "give the padded tensor, and add its border's gradient to the sources"));
+  CONVOY_TRY(check(Feature::pixel_shuffle, "unshuffle dy, and leave the shuffle out"));
+  return check(Feature::statistics, "call channel_statistics() on the output");
+}
+
+inline Status check_epilogue(const Problem& problem) {
+  const EpilogueDesc& e = problem.epilogue;
+  const AnyShape& y = problem.y.shape;
   if (!is_finite(e.alpha)) return invalid("alpha is ", e.alpha, "; it must be finite");
   if (!is_finite(e.beta)) return invalid("beta is ", e.beta, "; it must be finite");
-  if (!is_finite(e.negative_slope)) return invalid("leaky_relu has slope ", e.negative_slope, "; it must be finite");
-  if (is_nan(e.lower) || is_nan(e.upper) || e.lower > e.upper) {
-    return invalid("clamp has bounds ", e.lower, " and ", e.upper, "; give two numbers, the lower first");
-  }
+  CONVOY_TRY(check_activation(e.bound_activation()));
+  if (e.statistics) CONVOY_TRY(check_moments(*e.statistics, y));
   if ((e.activation == Activation::functor) != (e.functor != nullptr)) {
     return invalid("the epilogue's activation and its functor disagree; set both through Epilogue::activation()");
   }
-  CONVOY_TRY(check_channel_values("scale", e.scale, y.c()));
-  CONVOY_TRY(check_channel_values("bias", e.bias, y.c()));
+  CONVOY_TRY(check_channel_values("scale", e.scale, summed_channels(problem)));
+  CONVOY_TRY(check_channel_values("bias", e.bias, summed_channels(problem)));
   CONVOY_TRY(check_residual("residual_before", e.residual_before, y));
   return check_residual("residual_after", e.residual_after, y);
 }
@@ -226,6 +191,8 @@ inline Status check_problem(const Problem& problem) {
   CONVOY_TRY(check_tensor("x", problem.x));
   // A slice that does not exist keeps its tensor's extents, which the checks of the geometry would blame.
   if (problem.y.defect != nullptr) return check_tensor(problem.pass == Pass::backward_filter ? "dy" : "y", problem.y);
+  CONVOY_TRY(check_ranks(problem));
+  CONVOY_TRY(check_only_forward_fuses(problem));
   if (problem.pass == Pass::backward_filter) return check_backward_filter(problem);
   if (const FilterGradientDesc& gradient = problem.filter_gradient;
       gradient.bias || gradient.accumulates || gradient.alpha != 1) {
@@ -241,7 +208,8 @@ inline Status check_problem(const Problem& problem) {
     return invalid("y has extents ", problem.y.shape, " and strides ", problem.y.strides,
                    ", so it overlaps itself; give every element its own address");
   }
-  return check_epilogue(problem.epilogue, problem.y.shape);
+  CONVOY_TRY(check_prologue(problem.prologue, problem.x));
+  return check_epilogue(problem);
 }
 
 }  // namespace convoy::detail

@@ -19,6 +19,24 @@ enum class Padding : std::uint8_t {
   same_lower,  ///< Before it.
 };
 
+/// What the padding holds, here for two pixels before the row `a b c d`. The names are PyTorch's.
+enum class PaddingMode : std::uint8_t {
+  zeros,
+  reflect,    ///< c b
+  replicate,  ///< a a
+  circular,   ///< c d
+};
+
+constexpr const char* to_string(PaddingMode mode) {
+  switch (mode) {
+    case PaddingMode::zeros: return "zeros";
+    case PaddingMode::reflect: return "reflect";
+    case PaddingMode::replicate: return "replicate";
+    case PaddingMode::circular: return "circular";
+  }
+  return "an unknown mode";
+}
+
 /// The filter's movement along one spatial axis, with the padding resolved.
 struct ConvAxis {
   std::int64_t stride = 1;
@@ -48,11 +66,107 @@ struct ConvAxis {
   }
 };
 
+/// What surrounds the filter's movement along one axis, in the forward pass.
+struct Resampling {
+  std::int64_t upsampling = 1;
+  std::int64_t shuffle = 1;
+  PaddingMode padding_mode = PaddingMode::zeros;
+
+  [[nodiscard]] constexpr bool is_none() const {
+    return upsampling == 1 && shuffle == 1 && padding_mode == PaddingMode::zeros;
+  }
+};
+
+/// The spatial axes of any rank, as indices. 2-D lacks the first of them, and 1-D the first two.
+inline constexpr int kDepth = 0, kHeight = 1, kWidth = 2;
+
+/// A Conv of any rank, as a Problem holds it.
+class AnyConv {
+ public:
+  /// This is 0 for the default, which suits tensors of any rank.
+  [[nodiscard]] constexpr int rank() const { return rank_; }
+  [[nodiscard]] constexpr std::int64_t group_count() const { return groups_; }
+  [[nodiscard]] constexpr Padding padding_rule() const { return rule_; }
+  [[nodiscard]] constexpr bool flips_filter() const { return flips_filter_; }
+
+  /// `along` is kDepth, kHeight or kWidth.
+  [[nodiscard]] constexpr const Resampling& resampling(int along) const {
+    return resamplings_[static_cast<std::size_t>(along)];
+  }
+
+  /// Spatial axis `index` of x, outermost first, for an input and a filter of these extents.
+  [[nodiscard]] constexpr ConvAxis axis(int index, const AnyShape& x, const AnyShape& w) const {
+    ConvAxis result = axes_[slot(index, x)];
+    if (rule_ == Padding::valid || result.stride <= 0) return result;
+    const std::int64_t input = upsampled(index, x);
+    const std::int64_t last_start = detail::saturating_mul(detail::ceil_div(input, result.stride) - 1, result.stride);
+    const std::int64_t total = std::max<std::int64_t>(0, last_start + result.window(w[index + 2]) - input);
+    result.pad_before = rule_ == Padding::same_upper ? total / 2 : total - total / 2;
+    result.pad_after = total - result.pad_before;
+    return result;
+  }
+
+  /// This is safe on any input: an impossible axis gets extent 0, and the call that is given it explains what is wrong.
+  [[nodiscard]] constexpr AnyShape output_shape(const AnyShape& x, const AnyShape& w) const {
+    AnyShape y = x;
+    y[1] = w.k();
+    for (int i = 0; i < x.rank(); ++i) {
+      const std::int64_t shuffle = resamplings_[slot(i, x)].shuffle;
+      y[1] /= std::max<std::int64_t>(shuffle, 1);
+      y[i + 2] = detail::saturating_mul(axis(i, x, w).outputs(upsampled(i, x), w[i + 2]), shuffle);
+    }
+    return y;
+  }
+
+  /// Gives the output's extents for a transposed convolution, whose filter is {x's channels, y's channels / groups, r,
+  /// s}. SAME gives input * stride outputs.
+  [[nodiscard]] constexpr AnyShape transposed_output_shape(const AnyShape& x, const AnyShape& w) const {
+    AnyShape y = x;
+    y[1] = detail::saturating_mul(w.c(), groups_);
+    for (int i = 0; i < x.rank(); ++i) {
+      const ConvAxis& along = axes_[slot(i, x)];
+      y[i + 2] = rule_ == Padding::valid ? along.transposed_outputs(x[i + 2], w[i + 2])
+                                         : detail::saturating_mul(x[i + 2], along.stride);
+    }
+    return y;
+  }
+
+ private:
+  template <int>
+  friend class Conv;
+
+  static constexpr std::size_t slot(int index, const AnyShape& x) {
+    return static_cast<std::size_t>(index) + 3 - static_cast<std::size_t>(x.rank());
+  }
+
+  [[nodiscard]] constexpr std::int64_t upsampled(int index, const AnyShape& x) const {
+    return detail::saturating_mul(x[index + 2], resamplings_[slot(index, x)].upsampling);
+  }
+
+  std::array<ConvAxis, 3> axes_{};
+  std::array<Resampling, 3> resamplings_{};
+  std::int64_t groups_ = 1;
+  int rank_ = 0;
+  Padding rule_ = Padding::valid;  ///< valid adds nothing to the padding in axes_.
+  bool flips_filter_ = false;
+};
+
 /// A Conv is built by chaining, as in Conv2d{}.stride(2).padding(1). A setter takes one value for all axes, or one for
 /// each.
 template <int Rank>
-class Conv {
+class Conv : public AnyConv {
  public:
+  constexpr Conv() { rank_ = Rank; }
+
+  /// Keeps the innermost axes of `other`.
+  explicit constexpr Conv(const AnyConv& other) : AnyConv(other) {
+    rank_ = Rank;
+    for (int i = 0; i < 3 - Rank; ++i) {
+      axes_[static_cast<std::size_t>(i)] = {};
+      resamplings_[static_cast<std::size_t>(i)] = {};
+    }
+  }
+
   template <class... Ints>
   [[nodiscard]] constexpr Conv stride(Ints... values) const {
     return with(&ConvAxis::stride, values...);
@@ -69,13 +183,13 @@ class Conv {
     return padding_before(values...).padding_after(values...);
   }
 
-  /// Pads the top and the left.
+  /// Pads the front, the top and the left.
   template <class... Ints>
   [[nodiscard]] constexpr Conv padding_before(Ints... values) const {
     return explicitly_padded().with(&ConvAxis::pad_before, values...);
   }
 
-  /// Pads the bottom and the right.
+  /// Pads the back, the bottom and the right.
   template <class... Ints>
   [[nodiscard]] constexpr Conv padding_after(Ints... values) const {
     return explicitly_padded().with(&ConvAxis::pad_after, values...);
@@ -87,8 +201,25 @@ class Conv {
     return conv;
   }
 
-  /// Rows and columns added at the end of a transposed convolution's output. The other calls ignore it, so one Conv
-  /// serves a transposed layer and its gradients.
+  template <class... Modes>
+  [[nodiscard]] constexpr Conv padding_mode(Modes... modes) const {
+    return with(&Resampling::padding_mode, modes...);
+  }
+
+  /// Repeats each pixel of the input so many times, before the padding is added.
+  template <class... Ints>
+  [[nodiscard]] constexpr Conv upsample(Ints... factors) const {
+    return with(&Resampling::upsampling, factors...);
+  }
+
+  /// Spreads consecutive output channels over blocks of so many pixels, as PyTorch's PixelShuffle does.
+  template <class... Ints>
+  [[nodiscard]] constexpr Conv pixel_shuffle(Ints... factors) const {
+    return with(&Resampling::shuffle, factors...);
+  }
+
+  /// Pixels added at the end of a transposed convolution's output. The other calls ignore it, so one Conv serves a
+  /// transposed layer and its gradients.
   template <class... Ints>
   [[nodiscard]] constexpr Conv output_padding(Ints... values) const {
     return with(&ConvAxis::output_padding, values...);
@@ -107,53 +238,29 @@ class Conv {
     return conv;
   }
 
-  [[nodiscard]] constexpr std::int64_t group_count() const { return groups_; }
-  [[nodiscard]] constexpr Padding padding_rule() const { return rule_; }
-  [[nodiscard]] constexpr bool flips_filter() const { return flips_filter_; }
-
-  /// Spatial axis `index`, outermost first, for an input and a filter of these extents.
-  [[nodiscard]] constexpr ConvAxis axis(int index, const Shape<Rank>& x, const Shape<Rank>& w) const {
-    ConvAxis result = axes_[static_cast<std::size_t>(index)];
-    if (rule_ == Padding::valid || result.stride <= 0) return result;
-    const std::int64_t input = detail::clamp_size(x[index + 2]);
-    const std::int64_t last_start = detail::saturating_mul(detail::ceil_div(input, result.stride) - 1, result.stride);
-    const std::int64_t total = std::max<std::int64_t>(0, last_start + result.window(w[index + 2]) - input);
-    result.pad_before = rule_ == Padding::same_upper ? total / 2 : total - total / 2;
-    result.pad_after = total - result.pad_before;
-    return result;
-  }
-
-  /// This is safe on any input: an impossible axis gets extent 0, and the call that is given it explains what is wrong.
   [[nodiscard]] constexpr Shape<Rank> output_shape(const Shape<Rank>& x, const Shape<Rank>& w) const {
-    Shape<Rank> y;
-    y[0] = x.n();
-    y[1] = w.k();
-    for (int i = 0; i < Rank; ++i) y[i + 2] = axis(i, x, w).outputs(x[i + 2], w[i + 2]);
-    return y;
+    return AnyConv::output_shape(x, w);
   }
 
-  /// Gives the output's extents for conv_transpose2d, whose filter is {x's channels, y's channels / groups, r, s}. SAME
-  /// gives input * stride outputs.
   [[nodiscard]] constexpr Shape<Rank> transposed_output_shape(const Shape<Rank>& x, const Shape<Rank>& w) const {
-    Shape<Rank> y;
-    y[0] = x.n();
-    y[1] = detail::saturating_mul(w.c(), groups_);
-    for (int i = 0; i < Rank; ++i) {
-      const ConvAxis& along = axes_[static_cast<std::size_t>(i)];
-      y[i + 2] = rule_ == Padding::valid ? along.transposed_outputs(x[i + 2], w[i + 2])
-                                         : detail::saturating_mul(x[i + 2], along.stride);
-    }
-    return y;
+    return AnyConv::transposed_output_shape(x, w);
   }
 
  private:
-  template <class... Ints>
-  [[nodiscard]] constexpr Conv with(std::int64_t ConvAxis::* field, Ints... values) const {
-    static_assert((std::is_integral_v<Ints> && ...) && (sizeof...(Ints) == 1 || sizeof...(Ints) == Rank),
-                  "convoy: give one integer for all spatial axes, or one for each (height, width)");
-    const std::array<std::int64_t, sizeof...(Ints)> given{static_cast<std::int64_t>(values)...};
+  template <class Field, class Part, class... Values>
+  [[nodiscard]] constexpr Conv with(Field Part::* field, Values... values) const {
+    static_assert(((std::is_integral_v<Field> ? std::is_integral_v<Values> : std::is_same_v<Values, Field>) && ...) &&
+                      (sizeof...(Values) == 1 || sizeof...(Values) == Rank),
+                  "convoy: give one integer (or PaddingMode) for all spatial axes, or one for each, the width last");
+    const std::array<Field, sizeof...(Values)> given{static_cast<Field>(values)...};
     Conv conv = *this;
-    for (std::size_t i = 0; i < Rank; ++i) conv.axes_[i].*field = given[i % given.size()];
+    for (std::size_t i = 0; i < Rank; ++i) {
+      if constexpr (std::is_same_v<Part, ConvAxis>) {
+        conv.axes_[3 - Rank + i].*field = given[i % given.size()];
+      } else {
+        conv.resamplings_[3 - Rank + i].*field = given[i % given.size()];
+      }
+    }
     return conv;
   }
 
@@ -162,13 +269,10 @@ class Conv {
     conv.rule_ = Padding::valid;
     return conv;
   }
-
-  std::array<ConvAxis, Rank> axes_{};
-  std::int64_t groups_ = 1;
-  Padding rule_ = Padding::valid;  ///< valid adds nothing to the padding in axes_.
-  bool flips_filter_ = false;
 };
 
+using Conv1d = Conv<1>;
 using Conv2d = Conv<2>;
+using Conv3d = Conv<3>;
 
 }  // namespace convoy

@@ -1,7 +1,9 @@
 // A copy between two layouts or types: its checks, and its definition for one element.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <utility>
 
 #include "convoy/core/accessors.hpp"
 #include "convoy/core/check_arguments.hpp"
@@ -33,7 +35,7 @@ inline Status check_output(const char* name, const TensorDesc& desc) {
 inline Status check_conversion(const Conversion& job) {
   CONVOY_TRY(check_tensor("from", job.from));
   CONVOY_TRY(check_output("to", job.to));
-  Shape2d padded = job.from.shape;
+  AnyShape padded = job.from.shape;
   padded[1] = job.to.shape.c();
   if (padded != job.to.shape || padded.c() < job.from.shape.c()) {
     return invalid("to has extents ", job.to.shape, " but from has ", job.from.shape,
@@ -41,14 +43,41 @@ inline Status check_conversion(const Conversion& job) {
   }
   CONVOY_TRY(check_address("from", job.from, job.source));
   CONVOY_TRY(check_address("to", job.to, job.destination));
-  if (!overlap(job.from, job.source, job.to, job.destination)) return {};
-  return invalid("to at ", job.destination, " overlaps from at ", job.source, "; give it memory of its own");
+  return check_apart({"to", job.to, job.destination}, {"from", job.from, job.source});
+}
+
+/// Calls copy(conversion) on 2-D conversions that together make up a valid one of any rank, until one fails.
+template <class Copy>
+Status for_each_in_2d(Conversion job, Copy copy) {
+  if (job.to.shape.rank() == 2) return copy(job);
+  job.from = with_rank(job.from, 3);
+  job.to = with_rank(job.to, 3);
+  for (const int kept : {0, 3, 4}) {
+    const int outer = std::min(kept, 2), inner = std::max(kept, 2);
+    if (!can_join(job.from, outer, inner) || !can_join(job.to, outer, inner)) continue;
+    join(job.from, outer, inner, kept);
+    join(job.to, outer, inner, kept);
+  }
+  for (TensorDesc* side : {&job.from, &job.to}) {
+    if (side->shape.n() >= side->shape.d()) continue;
+    std::swap(side->shape[0], side->shape[2]);  // The loop then runs over the shorter of the two.
+    std::swap(side->strides[0], side->strides[2]);
+  }
+  for (std::int64_t d = 0; d < job.to.shape.d(); ++d) {
+    Conversion frame{with_rank(job.from, 2), advanced(job.source, d * job.from.strides.d(), job.from.type),
+                     with_rank(job.to, 2), advanced(job.destination, d * job.to.strides.d(), job.to.type)};
+    frame.from.alignment = alignment_of(frame.source);
+    frame.to.alignment = alignment_of(frame.destination);
+    CONVOY_TRY(copy(frame));
+  }
+  return {};
 }
 
 /// Filters convert as the tensors that have their strides.
 inline TensorDesc as_tensor(const FilterDesc& filter) {
   const Layout vectorised = filter.lanes == 4 ? NCHW_VECT_C4 : NCHW_VECT_C32;
-  TensorDesc tensor(filter.type, filter.lanes == 1 ? NCHW : vectorised, filter.shape, filter.strides);
+  TensorDesc tensor(filter.type, filter.lanes == 1 ? with_rank(NCHW, filter.shape.rank()) : vectorised, filter.shape,
+                    filter.strides);
   tensor.alignment = filter.alignment;
   tensor.quantization.zero_point = filter.zero_point;
   return tensor;

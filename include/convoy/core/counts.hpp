@@ -14,20 +14,22 @@ namespace convoy {
 
 /// Each multiply-add counts as 2, those with padding included. A double is exact up to 9e15 and cannot overflow.
 inline double nominal_operations(const Problem& problem) {
-  const Shape2d& w = problem.w.shape;
+  const AnyShape& w = problem.w.shape;
   const TensorDesc& forward_output = problem.pass == Pass::backward_data ? problem.x : problem.y;
   return 2 * static_cast<double>(forward_output.shape.elements()) *
-         static_cast<double>(Shape2d{1, w.c(), w.r(), w.s()}.elements());
+         static_cast<double>(Shape3d{1, w.c(), w.t(), w.r(), w.s()}.elements());
 }
 
 /// The bytes of every operand, each touched once. Input pixels that a stride larger than the filter skips do not count.
 inline double nominal_bytes(const Problem& problem) {
-  const detail::Geometry g = detail::geometry_of(problem);
-  const auto bytes = [](const Shape2d& shape, DataType type) {
+  const auto bytes = [](const AnyShape& shape, DataType type) {
     return static_cast<double>(shape.elements()) * size_of(type);
   };
-  const Shape2d read{g.n, g.c, std::min(g.h, detail::saturating_mul(g.p, g.r)),
-                     std::min(g.w, detail::saturating_mul(g.q, g.s))};
+  const auto touched = [&](int along) {
+    const detail::SpatialAxis axis = detail::spatial_axis(problem, along);
+    return std::min(axis.inputs, detail::saturating_mul(axis.outputs, axis.taps));
+  };
+  const AnyShape read{problem.x.shape.n(), problem.x.shape.c(), touched(kDepth), touched(kHeight), touched(kWidth)};
   const EpilogueDesc& e = problem.epilogue;
   double total = bytes(problem.pass == Pass::backward_data ? problem.x.shape : read, problem.x.type) +
                  bytes(problem.w.shape, problem.w.type) +

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <type_traits>
 
 #include "convoy/core/convert.hpp"
 #include "convoy/core/data_type.hpp"
@@ -15,8 +16,8 @@ namespace convoy {
 /// What tensors and filters have in common: where each element lies.
 struct ArrayDesc {
   DataType type = DataType::fp32;
-  Shape2d shape;
-  Strides2d strides;
+  AnyShape shape;
+  AnyShape strides;
   int lanes = 1;                           ///< 4 or 32 for VECT_C. Set by the layout.
   int alignment = detail::kFullAlignment;  ///< Of the address, in bytes. A plan refuses less.
 
@@ -25,9 +26,9 @@ struct ArrayDesc {
   /// Elements from the first to the last, gaps and spare lanes included: the size of a buffer that holds the array.
   [[nodiscard]] std::size_t span() const {
     if (empty()) return 0;
-    const Shape2d extents = detail::strided_extents(shape, lanes);
+    const AnyShape extents = detail::strided_extents(shape, lanes);
     std::int64_t elements = lanes;
-    for (int axis = 0; axis < Shape2d::kAxes; ++axis) {
+    for (int axis = 0; axis < shape.axes(); ++axis) {
       elements = detail::saturating_add(elements, detail::saturating_mul(extents[axis] - 1, strides[axis]));
     }
     return static_cast<std::size_t>(elements);
@@ -37,8 +38,8 @@ struct ArrayDesc {
 
  protected:
   ArrayDesc() = default;
-  ArrayDesc(DataType element, const detail::LayoutTraits& layout, const Shape2d& extents,
-            const std::optional<Strides2d>& given)
+  ArrayDesc(DataType element, const detail::LayoutTraits& layout, const AnyShape& extents,
+            const std::optional<AnyShape>& given)
       : type(element),
         shape(extents),
         strides(given ? *given : detail::packed_strides(extents, layout)),
@@ -53,7 +54,7 @@ struct TensorDesc : ArrayDesc {
   TensorDesc() = default;
 
   /// The array is packed, unless strides are given.
-  TensorDesc(DataType element, Layout order, const Shape2d& extents, const std::optional<Strides2d>& given = {})
+  TensorDesc(DataType element, Layout order, const AnyShape& extents, const std::optional<AnyShape>& given = {})
       : ArrayDesc(element, detail::traits_of(order), extents, given), layout(order) {}
 };
 
@@ -65,10 +66,56 @@ struct FilterDesc : ArrayDesc {
   FilterDesc() = default;
 
   /// The array is packed, unless strides are given.
-  FilterDesc(DataType element, FilterLayout order, const Shape2d& extents, const std::optional<Strides2d>& given = {})
+  FilterDesc(DataType element, FilterLayout order, const AnyShape& extents, const std::optional<AnyShape>& given = {})
       : ArrayDesc(element, detail::traits_of(order), extents, given), layout(order) {}
 
   [[nodiscard]] bool has_zero_point() const { return zero_point != 0 || channel_zero_points.has_value(); }
 };
 
+namespace detail {
+
+/// The same elements as an array of another rank. Lowering the rank keeps the first position of the axes that go.
+template <class Desc, std::enable_if_t<std::is_base_of_v<ArrayDesc, Desc>, int> = 0>
+Desc with_rank(Desc desc, int rank) {
+  const int given = desc.shape.rank();
+  desc.layout = with_rank(desc.layout, rank);
+  desc.shape = desc.shape.with_rank(rank);
+  desc.strides = desc.strides.with_rank(rank);
+  for (int axis = rank + 1 - given; axis >= 2; --axis) {  // A new axis gets the stride that packing would give it.
+    desc.strides[axis] = saturating_mul(desc.strides[axis + 1], desc.shape[axis + 1]);
+  }
+  return desc;
+}
+
+/// Whether each of the array's images, or filters, is one run of memory in this layout's order.
+inline bool is_packed_as(const ArrayDesc& array, Layout layout) {
+  const AnyShape packed = packed_strides(array.shape, traits_of(layout));
+  for (int axis = 1; axis < array.shape.axes(); ++axis) {
+    if (array.shape[axis] > 1 && array.strides[axis] != packed[axis]) return false;
+  }
+  return array.lanes == 1;
+}
+
+/// Whether two axes step through memory as one axis would.
+inline bool can_join(const ArrayDesc& desc, int outer, int inner) {
+  return desc.shape[outer] == 1 || desc.shape[inner] == 1 ||
+         desc.strides[outer] == saturating_mul(desc.strides[inner], desc.shape[inner]);
+}
+
+/// Makes such a pair into the axis `kept`, which is one of the two. The other is left with extent 1.
+inline void join(ArrayDesc& desc, int outer, int inner, int kept) {
+  const std::int64_t extent = desc.shape[outer] * desc.shape[inner];
+  desc.strides[kept] = desc.strides[desc.shape[inner] == 1 ? outer : inner];
+  desc.shape[outer] = desc.shape[inner] = 1;
+  desc.shape[kept] = extent;
+}
+
+/// The address `elements` further on. Null, which an empty or absent array has, stays null.
+template <class Void>
+Void* advanced(Void* data, std::int64_t elements, DataType type) {
+  using Byte = std::conditional_t<std::is_const_v<Void>, const char, char>;
+  return data == nullptr ? data : static_cast<Byte*>(data) + (elements * size_of(type));
+}
+
+}  // namespace detail
 }  // namespace convoy

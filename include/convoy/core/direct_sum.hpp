@@ -1,4 +1,5 @@
-// A convolution by its definition, one output at a time. The general kernels of the CPU and the GPU both run this.
+// A plain 2-D convolution by its definition, one output at a time. The GPU's general kernels run this, and
+// core/definition.hpp builds on it.
 #pragma once
 
 #include <cstdint>
@@ -75,6 +76,13 @@ struct DirectSum {
   }
 };
 
+/// The window whose `tap` lies on `position`. Negative if there is none.
+CONVOY_HOST_DEVICE inline std::int64_t window_with(const ConvAxis& axis, std::int64_t position, std::int64_t tap) {
+  const std::int64_t start = position + axis.pad_before - tap * axis.dilation;
+  if (axis.stride == 1) return start;
+  return start % axis.stride == 0 ? start / axis.stride : -1;
+}
+
 /// The same for the data gradient and the transposed convolution: each output gathers from the windows that hold it.
 template <class T>
 struct TransposedSum : DirectSum<T> {
@@ -105,14 +113,6 @@ struct TransposedSum : DirectSum<T> {
     }
     return sum.total();
   }
-
- private:
-  /// The window whose `tap` lies on `position`. Negative if there is none.
-  static CONVOY_HOST_DEVICE std::int64_t window_with(const ConvAxis& axis, std::int64_t position, std::int64_t tap) {
-    const std::int64_t start = position + axis.pad_before - tap * axis.dilation;
-    if (axis.stride == 1) return start;
-    return start % axis.stride == 0 ? start / axis.stride : -1;
-  }
 };
 
 template <class T, Pass P>
@@ -136,7 +136,7 @@ struct GradientSums {
         dy(problem.y, args.dy),
         output(problem, args),
         inputs_per_group(g.c / g.groups),
-        weights(problem.w.shape.elements()),
+        weights(problem.w.shape.with_rank(2).elements()),
         count(weights + (problem.filter_gradient.bias ? g.k : 0)) {}
 
   /// Every `step`-th term of a sum, along dy's columns or along its rows (those of all images in one count).

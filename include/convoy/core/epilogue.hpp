@@ -19,6 +19,12 @@ namespace convoy {
 /// The position of an output element, as a user's activation receives it.
 struct Coordinates {
   std::int64_t n, c, h, w;
+  std::int64_t d = 0;  ///< The frame, in 3-D.
+};
+
+/// The statistics of one channel of one image, over its pixels. The variance is the mean squared deviation.
+struct Moments {
+  float mean, variance;
 };
 
 /// An array of FP32, FP16 or BF16 values, one for each output channel.
@@ -78,6 +84,7 @@ struct EpilogueDesc {
   float upper = std::numeric_limits<float>::infinity();
   std::shared_ptr<const void> functor;
   const void* functor_id = nullptr;
+  std::optional<std::int64_t> statistics;  ///< How many Moments there is room for.
 
   [[nodiscard]] detail::BoundActivation bound_activation() const { return {activation, negative_slope, lower, upper}; }
 };
@@ -87,6 +94,7 @@ struct EpiloguePointers {
   const void* bias = nullptr;
   const void* residual_before = nullptr;
   const void* residual_after = nullptr;
+  Moments* statistics = nullptr;
 };
 
 /// An epilogue is built by chaining, as in Epilogue{}.bias({b, 32}).relu(). The order of the calls does not matter, and
@@ -122,6 +130,14 @@ class BasicEpilogue : public detail::ActivationSetters<BasicEpilogue<Functor>> {
   [[nodiscard]] BasicEpilogue residual_after(const Tensor<T, Order>& z) const {
     return with(&EpilogueDesc::residual_after, only(z.desc(), desc_.residual_after), &EpiloguePointers::residual_after,
                 z.data());
+  }
+
+  /// Also writes the statistics of the output as it is stored: one Moments for each image and channel of y, with the
+  /// channels innermost.
+  [[nodiscard]] BasicEpilogue statistics(Moments* moments, std::int64_t count) const {
+    BasicEpilogue result = with(&EpilogueDesc::statistics, count);
+    result.pointers_.statistics = moments;
+    return result;
   }
 
   /// Your own activation: a copyable object with `float operator()(float, Coordinates) const`, which is __device__
@@ -174,6 +190,7 @@ class BasicEpilogue : public detail::ActivationSetters<BasicEpilogue<Functor>> {
     result.desc_.bias = desc_.bias;
     result.desc_.residual_before = desc_.residual_before;
     result.desc_.residual_after = desc_.residual_after;
+    result.desc_.statistics = desc_.statistics;
     result.pointers_ = pointers_;
     return result;
   }

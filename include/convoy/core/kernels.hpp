@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <string>
 #include <utility>
 #include <vector>
@@ -9,6 +10,7 @@
 #include "convoy/core/algorithm.hpp"
 #include "convoy/core/backend.hpp"
 #include "convoy/core/method.hpp"
+#include "convoy/core/passes.hpp"
 
 namespace convoy {
 
@@ -17,11 +19,18 @@ class Kernels {
  public:
   using Algorithms = std::vector<const detail::Algorithm*>;
 
-  Kernels(const detail::Backend* backend, Algorithms algorithms)
-      : backend_(backend), algorithms_(std::move(algorithms)) {}
+  using PassesByType = std::array<const detail::Passes*, 4>;  ///< An operand's DataType is the index.
+
+  Kernels(const detail::Backend* backend, Algorithms algorithms, const PassesByType& passes = {})
+      : backend_(backend), algorithms_(std::move(algorithms)), passes_(passes) {}
 
   [[nodiscard]] const detail::Backend& backend() const { return *backend_; }
   [[nodiscard]] const Algorithms& algorithms() const { return algorithms_; }
+
+  /// Null if the list has none for this type of input.
+  [[nodiscard]] const detail::Passes* passes(DataType input) const {
+    return passes_[static_cast<std::size_t>(detail::operand_type(input))];
+  }
 
   /// Gives the algorithms that were compiled for this problem's pass, operand type and activation functor.
   [[nodiscard]] Algorithms candidates(const Problem& problem) const {
@@ -46,9 +55,13 @@ class Kernels {
   /// Joins these kernels with `more`, which are for the same kind of processor, so that one list serves several passes.
   [[nodiscard]] Kernels with(const Kernels& more) const {
     Kernels all = *this;
+    if (more.backend_->is_gpu() != backend_->is_gpu()) return all;
+    for (std::size_t type = 0; type < passes_.size(); ++type) {
+      if (passes_[type] == nullptr) all.passes_[type] = more.passes_[type];
+    }
     for (const detail::Algorithm* added : more.algorithms_) {
       const bool is_new = std::find(algorithms_.begin(), algorithms_.end(), added) == algorithms_.end();
-      if (is_new && more.backend_->is_gpu() == backend_->is_gpu()) all.algorithms_.push_back(added);
+      if (is_new) all.algorithms_.push_back(added);
     }
     return all;
   }
@@ -56,6 +69,7 @@ class Kernels {
  private:
   const detail::Backend* backend_;
   Algorithms algorithms_;
+  PassesByType passes_;
 };
 
 namespace detail {

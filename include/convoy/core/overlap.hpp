@@ -17,8 +17,8 @@ class AddressEquation {
  public:
   /// Adds an array's axes to one side: `sign` is 1 for the left and -1 for the right.
   void add(const ArrayDesc& array, int sign) {
-    const Shape2d extents = strided_extents(array.shape, array.lanes);
-    for (int axis = 0; axis < Shape2d::kAxes; ++axis) {
+    const AnyShape extents = strided_extents(array.shape, array.lanes);
+    for (int axis = 0; axis < extents.axes(); ++axis) {
       if (extents[axis] > 1) add_between(array.strides[axis] * size_of(array.type), 0, sign * (extents[axis] - 1));
     }
     add_between(1, 0, std::int64_t{sign} * (array.lanes * size_of(array.type) - 1));
@@ -68,7 +68,7 @@ class AddressEquation {
     return false;
   }
 
-  std::array<Term, 2 * Shape2d::kAxes + 1> terms_{};
+  std::array<Term, 2 * AnyShape::kMostAxes + 1> terms_{};
   std::size_t count_ = 0;
 };
 
@@ -86,12 +86,12 @@ inline bool overlap(const ArrayDesc& a, const void* a_data, const ArrayDesc& b, 
 /// Two different indices must first differ on some axis, so each axis is tried as that one.
 inline bool overlaps_itself(const ArrayDesc& array) {
   if (array.empty()) return false;
-  const Shape2d extents = strided_extents(array.shape, array.lanes);
-  for (int first = 0; first < Shape2d::kAxes; ++first) {
+  const AnyShape extents = strided_extents(array.shape, array.lanes);
+  for (int first = 0; first < extents.axes(); ++first) {
     if (extents[first] == 1) continue;
     AddressEquation difference;
     difference.add_between(array.strides[first], 1, extents[first] - 1);
-    for (int axis = first + 1; axis < Shape2d::kAxes; ++axis) {
+    for (int axis = first + 1; axis < extents.axes(); ++axis) {
       if (extents[axis] > 1) difference.add_between(array.strides[axis], 1 - extents[axis], extents[axis] - 1);
     }
     difference.add_between(1, 1 - array.lanes, array.lanes - 1);

@@ -10,13 +10,13 @@
 namespace convoy {
 namespace detail {
 
-template <class T, class Desc>
+template <class T, class Desc, int Rank>
 class View {
  public:
   [[nodiscard]] T* data() const { return data_; }
   [[nodiscard]] const Desc& desc() const { return desc_; }
-  [[nodiscard]] const Shape2d& shape() const { return desc_.shape; }
-  [[nodiscard]] const Strides2d& strides() const { return desc_.strides; }
+  [[nodiscard]] Shape<Rank> shape() const { return desc_.shape; }
+  [[nodiscard]] Shape<Rank> strides() const { return desc_.strides; }
   [[nodiscard]] std::size_t span() const { return desc_.span(); }
 
  protected:
@@ -28,15 +28,16 @@ class View {
 
 }  // namespace detail
 
-/// Activations. The extents are n, c, h, w in every layout. For planning, `data` may be null.
+/// Activations. In every layout the extents are n, c, and then w, or h, w, or d, h, w. For planning, `data` may be
+/// null.
 template <class T, Layout Order>
-class Tensor : public detail::View<T, TensorDesc> {
-  using Base = detail::View<T, TensorDesc>;
+class Tensor : public detail::View<T, TensorDesc, detail::kRankOf<Order>> {
+  using Base = detail::View<T, TensorDesc, detail::kRankOf<Order>>;
+  using Axes = Shape<detail::kRankOf<Order>>;
 
  public:
-  Tensor(T* data, const Shape2d& shape) : Base(data, {data_type_of<T>, Order, shape}) {}
-  Tensor(T* data, const Shape2d& shape, const Strides2d& strides)
-      : Base(data, {data_type_of<T>, Order, shape, strides}) {}
+  Tensor(T* data, const Axes& shape) : Base(data, {data_type_of<T>, Order, shape}) {}
+  Tensor(T* data, const Axes& shape, const Axes& strides) : Base(data, {data_type_of<T>, Order, shape, strides}) {}
 
   template <class Mutable, std::enable_if_t<std::is_same_v<const Mutable, T>, int> = 0>
   Tensor(const Tensor<Mutable, Order>& other) : Base(other.data(), other.desc()) {}
@@ -51,33 +52,54 @@ class Tensor : public detail::View<T, TensorDesc> {
 
   /// Channels [first, first + count). Writing to slices of one tensor concatenates without a copy.
   [[nodiscard]] Tensor channels(std::int64_t first, std::int64_t count) const {
-    TensorDesc desc = this->desc_;
-    const std::int64_t total = desc.shape.c();
-    T* data = this->data_;
-    if (first < 0 || count < 0 || first > total || count > total - first) {
-      desc.defect = "a slice of channels that its tensor does not have; keep first + count within the tensor";
-    } else if (first % desc.lanes != 0 || (count % desc.lanes != 0 && first + count != total)) {
-      desc.defect = "a slice that splits a VECT_C group; start and end it at a multiple of the lanes";
-    } else {
-      desc.shape[1] = count;
-      if (data != nullptr) data += detail::saturating_mul(first / desc.lanes, desc.strides.c());
+    const int lanes = this->desc_.lanes;
+    if (!has(1, first, count)) {
+      return defective("a slice of channels that its tensor does not have; keep first + count within the tensor");
     }
-    return Tensor(data, desc, nullptr);
+    if (first % lanes != 0 || (count % lanes != 0 && first + count != this->desc_.shape.c())) {
+      return defective("a slice that splits a VECT_C group; start and end it at a multiple of the lanes");
+    }
+    return slice(1, first / lanes, count);
+  }
+
+  /// Positions [first, first + count) of the outermost spatial axis: a window of a longer clip or signal.
+  [[nodiscard]] Tensor frames(std::int64_t first, std::int64_t count) const {
+    if (has(2, first, count)) return slice(2, first, count);
+    return defective("a window of frames that its tensor does not have; keep first + count within the tensor");
   }
 
  private:
   Tensor(T* data, const TensorDesc& desc, std::nullptr_t) : Base(data, desc) {}
+
+  [[nodiscard]] bool has(int axis, std::int64_t first, std::int64_t count) const {
+    const std::int64_t total = this->desc_.shape[axis];
+    return first >= 0 && count >= 0 && first <= total && count <= total - first;
+  }
+
+  [[nodiscard]] Tensor slice(int axis, std::int64_t steps, std::int64_t count) const {
+    TensorDesc desc = this->desc_;
+    desc.shape[axis] = count;
+    T* const data = this->data_;
+    return Tensor(data != nullptr ? data + detail::saturating_mul(steps, desc.strides[axis]) : data, desc, nullptr);
+  }
+
+  [[nodiscard]] Tensor defective(const char* defect) const {
+    Tensor view = *this;
+    view.desc_.defect = defect;
+    return view;
+  }
 };
 
-/// Weights. The extents are k, c/groups, r, s in every layout. For planning, `data` may be null.
+/// Weights. In every layout the extents are k, c/groups, and then s, or r, s, or t, r, s. For planning, `data` may be
+/// null.
 template <class T, FilterLayout Order>
-class Filter : public detail::View<T, FilterDesc> {
-  using Base = detail::View<T, FilterDesc>;
+class Filter : public detail::View<T, FilterDesc, detail::kRankOf<Order>> {
+  using Base = detail::View<T, FilterDesc, detail::kRankOf<Order>>;
+  using Axes = Shape<detail::kRankOf<Order>>;
 
  public:
-  Filter(T* data, const Shape2d& shape) : Base(data, {data_type_of<T>, Order, shape}) {}
-  Filter(T* data, const Shape2d& shape, const Strides2d& strides)
-      : Base(data, {data_type_of<T>, Order, shape, strides}) {}
+  Filter(T* data, const Axes& shape) : Base(data, {data_type_of<T>, Order, shape}) {}
+  Filter(T* data, const Axes& shape, const Axes& strides) : Base(data, {data_type_of<T>, Order, shape, strides}) {}
 
   template <class Mutable, std::enable_if_t<std::is_same_v<const Mutable, T>, int> = 0>
   Filter(const Filter<Mutable, Order>& other) : Base(other.data(), other.desc()), zero_points_(other.zero_points()) {}

@@ -6,9 +6,8 @@
 #include <memory>
 
 #include "convoy/core/algorithm.hpp"
-#include "convoy/core/bound_epilogue.hpp"
 #include "convoy/core/counts.hpp"
-#include "convoy/core/direct_sum.hpp"
+#include "convoy/core/definition.hpp"
 
 namespace convoy::detail::cpu {
 
@@ -16,7 +15,7 @@ template <class T, class Functor, Pass P = Pass::forward>
 class Direct final : public Algorithm {
  public:
   [[nodiscard]] AlgorithmInfo info() const override {
-    return algorithm_info<T, Functor>("cpu_direct", Role::general, P);
+    return algorithm_info<T, Functor>("cpu_direct", Role::general, P, kDefinedFeatures);
   }
 
   Result<Estimate> estimate(const Request& request) const override {
@@ -30,28 +29,15 @@ class Direct final : public Algorithm {
  private:
   struct Loaded final : Kernel {
     Status launch(const Call& call) const override {
-      if constexpr (P == Pass::backward_filter) {
-        const GradientSums<T> sums(call.problem, call.args);
-        call.threads->for_each(sums.count, [&](std::int64_t i) { sums.store(i, sums.sum(i, {}, {})); });
-      } else {
-        compute_outputs(call);
-      }
+      constexpr std::int64_t kTaskItems = P == Pass::backward_filter ? 1 : 256;
+      const Definition<T, P> items(call.problem, call.args);
+      call.threads->for_each(ceil_div(items.count(), kTaskItems), [&](std::int64_t task) {
+        for (std::int64_t i = task * kTaskItems; i < std::min((task + 1) * kTaskItems, items.count()); ++i)
+          items(i, functor_of<Functor>(call.problem));
+      });
       return {};
     }
   };
-
-  static void compute_outputs(const Call& call) {
-    const OutputSum<T, P> sum(call.problem, call.args);
-    const BoundEpilogue epilogue(call.problem, call.args);
-    const OutputOrder outputs(call.problem.y);
-    constexpr std::int64_t kTaskOutputs = 256;
-    call.threads->for_each(ceil_div(outputs.count, kTaskOutputs), [&](std::int64_t task) {
-      for (std::int64_t i = task * kTaskOutputs; i < std::min((task + 1) * kTaskOutputs, outputs.count); ++i) {
-        const Coordinates at = outputs[i];
-        epilogue.finish(sum(at), at, functor_of<Functor>(call.problem));
-      }
-    });
-  }
 };
 
 }  // namespace convoy::detail::cpu

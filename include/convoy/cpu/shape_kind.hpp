@@ -27,15 +27,6 @@ constexpr const char* algorithm_for(ShapeKind kind) {
                     "cpu_implicit_gemm"}[static_cast<int>(kind)];
 }
 
-/// Whether each of the array's images, or filters, is one run of memory in this layout's order.
-inline bool is_packed_as(const ArrayDesc& array, Layout layout) {
-  const Strides2d packed = packed_strides(array.shape, detail::traits_of(layout));
-  for (int axis = 1; axis < Shape2d::kAxes; ++axis) {
-    if (array.shape[axis] > 1 && array.strides[axis] != packed[axis]) return false;
-  }
-  return array.lanes == 1;
-}
-
 inline ShapeKind kind_of(const Problem& problem) {
   constexpr std::int64_t kFew = 8;
   const Geometry g = geometry_of(problem);

@@ -154,7 +154,7 @@ class CudnnFallback final : public Algorithm {
     std::vector<Route> routes;
     const auto add = [&](DataType sums, bool finishes) {
       routes.push_back({Problem::forward({p.x.type, p.x.layout, p.x.shape}, w, {sums, p.x.layout, p.y.shape},
-                                         p.conv.flip_filter(false)),
+                                         Conv2d(p.conv).flip_filter(false)),
                         reorders, finishes});
     };
     if (has_no_epilogue(p) && p.y.layout == p.x.layout && is_dense(p.y)) add(p.y.type, false);

@@ -25,12 +25,15 @@ inline cudnnDataType_t data_type(DataType type) {
 }
 
 inline Descriptor tensor(const ArrayDesc& array, std::int64_t id) {
-  const Shape2d extents = strided_extents(array.shape, array.lanes);
-  const auto stride = [&](int axis) { return array.strides[axis] / array.lanes; };  // cuDNN counts whole vectors.
+  std::vector<std::int64_t> extents, strides;
+  for (int axis = 0; axis < array.shape.axes(); ++axis) {
+    extents.push_back(strided_extents(array.shape, array.lanes)[axis]);
+    strides.push_back(array.strides[axis] / array.lanes);  // cuDNN counts whole vectors.
+  }
   Descriptor result(CUDNN_BACKEND_TENSOR_DESCRIPTOR);
   result.set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, data_type(array.type))
-      .set(CUDNN_ATTR_TENSOR_DIMENSIONS, {extents[0], extents[1], extents[2], extents[3]})
-      .set(CUDNN_ATTR_TENSOR_STRIDES, {stride(0), stride(1), stride(2), stride(3)})
+      .set(CUDNN_ATTR_TENSOR_DIMENSIONS, extents)
+      .set(CUDNN_ATTR_TENSOR_STRIDES, strides)
       .set(CUDNN_ATTR_TENSOR_UNIQUE_ID, CUDNN_TYPE_INT64, id)
       .set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, CUDNN_TYPE_INT64, std::int64_t{array.alignment});
   if (array.lanes > 1) {
@@ -41,17 +44,22 @@ inline Descriptor tensor(const ArrayDesc& array, std::int64_t id) {
 }
 
 inline Descriptor convolution(const Problem& problem) {
-  const Geometry g = geometry_of(problem);
+  const int rank = problem.x.shape.rank();
+  const auto of_each_axis = [&](std::int64_t ConvAxis::* field) {
+    std::vector<std::int64_t> values;
+    for (int along = 3 - rank; along < 3; ++along) values.push_back(spatial_axis(problem, along).conv.*field);
+    return values;
+  };
   return Descriptor(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR)
       .set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE,
            is_integer(problem.x.type) ? CUDNN_DATA_INT32 : CUDNN_DATA_FLOAT)
       .set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE,
            problem.conv.flips_filter() ? CUDNN_CONVOLUTION : CUDNN_CROSS_CORRELATION)
-      .set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, CUDNN_TYPE_INT64, std::int64_t{2})
-      .set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, {g.rows.pad_before, g.columns.pad_before})
-      .set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, {g.rows.pad_after, g.columns.pad_after})
-      .set(CUDNN_ATTR_CONVOLUTION_DILATIONS, {g.rows.dilation, g.columns.dilation})
-      .set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, {g.rows.stride, g.columns.stride})
+      .set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, CUDNN_TYPE_INT64, std::int64_t{rank})
+      .set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, of_each_axis(&ConvAxis::pad_before))
+      .set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, of_each_axis(&ConvAxis::pad_after))
+      .set(CUDNN_ATTR_CONVOLUTION_DILATIONS, of_each_axis(&ConvAxis::dilation))
+      .set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, of_each_axis(&ConvAxis::stride))
       .finalize("the geometry");
 }
 

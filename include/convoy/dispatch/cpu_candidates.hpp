@@ -11,6 +11,7 @@
 #include "convoy/cpu/direct.hpp"
 #include "convoy/cpu/filter_gradient.hpp"
 #include "convoy/cpu/full_filter.hpp"
+#include "convoy/cpu/passes.hpp"
 #include "convoy/cpu/tiled.hpp"
 
 namespace convoy::detail {
@@ -47,7 +48,8 @@ const Kernels& cpu_candidates() {
       if (!cpu::is_available(set)) continue;
       Kernels::Algorithms list;
       (add_cpu_algorithms<P, Operands, Functor>(list, set), ...);
-      made[i] = new Kernels(new cpu::CpuBackend(set), std::move(list));
+      const Passes* const passes = new cpu::CpuPasses(set);
+      made[i] = new Kernels(new cpu::CpuBackend(set), std::move(list), {passes, passes, passes, passes});
     }
     return made;
   }();

@@ -28,7 +28,8 @@ CONVOY_COLD inline std::string verdict_on(const Candidate& candidate, const Cand
 
 CONVOY_COLD inline std::string explain(const Problem& problem, const Choice& choice) {
   const Candidate& chosen = choice.chosen();
-  std::string out = text(chosen.name(), " on ", choice.device.name, "\n  ", summary_of(problem), "\n");
+  std::string out =
+      text(chosen.name(), " on ", choice.device.name, "\n  ", summary_of(problem), "\n", choice.kernel->passes());
   for (const Candidate& candidate : choice.ranking) {
     out += text("  ", candidate.name(), " ", verdict_on(candidate, chosen, choice.basis), "\n");
   }

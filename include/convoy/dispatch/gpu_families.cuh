@@ -6,6 +6,7 @@
 #include "convoy/gpu/common/families.cuh"
 #include "convoy/gpu/direct/direct.cuh"
 #include "convoy/gpu/direct/filter_gradient.cuh"
+#include "convoy/gpu/passes/copies.cuh"
 #include "convoy/gpu/runtime/backend.cuh"
 
 CONVOY_BEGIN_PER_FILE(gpu)
@@ -20,7 +21,9 @@ const Kernels& candidates() {
     } else {
       add_algorithms<Direct<Operands, Functor, P>...>(list);
     }
-    return new Kernels(instance<CudaBackend>(), std::move(list));
+    Kernels::PassesByType passes{};
+    ((passes[static_cast<std::size_t>(data_type_of<Operands>)] = instance<CopyPasses<Operands>>()), ...);
+    return new Kernels(instance<CudaBackend>(), std::move(list), passes);
   }();
   return *kernels;
 }

@@ -7,6 +7,7 @@
 #include <string>
 #include <type_traits>
 
+#include "convoy/core/check_geometry.hpp"
 #include "convoy/core/kernels.hpp"
 #include "convoy/dispatch/tuning/cache.hpp"
 
@@ -59,6 +60,14 @@ void add_summary(Key& key, const Problem& p) {
           p.y.type, " ", p.y.layout, " ", p.y.shape, ", stride ", g.rows.stride, "x", g.columns.stride, ", dilation ",
           g.rows.dilation, "x", g.columns.dilation, ", padding ", g.rows.pad_before, "+", g.rows.pad_after, " x ",
           g.columns.pad_before, "+", g.columns.pad_after, ", groups ", g.groups);
+  const ConvAxis depth = spatial_axis(p, kDepth).conv;
+  key.add_if(p.x.shape.rank() == 3, ", in depth stride ", depth.stride, " dilation ", depth.dilation, " padding ",
+             depth.pad_before, "+", depth.pad_after);
+  for (const int along : {kDepth, kHeight, kWidth}) {
+    const Resampling& resampling = p.conv.resampling(along);
+    key.add_if(!resampling.is_none(), ", in ", name_of_axis(along), " upsampling ", resampling.upsampling, " shuffle ",
+               resampling.shuffle, " ", resampling.padding_mode, " padding");
+  }
 }
 
 template <class Key, class Desc>
@@ -78,6 +87,10 @@ void add_structure(Key& key, const Problem& p, const Options& options, Math math
     key.add(" ", z->type, " ", z->layout);
     add_strides_and_alignment(key, "its", *z);
   };
+  const auto add_input_values = [&](const char* name, const std::optional<ChannelValuesDesc>& values) {
+    key.add_if(values.has_value(), ", ", name);
+    if (values) key.add(" ", values->count, " ", values->type);
+  };
   add_summary(key, p);
   add_strides_and_alignment(key, "x", p.x);
   add_strides_and_alignment(key, "w", p.w);
@@ -93,6 +106,11 @@ void add_structure(Key& key, const Problem& p, const Options& options, Math math
   add_residual("residual before", e.residual_before);
   add_residual("residual after", e.residual_after);
   key.add_if(e.activation != Activation::identity, ", activation ", static_cast<int>(e.activation));
+  key.add_if(e.statistics.has_value(), ", statistics");
+  add_input_values("input scale", p.prologue.scale);
+  add_input_values("input shift", p.prologue.shift);
+  key.add_if(p.prologue.activation.kind != Activation::identity, ", input activation ",
+             static_cast<int>(p.prologue.activation.kind));
   key.add_if(p.filter_gradient.bias.has_value(), ", bias gradient");
   key.add_if(math != Math::standard, ", math ", static_cast<int>(math));
   key.add_if(options.workspace_limit != SIZE_MAX, ", workspace limit ", options.workspace_limit);
@@ -123,7 +141,7 @@ inline std::string plan_key(const Problem& problem, const Kernels& kernels, cons
   key.add(site.ordinal, site.driver_context, problem.epilogue.functor_id, problem.filter_gradient.accumulates);
   key.add(options.tune, options.tuning_cache != nullptr);
   if (options.tuning_cache != nullptr) key.add(options.tuning_cache->revision());
-  key.add(kernels.algorithms().size());
+  key.add(kernels.passes(problem.x.type), kernels.algorithms().size());
   for (const Algorithm* algorithm : kernels.algorithms()) key.add(algorithm);
   key.content += options.algorithm;
   return std::move(key.content);

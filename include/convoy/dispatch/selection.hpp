@@ -17,6 +17,7 @@
 #include "convoy/core/kernels.hpp"
 #include "convoy/dispatch/context_state.hpp"
 #include "convoy/dispatch/keys.hpp"
+#include "convoy/dispatch/lowering/bridge.hpp"
 #include "convoy/dispatch/tuning/cache.hpp"
 #include "convoy/dispatch/tuning/trial.hpp"
 
@@ -37,15 +38,15 @@ inline bool is_name_of(std::string_view wanted, const char* algorithm) {
   return wanted.substr(0, wanted.find('#')) == algorithm;
 }
 
-inline Candidate assess(const Algorithm* algorithm, const Request& request) {
+inline Candidate assess(const Algorithm* algorithm, const Request& request, const Kernels::Algorithms& all,
+                        const Passes* passes) {
   const std::string& wanted = request.options.algorithm;
   const AlgorithmInfo info = algorithm->info();
   if (!wanted.empty() && !is_name_of(wanted, info.name))
     return {algorithm, {}, unsupported(wanted, " was asked for by name")};
   // An empty output is never launched, so only the general algorithm has to cope with its extents.
   if (request.problem.y.empty() && info.role != Role::general) return {algorithm, {}, unsupported("y is empty")};
-  if (Status missing = check_features(request.problem, info.features); !missing.ok()) return {algorithm, {}, missing};
-  const Result<Estimate> estimate = algorithm->estimate(request);
+  const Result<Estimate> estimate = estimate_with_passes(*algorithm, request, all, passes);
   if (!estimate.ok()) return {algorithm, {}, estimate.status()};
   return {algorithm, *estimate, check_workspace_limit(estimate->memory(), request.options)};
 }
@@ -55,10 +56,8 @@ inline Candidate assess(const Algorithm* algorithm, const Request& request) {
 inline void refuse_oversized_workspaces(std::vector<Candidate>& listed, const Request& request) {
   const Problem& problem = request.problem;
   if (problem.pass == Pass::forward) return;
-  const auto bytes = [](const ArrayDesc& desc) { return static_cast<double>(desc.span_bytes()); };
-  const double bound = bytes(problem.x) + bytes(problem.w) + bytes(problem.y) + 64e6;
   const auto is_oversized = [&](const Candidate& c) {
-    return static_cast<double>(c.estimate.memory().workspace(request.options.filter_is_prepared)) > bound;
+    return c.estimate.memory().workspace(request.options.filter_is_prepared) > workspace_bound(problem);
   };
   for (Candidate& one : listed) {
     if (!one.refusal.ok() || !is_oversized(one)) continue;
@@ -72,12 +71,13 @@ inline void refuse_oversized_workspaces(std::vector<Candidate>& listed, const Re
 
 /// Puts the candidates in the order in which to try them: the fastest first, a fallback just ahead of the general
 /// kernel, and those that decline last.
-inline std::vector<Candidate> rank_candidates(const Kernels::Algorithms& algorithms, const Request& request) {
+inline std::vector<Candidate> rank_candidates(const Kernels::Algorithms& algorithms, const Request& request,
+                                              const Passes* passes = nullptr) {
   std::vector<Candidate> listed;
   listed.reserve(algorithms.size());
   double general_seconds = 0;
   for (const Algorithm* algorithm : algorithms) {
-    listed.push_back(assess(algorithm, request));
+    listed.push_back(assess(algorithm, request, algorithms, passes));
     if (listed.back().role() == Role::general) general_seconds = listed.back().estimate.seconds;
   }
   refuse_oversized_workspaces(listed, request);
@@ -259,7 +259,7 @@ CONVOY_COLD inline Result<std::shared_ptr<const Choice>> choose(const Problem& p
   choice->math = options.math = math_in_force(options);
 
   const Request request{problem, choice->device, options};
-  choice->ranking = rank_candidates(algorithms, request);
+  choice->ranking = rank_candidates(algorithms, request, kernels.passes(problem.x.type));
   choice->tuning = load_tuned(*choice, request, context);
   if (!choice->kernel) CONVOY_TRY(load_best_estimate(*choice, request, context.resources(site)));
   for (Candidate& candidate : choice->ranking) candidate.estimate.kernel.reset();  // explain() needs only the figures.

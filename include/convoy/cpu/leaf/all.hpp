@@ -60,9 +60,20 @@ CONVOY_CPU_TARGET double dot(const Factor& first, const Factor& second, std::int
   return total;
 }
 
+template <bool IntegerSums>
+Routines epilogue_routines() {
+  Routines result{};
+  result.affine = apply_affine<IntegerSums>;
+  result.activate = activate_sums;
+  result.add = add_tensor<float, Half, BFloat16, std::uint8_t>;
+  result.round = round_sums;
+  result.store = store_tensor<float, Half, BFloat16, std::uint8_t>;
+  return result;
+}
+
 template <class T, bool Gradient>
 Routines plain_routines() {
-  Routines result{};
+  Routines result = epilogue_routines<std::is_integral_v<T>>();
   if constexpr (std::is_integral_v<T>) {
     result.tiles = &kTileRoutines<IntegerArithmetic>;
     result.slide = slide<IntegerArithmetic, float, float, false>;
@@ -76,10 +87,5 @@ Routines plain_routines() {
     result.to_lanes = result.to_broadcast = copy_in<float, T>;
     result.dot = dot<T>;
   }
-  result.affine = apply_affine<std::is_integral_v<T>>;
-  result.activate = activate_sums;
-  result.add = add_tensor<float, Half, BFloat16, std::uint8_t>;
-  result.round = round_sums;
-  result.store = store_tensor<float, Half, BFloat16, std::uint8_t>;
   return result;
 }

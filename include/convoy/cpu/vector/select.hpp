@@ -49,4 +49,16 @@ Routines routines_for([[maybe_unused]] InstructionSet set, [[maybe_unused]] Prod
   return scalar::plain_routines<T, Gradient>();
 }
 
+/// Only the stages of the epilogue are set.
+template <bool IntegerSums>
+Routines pass_routines_for([[maybe_unused]] InstructionSet set) {
+#if defined(CONVOY_CPU_X86)
+  if (set == InstructionSet::avx2) return avx2::epilogue_routines<IntegerSums>();
+  if (set != InstructionSet::scalar) return avx512::epilogue_routines<IntegerSums>();
+#elif defined(CONVOY_CPU_ARM)
+  if (set != InstructionSet::scalar) return neon::epilogue_routines<IntegerSums>();
+#endif
+  return scalar::epilogue_routines<IntegerSums>();
+}
+
 }  // namespace convoy::detail::cpu

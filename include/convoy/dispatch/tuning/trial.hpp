@@ -38,6 +38,9 @@ class Trial {
       return make(p.w, args.dw);
     }
     if (p.w.channel_zero_points) CONVOY_TRY(make(channels(p.w.type), args.filter_zero_points));
+    if (p.prologue.scale) CONVOY_TRY(make(flat_array(*p.prologue.scale), args.input_scale));
+    if (p.prologue.shift) CONVOY_TRY(make(flat_array(*p.prologue.shift), args.input_shift));
+    if (e.statistics) CONVOY_TRY(make(array_of_moments(*e.statistics), args.statistics));
     if (e.scale) CONVOY_TRY(make(channels(e.scale->type), args.scale));
     if (e.bias) CONVOY_TRY(make(channels(e.bias->type), args.bias));
     if (e.residual_before) CONVOY_TRY(make(*e.residual_before, args.residual_before));
@@ -104,10 +107,11 @@ class Trial {
     return {};
   }
 
-  Status make(const ArrayDesc& desc, const void*& address) {
+  template <class Element>
+  Status make(const ArrayDesc& desc, Element*& address) {
     void* made = nullptr;
     Status status = make(desc, made);
-    address = made;
+    address = static_cast<Element*>(made);
     return status;
   }
 

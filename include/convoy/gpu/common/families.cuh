@@ -21,7 +21,8 @@ struct NhwcPart<Family, std::void_t<typename Family::Nhwc>> {
 
 /// What a typed call needs of the chosen families.
 template <class Chosen, Layout X, Layout Y>
-using PartFor = std::conditional_t<X == NHWC && Y == NHWC, typename NhwcPart<Chosen>::Type, Chosen>;
+using PartFor =
+    std::conditional_t<with_rank(X, 2) == NHWC && with_rank(Y, 2) == NHWC, typename NhwcPart<Chosen>::Type, Chosen>;
 
 /// This is a function of its own so that convoy::kernels can compile each family in a separate file.
 template <class Family, Pass P, class T, class Functor = NoFunctor>

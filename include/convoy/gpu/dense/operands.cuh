@@ -120,7 +120,7 @@ class Operands {
   [[nodiscard]] int channels() const { return static_cast<int>(channels_); }
 
   // As the kernel reads them. The filter's outer axis counts its rows, unless the kernel transposes it.
-  [[nodiscard]] const Shape2d& x_shape() const { return x_.desc().shape; }
+  [[nodiscard]] Shape2d x_shape() const { return x_.desc().shape; }
 
   /// The rows that pad a filter are never written, since all that they yield lies outside the output.
   [[nodiscard]] Shape2d w_shape() const {

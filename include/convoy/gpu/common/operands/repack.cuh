@@ -327,6 +327,11 @@ class Repack {
                          gather);
   }
 
+  /// This takes any conversion, slowly.
+  Status launch_by_element(const Conversion& job, Stream stream) const {
+    return by_tiles_.launch_by_element(job, stream);
+  }
+
  private:
   using GatherKernel = void (*)(repack::Gather);
 

@@ -45,13 +45,8 @@ inline Problem turned(Problem problem) {
   };
   turn(problem.x);
   turn(problem.w);
-  turn(problem.y);
-  if (problem.epilogue.residual_before) turn(*problem.epilogue.residual_before);
-  if (problem.epilogue.residual_after) turn(*problem.epilogue.residual_after);
-  problem.conv = problem.conv.stride(axis.stride, 1)
-                     .dilation(axis.dilation, 1)
-                     .padding_before(axis.pad_before, 0)
-                     .padding_after(axis.pad_after, 0);
+  for_each_output_sized(problem, turn);
+  problem.conv = conv_of(axis, {}, problem.conv);
   return problem;
 }
 

@@ -202,7 +202,7 @@ class Unfolded final : public Algorithm {
     constexpr std::int64_t kMostParts = P == Pass::backward_data ? 64 : 1;
     const auto& [problem, device, options] = request;
     CONVOY_TRY(check_fits_family(problem));
-    const std::size_t allowed = problem.x.span_bytes() + problem.w.span_bytes() + problem.y.span_bytes() + 64'000'000;
+    const std::size_t allowed = workspace_bound(problem);
     Status refusal;
     for (std::int64_t parts = 1; parts <= kMostParts; ++parts) {
       if (problem.x.shape.n() % parts != 0) continue;
@@ -228,7 +228,7 @@ class Unfolded final : public Algorithm {
     const Problem product = u.product(problem);
     std::optional<Estimate> best;
     for (const Algorithm* algorithm : products_) {
-      if (!check_features(product, algorithm->info().features).ok()) continue;
+      if (!check_features(features_of(product), algorithm->info().features).ok()) continue;
       const Result<Estimate> one = algorithm->estimate({product, device, left});
       if (one.ok() && check_workspace_limit(one->memory(), left).ok() && (!best || one->seconds < best->seconds))
         best = *one;

@@ -1,0 +1,53 @@
+// The passes as the GPU has them. They are lists of items, so a loop runs their arithmetic on the CPU.
+#pragma once
+
+#include "convoy/core/statistics_items.hpp"
+
+namespace convoy::test {
+
+class ItemPasses final : public detail::Passes {
+ public:
+  [[nodiscard]] detail::Features features() const override {
+    return detail::kDefinedFeatures | detail::Feature::statistics;
+  }
+
+  [[nodiscard]] double seconds(double /*passes*/, double /*bytes*/, const Device& /*device*/) const override {
+    return 0;
+  }
+
+  /// So little that small cases are cut into chunks too.
+  [[nodiscard]] std::size_t largest_stage() const override { return 6000; }
+
+  Status copy(const detail::Conversion& job, const detail::Queue& /*queue*/) const override {
+    if (job.to.empty()) return {};
+    CONVOY_TRY(detail::check_conversion(job));  // The GPU's kernels rely on all that it checks.
+    const detail::ElementConversion each(job);
+    for (std::int64_t i = 0; i < each.order.count; ++i) each(each.order[i]);
+    return {};
+  }
+
+  Status run(const detail::InputPass& pass, const detail::Queue& /*queue*/) const override {
+    return run_all(detail::InputPassItems(pass));
+  }
+
+  Status run(const detail::FilterFold& pass, const detail::Queue& /*queue*/) const override { return run_all(pass); }
+
+  Status run(const detail::StatisticsPass& pass, const detail::Queue& /*queue*/) const override {
+    CONVOY_TRY(run_all(detail::StatisticsItems(pass, false)));
+    return run_all(detail::StatisticsItems(pass, true));
+  }
+
+  [[nodiscard]] std::size_t statistics_scratch(const TensorDesc& desc) const override {
+    return detail::StatisticsItems::scratch_for(desc);
+  }
+
+ private:
+  /// Backwards, since a GPU keeps no order either.
+  template <class Items>
+  static Status run_all(const Items& items) {
+    for (std::int64_t i = items.count(); i-- > 0;) items(i);
+    return {};
+  }
+};
+
+}  // namespace convoy::test
