@@ -160,8 +160,10 @@ DrawnProblem draw_problem(const std::uint8_t* bytes, std::size_t size) {
   const Layout layout = draw_layout(dice);
   Shape2d x;
   Shape2d w;
-  draw_geometry(dice, x, w, problem.conv);
-  if (dice.one_in(4)) draw_extreme_axes(dice, x, w, problem.conv);
+  Conv2d conv;
+  draw_geometry(dice, x, w, conv);
+  if (dice.one_in(4)) draw_extreme_axes(dice, x, w, conv);
+  problem.conv = conv;
   Shape2d y = problem.conv.output_shape(x, w);
   if (problem.pass == Pass::backward_data) std::swap(x, y);
   problem.x = draw_tensor(dice, type, layout, x);

@@ -32,7 +32,7 @@ class AddressSpace {
 Arguments arguments_for(const Plan& plan, AddressSpace& space) {
   const Problem& problem = plan.problem();
   const auto channel_values = [&](bool is_there) {
-    return is_there ? space.take(sizeof(float) * static_cast<std::size_t>(problem.y.shape.c())) : nullptr;
+    return is_there ? space.take(sizeof(float) * static_cast<std::size_t>(detail::summed_channels(problem))) : nullptr;
   };
   Arguments args;
   args.x = space.take(problem.x);
@@ -50,6 +50,9 @@ Arguments arguments_for(const Plan& plan, AddressSpace& space) {
   args.scale = channel_values(e.scale.has_value());
   args.bias = channel_values(e.bias.has_value());
   args.filter_zero_points = channel_values(problem.w.channel_zero_points.has_value());
+  if (problem.prologue.scale) args.input_scale = space.take(detail::flat_array(*problem.prologue.scale));
+  if (problem.prologue.shift) args.input_shift = space.take(detail::flat_array(*problem.prologue.shift));
+  if (e.statistics) args.statistics = static_cast<Moments*>(space.take(detail::array_of_moments(*e.statistics)));
   if (e.residual_before) args.residual_before = space.take(*e.residual_before);
   if (e.residual_after) args.residual_after = space.take(*e.residual_after);
   return args;
@@ -83,7 +86,11 @@ Status run_on_made_up_addresses(const Plan& plan, const Options& options) {
   return detail::invalid("it launched ", record.launches, " kernels");
 }
 
-Kernels PaperGpu::kernels(DataType input) const { return {this, dev::all_gpu_kernels(input).algorithms()}; }
+Kernels PaperGpu::kernels(DataType input) const {
+  const Kernels& usual = dev::all_gpu_kernels(input);
+  const detail::Passes* const passes = passes_ != nullptr ? passes_ : usual.passes(input);
+  return {this, usual.algorithms(), {passes, passes, passes, passes}};
+}
 
 Result<Plan> PaperGpu::dry_run(const Problem& problem, const Options& options) const {
   runtime_record() = {device_, {}, 0, {}};

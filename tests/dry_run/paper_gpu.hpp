@@ -12,7 +12,8 @@ namespace convoy::test {
 
 class PaperGpu final : public detail::Backend {
  public:
-  explicit PaperGpu(Device device) : device_(std::move(device)) {}
+  /// `passes` replaces the usual ones.
+  explicit PaperGpu(Device device, const detail::Passes* passes = nullptr) : device_(std::move(device)), passes_(passes) {}
 
   /// convoy's own kernels for this input type, on this GPU.
   [[nodiscard]] Kernels kernels(DataType input) const;
@@ -35,6 +36,7 @@ class PaperGpu final : public detail::Backend {
 
  private:
   Device device_;
+  const detail::Passes* passes_;
 };
 
 /// The second half of PaperGpu::dry_run().

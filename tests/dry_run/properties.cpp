@@ -91,8 +91,8 @@ void check_table(const std::string& path) {
     ++turn;
     for (const Pass pass : kPasses) {
       const DataType type = kOperandTypes[turn % (pass == Pass::backward_filter ? 3 : 4)];
-      const DrawnProblem drawn{
-          layer.problem(pass, type, std::array{NHWC, NCHW, NHWC, NCHW_VECT_C4, NHWC}[turn % 5]), {}, 0};
+      const Layout layout = std::array{NHWC, NCHW, NHWC, layer.x.rank() == 2 ? NCHW_VECT_C4 : NCHW, NHWC}[turn % 5];
+      const DrawnProblem drawn{layer.problem(pass, type, layout), {}, 0};
       if (pass != Pass::backward_filter && !detail::check_length_of_sums(drawn.problem).ok()) continue;
       const Result<int> ran = check_every_algorithm(drawn);
       ASSERT_TRUE(is_ok(ran.status())) << layer.name << ": " << to_string(drawn);
@@ -103,7 +103,9 @@ void check_table(const std::string& path) {
 
 TEST(DryRun, FieldCasesAndLargeTensors) {
   check_table(CONVOY_SOURCE_DIR "/bench/shapes/field_cases.csv");
+  check_table(CONVOY_SOURCE_DIR "/bench/shapes/field_cases_3d.csv");
   check_table(CONVOY_SOURCE_DIR "/bench/shapes/large_tensors.csv");
+  check_table(CONVOY_SOURCE_DIR "/tests/conformance/over_two_billion_3d.csv");
 }
 
 // convoy_conformance runs this table on a GPU, which proves nothing of a family that declines it.
@@ -135,7 +137,7 @@ TEST(DryRun, TunedFamiliesTakeTensorsOverTwoBillionElements) {
 TEST(DryRun, OutsideTables) {
   const char* folder = std::getenv("CONVOY_CONFORMANCE_DIR");
   if (folder == nullptr) GTEST_SKIP() << "set CONVOY_CONFORMANCE_DIR to a folder with tables of shapes";
-  for (const auto& file : std::filesystem::directory_iterator(folder)) {
+  for (const auto& file : std::filesystem::recursive_directory_iterator(folder)) {
     if (file.path().extension() == ".csv") check_table(file.path());
   }
 }

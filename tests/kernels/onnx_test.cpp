@@ -54,7 +54,7 @@ std::pair<Case, Given> translate(const OnnxCase& onnx) {
 void check_auto_pad(const OnnxCase& onnx, const Problem& problem) {
   const std::string& rule = onnx.attributes.at("auto_pad").at(0);
   if (rule.rfind("SAME", 0) != 0) return;
-  const Conv2d same = problem.conv.padding(rule == "SAME_UPPER" ? Padding::same_upper : Padding::same_lower);
+  const Conv2d same = Conv2d(problem.conv).padding(rule == "SAME_UPPER" ? Padding::same_upper : Padding::same_lower);
   const bool transposed = problem.pass == Pass::backward_data;
   if (transposed) {
     EXPECT_EQ(same.transposed_output_shape(problem.x.shape, problem.w.shape), problem.y.shape);

@@ -1,0 +1,48 @@
+// What must hold of 3-D and fused problems on GPUs that are only described.
+#include "tests/dry_run/paper_gpu.hpp"
+#include "tests/support/case.hpp"
+#include "tests/support/devices.hpp"
+#include "tests/support/instance.hpp"
+#include "tests/support/tested_kernels.hpp"
+
+namespace convoy::test {
+namespace {
+
+TEST(DryRunIn3d, EveryLayerOfANetworkRunsOnTunedKernelsWithinTheWorkspaceBound) {
+  for (const char* table : {"video_vae_3d", "unet_3d", "patch_embed_3d", "field_cases_3d"}) {
+    const auto layers = dev::read_shape_table(detail::text(CONVOY_SOURCE_DIR "/bench/shapes/", table, ".csv"));
+    ASSERT_TRUE(is_ok(layers.status()));
+    for (const dev::Layer& layer : *layers) {
+      for (const Pass pass : {Pass::forward, Pass::backward_data, Pass::backward_filter}) {
+        for (const Layout layout : {NHWC, NCHW}) {
+          const Problem problem = layer.problem(pass, DataType::bf16, layout);
+          SCOPED_TRACE(detail::text(layer.name, " ", pass, " ", layout));
+          const Result<Plan> plan = PaperGpu(hopper()).dry_run(problem);
+          ASSERT_TRUE(is_ok(plan.status()));
+          EXPECT_STRNE(plan->algorithm(), "direct") << plan->explain();
+          EXPECT_LE(plan->workspace_bytes(), detail::workspace_bound(problem)) << plan->algorithm();
+        }
+      }
+    }
+  }
+}
+
+TEST(DryRunIn3d, AFusionWhoseKernelIsNotListedIsRefusedByName) {
+  const TensorDesc x(DataType::fp16, NHWC, {1, 64, 8, 8});
+  const Problem problem = Problem::forward(x, {DataType::fp16, KRSC, {64, 64, 1, 1}}, x, {}, {}, Prologue{}.silu().desc());
+  EXPECT_TRUE(is_refusal(PaperGpu(hopper()).dry_run(problem).status(), {"does not implement a prologue"}, StatusCode::unsupported));
+}
+
+/// With the tests' own passes, which have every fusion.
+TEST(DryRunIn3d, RandomFusions) {
+  for (int seed = 0; seed < scaled_count(200); ++seed) {
+    const Case plain = random_case(seed, kOperandTypes[seed % kOperandTypes.size()]);
+    const Case c = with_random_fusions(seed % 3 == 0 ? in_random_rank(plain) : plain);
+    const Problem problem = Instance(cpu(), c, Data::small_integers).problem();
+    const PaperGpu gpu(described_gpus()[seed / 4 % described_gpus().size()], tested_gpu_kernels(c.x.type).passes(c.x.type));
+    ASSERT_TRUE(is_ok(gpu.dry_run(problem).status())) << c;
+  }
+}
+
+}  // namespace
+}  // namespace convoy::test
