@@ -129,6 +129,26 @@ CaseLimits few_pixels() {
   return limits;
 }
 
+TEST_P(CpuKernels, DepthwiseBytesInWholeVectors) {
+  CaseLimits limits;
+  limits.most_inputs = limits.most_outputs = limits.groups = 1;
+  limits.taps = 3;
+  limits.stride = limits.dilation = 2;
+  limits.odd_filter_types = false;
+  Takers takers;
+  const int cases = scaled_count(100);
+  for (int seed = 0; seed < cases && !HasFailure(); ++seed) {
+    Case c = random_case(seed, DataType::int8, limits);
+    c.x_extents[1] = c.w_extents[0] = c.movement.groups = 16 * (1 + seed % 3);
+    c.x_extents[3] += (3 - c.w_extents[3]) * c.movement.dilation[1];
+    c.w_extents[3] = 3;
+    c.x.layout = NHWC;
+    if (seed % 2 == 0) c.y.layout = NHWC;
+    check(seed % 5 == 4 ? c.backward_data() : c, "cpu_depthwise", takers);
+  }
+  EXPECT_EQ(takers["cpu_depthwise_dot"], has_dot_products() ? cases : 0);
+}
+
 TEST_P(CpuKernels, RandomGroupsInVectors) {
   Takers takers;
   const int cases = scaled_count(80);

@@ -25,8 +25,9 @@ class Norms : public ::testing::Test {
     const Floats gamma{1, 2, 3, -1, 0.5F, 4}, beta{0, 1, 2, 3, 4, 5};
     const Tensor<const float, NCDHW> x{values.data(), {kImages, kChannels, 3, 4, 5}};
     ASSERT_TRUE(is_ok(channel_statistics(x, moments.data(), kCount, context)));
-    ASSERT_TRUE(is_ok(norm_scale_shift(norm.epsilon(0.25F).gamma({gamma.data(), kChannels}).beta({beta.data(), kChannels}),
-                                       moments.data(), kImages, kChannels, scale.data(), shift.data(), context)));
+    ASSERT_TRUE(
+        is_ok(norm_scale_shift(norm.epsilon(0.25F).gamma({gamma.data(), kChannels}).beta({beta.data(), kChannels}),
+                               moments.data(), kImages, kChannels, scale.data(), shift.data(), context)));
     for (std::int64_t plane = 0; plane < kCount; ++plane) {
       std::vector<double> set;
       for (std::int64_t i = 0; i < kCount * kPixels; ++i) {
@@ -79,17 +80,22 @@ Status planned(const Problem& problem) { return make_plan(problem, cpu().kernels
 TEST(Fusions, AMistakeIsNamed) {
   const TensorDesc x(DataType::fp32, NHWC, {2, 4, 8, 8});
   const FilterDesc w(DataType::fp32, KRSC, {4, 4, 1, 1});
-  const auto with = [&](const Prologue& prologue) { return planned(Problem::forward(x, w, x, {}, {}, prologue.desc())); };
+  const auto with = [&](const Prologue& prologue) {
+    return planned(Problem::forward(x, w, x, {}, {}, prologue.desc()));
+  };
   EXPECT_TRUE(is_ok(with(Prologue{}.scale({nullptr, DataType::fp32, 4}).shift({nullptr, DataType::bf16, 8}))));
   EXPECT_TRUE(is_refusal(with(Prologue{}.shift({nullptr, DataType::fp32, 2})), {"shift has 2 values", "4 channels"}));
   EXPECT_TRUE(is_refusal(with(Prologue{}.clamp(1, 0)), {"clamp has bounds"}));
   EXPECT_TRUE(is_refusal(planned(Problem::forward(x, w, x, Conv2d{}.upsample(0))), {"upsampling 0"}));
   EXPECT_TRUE(is_refusal(planned(Problem::forward(x, w, x, Conv2d{}.upsample(2))), {"gives {2, 4, 16, 16}"}));
-  EXPECT_TRUE(is_refusal(planned(Problem::forward(x, w, x, Conv2d{}.pixel_shuffle(3))), {"shuffles 9", "4 output channels"}));
-  EXPECT_TRUE(is_refusal(planned(Problem::forward(x, w, x, {}, Epilogue{}.statistics(nullptr, 4).desc())), {"room for 4"}));
+  EXPECT_TRUE(
+      is_refusal(planned(Problem::forward(x, w, x, Conv2d{}.pixel_shuffle(3))), {"shuffles 9", "4 output channels"}));
+  EXPECT_TRUE(
+      is_refusal(planned(Problem::forward(x, w, x, {}, Epilogue{}.statistics(nullptr, 4).desc())), {"room for 4"}));
   const TensorDesc bytes(DataType::int8, NHWC, x.shape);
-  EXPECT_TRUE(is_refusal(planned(Problem::forward(bytes, {DataType::int8, KRSC, w.shape}, bytes, {}, {}, Prologue{}.relu().desc())),
-                         {"int8 with a prologue"}, StatusCode::unsupported));
+  EXPECT_TRUE(is_refusal(
+      planned(Problem::forward(bytes, {DataType::int8, KRSC, w.shape}, bytes, {}, {}, Prologue{}.relu().desc())),
+      {"int8 with a prologue"}, StatusCode::unsupported));
 }
 
 TEST(Fusions, AGradientRefusesThemWithTheRemedy) {
@@ -103,7 +109,8 @@ TEST(Fusions, AGradientRefusesThemWithTheRemedy) {
     };
     EXPECT_TRUE(refuses([](Problem& p) { p.conv = Conv2d{}.upsample(2); }, "give the upsampled tensor"));
     EXPECT_TRUE(refuses([](Problem& p) { p.conv = Conv2d{}.pixel_shuffle(2); }, "unshuffle dy"));
-    EXPECT_TRUE(refuses([](Problem& p) { p.conv = Conv2d{}.padding_mode(PaddingMode::reflect); }, "give the padded tensor"));
+    EXPECT_TRUE(
+        refuses([](Problem& p) { p.conv = Conv2d{}.padding_mode(PaddingMode::reflect); }, "give the padded tensor"));
     EXPECT_TRUE(refuses([](Problem& p) { p.prologue = Prologue{}.silu().desc(); }, "store the prologue's result"));
     EXPECT_TRUE(refuses([](Problem& p) { p.epilogue.statistics = 8; }, "channel_statistics()"));
   }
@@ -112,7 +119,8 @@ TEST(Fusions, AGradientRefusesThemWithTheRemedy) {
 TEST(Fusions, StatisticsMayNotOverlapAnOperand) {
   Floats input(8), weight(1), output(8);
   const TensorDesc x(DataType::fp32, NCHW, {1, 1, 2, 4});
-  const Problem problem = Problem::forward(x, {DataType::fp32, KCRS, {1, 1, 1, 1}}, x, {}, Epilogue{}.statistics(nullptr, 1).desc());
+  const Problem problem =
+      Problem::forward(x, {DataType::fp32, KCRS, {1, 1, 1, 1}}, x, {}, Epilogue{}.statistics(nullptr, 1).desc());
   Arguments args;
   args.x = input.data();
   args.w = weight.data();
@@ -130,13 +138,17 @@ TEST(Fusions, ExtremeGeometryIsPlannedOrRefused) {
   for (int seed = 0; seed < cases; ++seed) {
     Random random(seed);
     const auto number = [&](int usual) {
-      return uniform(random, 0, 19) > 0 ? uniform(random, 1, usual) : (std::int64_t{1} << uniform(random, 1, 62)) + uniform(random, -1, 1);
+      return uniform(random, 0, 19) > 0 ? uniform(random, 1, usual)
+                                        : (std::int64_t{1} << uniform(random, 1, 62)) + uniform(random, -1, 1);
     };
     const Pass pass = pick(random, {Pass::forward, Pass::forward, Pass::backward_data, Pass::backward_filter});
     const Shape3d x{number(3), 4, number(9), number(9), number(9)}, w{8, 4, number(3), number(3), number(3)};
-    Conv3d conv = Conv3d{}.stride(number(2), 1, number(2)).dilation(number(2), number(1), 1).padding(number(2), 1, number(2));
+    Conv3d conv =
+        Conv3d{}.stride(number(2), 1, number(2)).dilation(number(2), number(1), 1).padding(number(2), 1, number(2));
     if (pass == Pass::forward) {
-      conv = conv.upsample(number(2), number(2), number(2)).pixel_shuffle(number(2), 1, number(2)).padding_mode(pick(random, {PaddingMode::zeros, PaddingMode::reflect}));
+      conv = conv.upsample(number(2), number(2), number(2))
+                 .pixel_shuffle(number(2), 1, number(2))
+                 .padding_mode(pick(random, {PaddingMode::zeros, PaddingMode::reflect}));
     }
     const Layout layout = pick(random, {NCHW, NHWC});
     const Problem problem = dev::Layer{"", x, w, conv}.problem(pass, DataType::fp32, layout);

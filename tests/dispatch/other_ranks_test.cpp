@@ -86,17 +86,23 @@ TEST_F(OtherRanks, ConvertMovesEveryFrame) {
 TEST_F(OtherRanks, AMistakeIsNamed) {
   const TensorDesc x(DataType::fp32, NCDHW, {1, 4, 2, 8, 8});
   const FilterDesc w(DataType::fp32, KCTRS, {4, 4, 3, 3, 3});
-  const auto planned = [](const Problem& problem) { return make_plan(problem, cpu().kernels(DataType::fp32)).status(); };
+  const auto planned = [](const Problem& problem) {
+    return make_plan(problem, cpu().kernels(DataType::fp32)).status();
+  };
   const Conv3d same = Conv3d{}.padding(1);
   EXPECT_TRUE(is_ok(planned(Problem::forward(x, w, x, same))));
   EXPECT_TRUE(is_refusal(planned(Problem::forward(x, w, x)), {"w spans 3 pixels in depth", "x has 2"}));
   EXPECT_TRUE(is_refusal(planned(Problem::forward(x, w, x, same.stride(0, 1, 1))), {"stride 0 in depth"}));
   EXPECT_TRUE(is_refusal(planned(Problem::forward(x, w, x, same.padding_after(0, 1, 1))), {"gives {1, 4, 1, 8, 8}"}));
   EXPECT_TRUE(is_refusal(planned(Problem::forward(x, w, x, Conv2d{}.padding(1))), {"Conv2d", "use a Conv3d"}));
-  EXPECT_TRUE(is_refusal(planned(Problem::forward(x, {DataType::fp32, KCRS, {4, 4, 3, 3}}, x, same)), {"same number of axes"}));
-  EXPECT_TRUE(is_refusal(planned(Problem::forward({DataType::fp32, NHWC, x.shape}, w, x, same)), {"its layout is nhwc"}));
-  EXPECT_TRUE(is_refusal(planned(Problem::forward(x, {DataType::fp32, KCTRS, {4, 2, 3, 3, 3}}, x, same)), {"{k, 4, t, r, s}"}));
-  EXPECT_TRUE(is_refusal(planned(Problem::backward_data(x, w, x, same.output_padding(1, 0, 0))), {"output padding 1 in depth"}));
+  EXPECT_TRUE(
+      is_refusal(planned(Problem::forward(x, {DataType::fp32, KCRS, {4, 4, 3, 3}}, x, same)), {"same number of axes"}));
+  EXPECT_TRUE(
+      is_refusal(planned(Problem::forward({DataType::fp32, NHWC, x.shape}, w, x, same)), {"its layout is nhwc"}));
+  EXPECT_TRUE(
+      is_refusal(planned(Problem::forward(x, {DataType::fp32, KCTRS, {4, 2, 3, 3, 3}}, x, same)), {"{k, 4, t, r, s}"}));
+  EXPECT_TRUE(is_refusal(planned(Problem::backward_data(x, w, x, same.output_padding(1, 0, 0))),
+                         {"output padding 1 in depth"}));
 }
 
 }  // namespace

@@ -29,8 +29,10 @@ TEST(DryRunIn3d, EveryLayerOfANetworkRunsOnTunedKernelsWithinTheWorkspaceBound) 
 
 TEST(DryRunIn3d, AFusionWhoseKernelIsNotListedIsRefusedByName) {
   const TensorDesc x(DataType::fp16, NHWC, {1, 64, 8, 8});
-  const Problem problem = Problem::forward(x, {DataType::fp16, KRSC, {64, 64, 1, 1}}, x, {}, {}, Prologue{}.silu().desc());
-  EXPECT_TRUE(is_refusal(PaperGpu(hopper()).dry_run(problem).status(), {"does not implement a prologue"}, StatusCode::unsupported));
+  const Problem problem =
+      Problem::forward(x, {DataType::fp16, KRSC, {64, 64, 1, 1}}, x, {}, {}, Prologue{}.silu().desc());
+  EXPECT_TRUE(is_refusal(PaperGpu(hopper()).dry_run(problem).status(), {"does not implement a prologue"},
+                         StatusCode::unsupported));
 }
 
 /// With the tests' own passes, which have every fusion.
@@ -39,7 +41,8 @@ TEST(DryRunIn3d, RandomFusions) {
     const Case plain = random_case(seed, kOperandTypes[seed % kOperandTypes.size()]);
     const Case c = with_random_fusions(seed % 3 == 0 ? in_random_rank(plain) : plain);
     const Problem problem = Instance(cpu(), c, Data::small_integers).problem();
-    const PaperGpu gpu(described_gpus()[seed / 4 % described_gpus().size()], tested_gpu_kernels(c.x.type).passes(c.x.type));
+    const PaperGpu gpu(described_gpus()[seed / 4 % described_gpus().size()],
+                       tested_gpu_kernels(c.x.type).passes(c.x.type));
     ASSERT_TRUE(is_ok(gpu.dry_run(problem).status())) << c;
   }
 }

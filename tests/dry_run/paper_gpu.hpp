@@ -13,7 +13,8 @@ namespace convoy::test {
 class PaperGpu final : public detail::Backend {
  public:
   /// `passes` replaces the usual ones.
-  explicit PaperGpu(Device device, const detail::Passes* passes = nullptr) : device_(std::move(device)), passes_(passes) {}
+  explicit PaperGpu(Device device, const detail::Passes* passes = nullptr)
+      : device_(std::move(device)), passes_(passes) {}
 
   /// convoy's own kernels for this input type, on this GPU.
   [[nodiscard]] Kernels kernels(DataType input) const;

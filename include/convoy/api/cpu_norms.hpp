@@ -11,13 +11,14 @@
 namespace convoy {
 
 /// What Epilogue::statistics() gives, for a tensor that no convolution wrote. Its type and layout are values.
-template <class Passes = detail::cpu::CpuPasses>  // A template, so that only a file that calls it compiles the passes.
+template <class Dependent = void>  // A template, so that only a file that calls it compiles the passes.
 Status channel_statistics(const TensorDesc& x, const void* data, Moments* moments, std::int64_t count,
                           CpuContext& cpu) {
   CONVOY_TRY(detail::check_statistics(x, data, moments, count));
   const Result<detail::cpu::InstructionSet> set = detail::cpu::instruction_set_in_force();
   if (!set.ok() || count == 0) return set.status();
-  return Passes(*set).run(detail::StatisticsPass{x, data, moments, nullptr}, {nullptr, &cpu.threads(), 1});
+  return detail::cpu::passes_for<Dependent>(*set).run(detail::StatisticsPass{x, data, moments, nullptr},
+                                                      {nullptr, &cpu.threads(), 1});
 }
 
 template <class T, Layout Order>

@@ -32,7 +32,8 @@
 #pragma nv_diag_suppress 1407
 #endif
 
-// For code that words a refusal. Inlined into every check, it would take a large part of the time to compile.
+// For code whose speed does not count, such as the wording of a refusal. Inlined and optimised everywhere, it would
+// take a large part of the time to compile.
 #if defined(__GNUC__)
 #define CONVOY_COLD __attribute__((cold, noinline))
 #else

@@ -30,6 +30,7 @@ class DepthwiseWorker {
                 s_.rows_per_word,
                 s_.g.rows.dilation,
                 s_.g.r},
+        unpacks_(s_.reads_in_place && is_integer(job.call.problem.x.type)),
         filter_(s_),
         output_(job) {
     // Surplus lanes read parts of the patch that no load fills, and stray subnormal numbers there would be slow.
@@ -45,12 +46,36 @@ class DepthwiseWorker {
       output_.start_panel(channels.begin, channels.size());
       for (std::int64_t r = 0; r < s_.tap_rows(); r += s_.chunk_rows) {
         const Range chunk{r, std::min(r + s_.chunk_rows, s_.tap_rows())};
-        run_chunk(block, chunk, piece, loader_.load(block, chunk, s_.g.s, channels, piece.width));
+        run_chunk(block, chunk, piece,
+                  unpacks_ ? whole_image(block, channels) : loader_.load(block, chunk, s_.g.s, channels, piece.width));
       }
     }
   }
 
  private:
+  /// The format says where the rows lie, so here they have no pitch.
+  [[nodiscard]] Grid whole_image(const Block& block, Range channels) const {
+    const GridAxis& columns = loader_.columns;
+    const InputAccessor& x = loader_.gather.x;
+    const std::int64_t left = input_of(columns.conv, block.column, 0);
+    const Range across = Range{0, columns.extent}.hits(left, columns.step, columns.entries(block.columns, s_.g.s));
+    const std::int64_t first = across.size() > 0 ? left + (across.begin * columns.step) : 0;
+    return {address_of(x, {block.n, channels.begin, 0, first}), {}, across, 0, x.addressing.column * columns.step};
+  }
+
+  /// Points the fields of the one word at the rows that a row of outputs reads. A field in the padding is masked.
+  Range aim_fields(std::int64_t output_row) {
+    ByteFormat& format = loader_.gather.format;
+    format.mask = 0;
+    for (std::int64_t tap = 0; tap < s_.g.r; ++tap) {
+      const std::int64_t row = input_of(s_.g.rows, output_row, tap);
+      if (row < 0 || row >= s_.g.h) continue;
+      format.fields[tap] = row * loader_.gather.x.addressing.row;
+      format.mask |= 0xffU << (8 * tap);
+    }
+    return {0, 1};
+  }
+
   void run_chunk(const Block& block, Range chunk, const FilterPiece& piece, const Grid& grid) {
     const GridAxis& rows = loader_.rows;
     const bool is_last = chunk.end == s_.tap_rows();
@@ -71,9 +96,11 @@ class DepthwiseWorker {
     slide.pixels = block.columns;
     slide.vectors = piece.width / s_.lanes;
     slide.taps = s_.g.s;
+    slide.format = &loader_.gather.format;
     slide.group_size = slide.members = s_.inputs;
     for (std::int64_t row = 0, pixel = 0; row < block.rows; ++row, pixel += block.columns) {
-      const Range taps = grid.rows.hits(row * rows.per_output, rows.per_tap, chunk.size());
+      const Range taps =
+          unpacks_ ? aim_fields(block.row + row) : grid.rows.hits(row * rows.per_output, rows.per_tap, chunk.size());
       slide.rows = taps.size();
       if (slide.rows > 0) {
         slide.input =
@@ -94,6 +121,7 @@ class DepthwiseWorker {
   const Job& job_;
   const Schedule& s_;
   GridLoader loader_;
+  bool unpacks_;  ///< Slides make words of x's own bytes.
   PackedFilter filter_;
   OutputWriter output_;
 };

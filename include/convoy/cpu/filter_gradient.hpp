@@ -286,7 +286,8 @@ class DepthwiseGradientKernel final : public GradientKernel {
                   0,
                   1,
                   nullptr,
-                  0};
+                  0,
+                  nullptr};
       if (sums_bias) multiply(slide);
       slide.row_step = rows_.per_output * grid.row_pitch;
       slide.first = -grid.columns.begin * grid.column_pitch;

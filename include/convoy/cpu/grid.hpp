@@ -44,10 +44,14 @@ inline bool can_slide(const Geometry& g, int lanes) {
   return g.c == g.k && lanes % (g.c / g.groups) == 0 && is_modest(g.rows, g.h) && is_modest(g.columns, g.w);
 }
 
-inline bool can_slide_in_place(const TensorDesc& x, std::int64_t group_size, std::int64_t lanes) {
+inline bool has_whole_vectors(const TensorDesc& x, std::int64_t lanes) {
   const Addressing at = addressing_of(x);
-  return (x.type == DataType::fp32 || (!is_integer(x.type) && group_size == 1)) && at.lane_bits == 0 &&
-         at.channel == 1 && at.column > 0 && x.shape.c() % lanes == 0 && has_short_strides(x);
+  return at.lane_bits == 0 && at.channel == 1 && at.column > 0 && x.shape.c() % lanes == 0 && has_short_strides(x);
+}
+
+/// In larger groups a 16-bit input would be converted once for each member, which is slower than a copy.
+inline bool can_slide_in_place(const TensorDesc& x, std::int64_t group_size, std::int64_t lanes) {
+  return (x.type == DataType::fp32 || (!is_integer(x.type) && group_size == 1)) && has_whole_vectors(x, lanes);
 }
 
 struct GridLoader {

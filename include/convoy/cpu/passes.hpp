@@ -72,9 +72,7 @@ class FloatLines {
 
 class CpuPasses final : public Passes {
  public:
-  /// It is a template so that only a file that makes a call on the CPU compiles the routines.
-  template <bool IntegerSums = false>
-  explicit CpuPasses(InstructionSet set) : routines_(pass_routines_for<IntegerSums>(set)) {}
+  explicit CpuPasses(const Routines& routines) : routines_(routines) {}
 
   [[nodiscard]] Features features() const override { return kDefinedFeatures | Feature::statistics; }
 
@@ -224,5 +222,12 @@ class CpuPasses final : public Passes {
 
   Routines routines_;
 };
+
+/// It is a template so that only a file that makes a call on the CPU compiles the passes. `Dependent` is any type.
+template <class Dependent>
+auto passes_for(InstructionSet set) {
+  constexpr bool kIntegerSums = sizeof(Dependent*) == 0;
+  return std::enable_if_t<!kIntegerSums, CpuPasses>(pass_routines_for<kIntegerSums>(set));
+}
 
 }  // namespace convoy::detail::cpu

@@ -109,6 +109,18 @@ struct Tile : Destination {
   std::int64_t ahead_step;
 };
 
+/// How to read 8-bit integers: (byte ^ flip) - zero, where flip makes the byte unsigned.
+struct ByteFormat {
+  std::uint32_t flip = 0, zero = 0;
+  std::array<std::int64_t, 4> fields{};  ///< From an element to each of the bytes that make up its word.
+  std::uint32_t mask = ~0U;              ///< The fields that it leaves out stand for the zero point.
+
+  static ByteFormat of(DataType type, std::int32_t zero_point) {
+    const std::uint32_t flip = type == DataType::int8 ? 0x80 : 0;
+    return {flip, zero_point + flip};
+  }
+};
+
 /// A row of pixels in Mapping::depthwise, with distances in bytes:
 ///
 ///     sums[pixel][lane] = the sum over rows, members and taps of
@@ -123,25 +135,14 @@ struct Slide : Destination {
   std::int64_t filter_row, filter_member, filter_tap;
   std::int64_t pixels, vectors, rows, taps;
   std::int64_t group_size, first_member, members;
-  const ByteStore* bytes;  ///< For integer sums what `store` is for floats, unless the slide adds.
-  std::int64_t origin;     ///< Is added to each of the `outputs`.
+  const ByteStore* bytes;    ///< For integer sums what `store` is for floats, unless the slide adds.
+  std::int64_t origin;       ///< Is added to each of the `outputs`.
+  const ByteFormat* format;  ///< If the input is x's own bytes, its fields say where the filter's rows lie.
 };
 
 /// An FP16 value twice. x86 broadcasts 32 bits in the load unit, but 16 only through a port that also multiplies.
 struct HalfPair {
   std::uint32_t bits;
-};
-
-/// How to read 8-bit integers: (byte ^ flip) - zero, where flip makes the byte unsigned.
-struct ByteFormat {
-  std::uint32_t flip = 0, zero = 0;
-  std::array<std::int64_t, 4> fields{};  ///< From an element to each of the bytes that make up its word.
-  std::uint32_t mask = ~0U;              ///< The fields that it leaves out stand for the zero point.
-
-  static ByteFormat of(DataType type, std::int32_t zero_point) {
-    const std::uint32_t flip = type == DataType::int8 ? 0x80 : 0;
-    return {flip, zero_point + flip};
-  }
 };
 
 /// `lines` lines of `count` elements. Distances are in elements.

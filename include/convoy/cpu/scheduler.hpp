@@ -100,12 +100,20 @@ class Scheduler {
     s.patch.element_bytes = sums_in_fp16 && mapping != Mapping::channels ? 2 : 4;
     s.reads_in_place = mapping == Mapping::channels && problem_.x.type == DataType::fp32 && !s.patch.is_planar &&
                        x_.lane_bits == 0 && is_unpadded(g) && window_fits_in_int(g);
-    if (mapping == Mapping::depthwise) s.reads_in_place = can_slide_in_place(problem_.x, s.inputs, s.lanes);
+    if (mapping == Mapping::depthwise)
+      s.reads_in_place = can_slide_in_place(problem_.x, s.inputs, s.lanes) || can_slide_over_bytes(s);
     if (s.by_pixels() && can_join_rows(g)) {
       s.g.w = s.g.q = g.h * g.w;
       s.g.h = s.g.p = 1;
     }
     return s;
+  }
+
+  /// A larger filter uses each word so often that making it once, in a copy, is faster.
+  [[nodiscard]] bool can_slide_over_bytes(const Schedule& s) const {
+    const GridAxis columns = s.grid_columns();
+    return products_ == Products::dot && s.inputs == 1 && s.g.r <= 3 && s.g.s == 3 && columns.per_tap == 1 &&
+           columns.per_output <= 2 && has_whole_vectors(problem_.x, s.lanes);
   }
 
   [[nodiscard]] bool window_fits_in_int(const Geometry& g) const {

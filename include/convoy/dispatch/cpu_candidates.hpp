@@ -48,7 +48,7 @@ const Kernels& cpu_candidates() {
       if (!cpu::is_available(set)) continue;
       Kernels::Algorithms list;
       (add_cpu_algorithms<P, Operands, Functor>(list, set), ...);
-      const Passes* const passes = new cpu::CpuPasses(set);
+      const Passes* const passes = new auto(cpu::passes_for<Functor>(set));
       made[i] = new Kernels(new cpu::CpuBackend(set), std::move(list), {passes, passes, passes, passes});
     }
     return made;

@@ -1,5 +1,7 @@
 // The routines for Products::dot.
 
+#include "convoy/cpu/leaf/byte_rows.hpp"
+
 struct DotArithmetic {
   static constexpr int kParts = 1;
 
@@ -13,6 +15,7 @@ Routines dot_routines() {
   Routines result = plain_routines<T, false>();
   result.tiles = &kTileRoutines<DotArithmetic>;
   result.slide = slide<DotArithmetic, float, float, false>;
+  result.slide_in_place = slide_bytes;
   result.to_lanes = result.to_broadcast = pack_bytes<4>;
   return result;
 }

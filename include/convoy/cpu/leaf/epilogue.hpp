@@ -125,8 +125,11 @@ struct Requantizer {
         y(to.y + to.addressing.channel_offset(to.first_channel + lane)),
         plane(kLanes > 4 && to.addressing.lane_bits == 2 ? to.addressing.channel : 0) {}
 
-  CONVOY_CPU_INLINE void operator()(Words sums, std::int64_t pixel) const {
-    const Bytes bytes = to_bytes(rounded(multiply_add(to_floats(sums + offset), multiplier, bias), rounding));
+  CONVOY_CPU_INLINE void operator()(Words sums, std::int64_t pixel) const { without_offset(sums + offset, pixel); }
+
+  /// For sums that started from the offset.
+  CONVOY_CPU_INLINE void without_offset(Words sums, std::int64_t pixel) const {
+    const Bytes bytes = to_bytes(rounded(multiply_add(to_floats(sums), multiplier, bias), rounding));
     if (!CONVOY_CPU_SELDOM(plane != 0)) return write(y + pixel, bytes);
     if constexpr (kLanes > 4) {
       const auto fours = read<std::array<std::uint32_t, kLanes / 4>>(&bytes);

@@ -71,6 +71,21 @@ namespace dot_products {
 /// Adds the four products of each lane's bytes, unsigned in `a` and signed in `b`. Nothing saturates.
 CONVOY_CPU_ACCUMULATION(multiply_add_bytes, "%{vex%} vpdpbusd %2, %1, %0")
 
+/// Lane i of the two results, laid end to end, gets byte i of each row. Unpacking works within 128 bits, so each half
+/// first gets the bytes that it needs.
+template <class Row>
+CONVOY_CPU_INLINE void interleave_rows(Row a, Row b, Row c, Words (&words)[2]) {
+  const Words places{0, 2, 0, 0, 1, 3, 0, 0};
+  const Row rows[] = {a, b, c};
+  Words spread[3];
+  CONVOY_CPU_UNROLL
+  for (int i = 0; i < 3; ++i) __asm__("vpermd %t1, %2, %0" : "=x"(spread[i]) : "x"(rows[i]), "x"(places));
+  __asm__("vpunpcklbw %1, %0, %0" : "+x"(spread[0]) : "x"(spread[1]));
+  __asm__("vpunpcklbw %0, %0, %0" : "+x"(spread[2]));
+  __asm__("vpunpcklwd %2, %1, %0" : "=x"(words[0]) : "x"(spread[0]), "x"(spread[2]));
+  __asm__("vpunpckhwd %2, %1, %0" : "=x"(words[1]) : "x"(spread[0]), "x"(spread[2]));
+}
+
 #include "convoy/cpu/leaf/dot_products.hpp"
 
 }  // namespace dot_products

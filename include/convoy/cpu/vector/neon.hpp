@@ -74,6 +74,16 @@ CONVOY_CPU_ACCUMULATION(multiply_add_bytes,
                         ".set .Lconvoy_v\\n, \\n\n.endr\n"
                         ".inst 0x4e809400 + .Lconvoy_%0 + (.Lconvoy_%1 << 5) + (.Lconvoy_%2 << 16)")
 
+/// Lane i of the two results, laid end to end, gets byte i of each row.
+template <class Row>
+CONVOY_CPU_INLINE void interleave_rows(Row a, Row b, Row c, Words (&words)[2]) {
+  Words low, high;
+  __asm__("zip1 %0.16b, %1.16b, %2.16b" : "=w"(low) : "w"(a), "w"(b));
+  __asm__("zip1 %0.16b, %1.16b, %1.16b" : "=w"(high) : "w"(c));
+  __asm__("zip1 %0.8h, %1.8h, %2.8h" : "=w"(words[0]) : "w"(low), "w"(high));
+  __asm__("zip2 %0.8h, %1.8h, %2.8h" : "=w"(words[1]) : "w"(low), "w"(high));
+}
+
 #include "convoy/cpu/leaf/dot_products.hpp"
 
 }  // namespace dot_products

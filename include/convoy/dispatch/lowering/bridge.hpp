@@ -28,14 +28,16 @@ class KernelWithStatistics final : public Kernel {
     return kernel_->passes() + "  a pass over y then finds its statistics\n";
   }
 
-  Status load(const Device& device) const override {
+  CONVOY_COLD Status load(const Device& device) const override {
     CONVOY_TRY(kernel_->load(device));
     return passes_.load(device);
   }
 
-  Status pack_filter(const Call& call, void* packed) const override { return kernel_->pack_filter(call, packed); }
+  CONVOY_COLD Status pack_filter(const Call& call, void* packed) const override {
+    return kernel_->pack_filter(call, packed);
+  }
 
-  Status launch(const Call& call) const override {
+  CONVOY_COLD Status launch(const Call& call) const override {
     const Arguments& args = call.args;
     CONVOY_TRY(kernel_->launch(call));
     return passes_.run(StatisticsPass{call.problem.y, args.y, args.statistics, scratch_ > 0 ? args.workspace : nullptr},

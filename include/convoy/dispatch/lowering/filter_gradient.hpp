@@ -40,7 +40,7 @@ class GradientByTaps final : public Kernel {
     return total;
   }
 
-  GradientByTaps(const Problem& problem, const Passes& passes, int multiprocessors)
+  CONVOY_COLD GradientByTaps(const Problem& problem, const Passes& passes, int multiprocessors)
       : passes_(passes), multiprocessors_(multiprocessors) {
     const SpatialAxis depth = spatial_axis(problem, kDepth);
     bool lacks_bias = problem.filter_gradient.bias.has_value() && !problem.y.empty();
@@ -71,12 +71,12 @@ class GradientByTaps final : public Kernel {
     return "  runs as a 2-D filter gradient for each depth tap, with FP32 sums in the workspace\n";
   }
 
-  Status load(const Device& device) const override {
+  CONVOY_COLD Status load(const Device& device) const override {
     for (const Tap& tap : taps_) CONVOY_TRY(tap.kernel->load(device));
     return passes_.load(device);
   }
 
-  Status launch(const Call& call) const override {
+  CONVOY_COLD Status launch(const Call& call) const override {
     const Problem& problem = call.problem;
     const Queue queue{call.stream, call.threads, multiprocessors_};
     const auto copy = [&](const Conversion& job) { return passes_.copy(job, queue); };
@@ -122,27 +122,29 @@ class GradientByTaps final : public Kernel {
     Chunk chunk;
     std::shared_ptr<const Kernel> kernel;
 
-    [[nodiscard]] Slice<TensorDesc> slice(const TensorDesc& whole, const Positions& frames, std::int64_t image,
-                                          std::int64_t frame) const {
+    [[nodiscard]] CONVOY_COLD Slice<TensorDesc> slice(const TensorDesc& whole, const Positions& frames,
+                                                      std::int64_t image, std::int64_t frame) const {
       return Slice(whole)
           .along(0, {image, 1, chunk.images})
           .along(2, {frames.first + frame * frames.step, frames.step, chunk.frames});
     }
 
-    [[nodiscard]] Slice<TensorDesc> x(const Problem& problem, std::int64_t image = 0, std::int64_t frame = 0) const {
+    [[nodiscard]] CONVOY_COLD Slice<TensorDesc> x(const Problem& problem, std::int64_t image = 0,
+                                                  std::int64_t frame = 0) const {
       return index == kOnlyBias ? dy(problem, image, frame).along(1, {}) : slice(problem.x, inputs, image, frame);
     }
 
-    [[nodiscard]] Slice<TensorDesc> dy(const Problem& problem, std::int64_t image = 0, std::int64_t frame = 0) const {
+    [[nodiscard]] CONVOY_COLD Slice<TensorDesc> dy(const Problem& problem, std::int64_t image = 0,
+                                                   std::int64_t frame = 0) const {
       return slice(problem.y, outputs, image, frame);
     }
 
-    [[nodiscard]] Slice<FilterDesc> sums(const Problem& problem) const {
+    [[nodiscard]] CONVOY_COLD Slice<FilterDesc> sums(const Problem& problem) const {
       if (index == kOnlyBias) return Slice(FilterDesc(DataType::fp32, KRSC, {problem.w.shape.k(), 1, 1, 1}));
       return Slice(sums_of(problem)).along(2, {problem.conv.flips_filter() ? problem.w.shape.t() - 1 - index : index});
     }
 
-    [[nodiscard]] Problem plain(const Problem& whole) const {
+    [[nodiscard]] CONVOY_COLD Problem plain(const Problem& whole) const {
       const Geometry g = geometry_of(whole);
       FilterGradientDesc gradient{whole.filter_gradient.alpha, true, std::nullopt};
       if (sums_bias) gradient.bias = ChannelValuesDesc{DataType::fp32, g.k};
@@ -162,7 +164,7 @@ class GradientByTaps final : public Kernel {
     taps_.push_back(tap);
   }
 
-  Status launch(const Call& call, const Tap& tap, std::int64_t image, std::int64_t frame) const {
+  CONVOY_COLD Status launch(const Call& call, const Tap& tap, std::int64_t image, std::int64_t frame) const {
     const Problem& problem = call.problem;
     const bool is_only_bias = tap.index == kOnlyBias;
     Arguments args;

@@ -19,9 +19,9 @@ struct Slice {
   Desc desc;  ///< It has rank 3, and its alignment holds for every slice that differs only in where it starts.
   std::int64_t offset = 0;  ///< In elements.
 
-  explicit Slice(const Desc& whole) : desc(with_rank(whole, 3)) {}
+  CONVOY_COLD explicit Slice(const Desc& whole) : desc(with_rank(whole, 3)) {}
 
-  Slice& along(int axis, const Positions& kept) {
+  CONVOY_COLD Slice& along(int axis, const Positions& kept) {
     const std::int64_t stride = desc.strides[axis];
     if (kept.count < desc.shape[axis]) {
       desc.alignment = std::min(desc.alignment, alignment_of(static_cast<std::uint64_t>(stride) * size_of(desc.type)));
@@ -35,7 +35,7 @@ struct Slice {
   [[nodiscard]] bool has_even_frames() const { return can_join(desc, 0, 2); }
 
   /// Every frame of every image becomes an image. This needs has_even_frames().
-  [[nodiscard]] Desc batch() const {
+  [[nodiscard]] CONVOY_COLD Desc batch() const {
     Desc joined = desc;
     join(joined, 0, 2, 0);
     return with_rank(joined, 2);

@@ -38,12 +38,12 @@ class LoweredKernel final : public Kernel {
   [[nodiscard]] MemoryNeeds memory() const override { return layout_.memory; }
   [[nodiscard]] std::string passes() const override { return layout_.description; }
 
-  Status load(const Device& device) const override {
+  CONVOY_COLD Status load(const Device& device) const override {
     for (const Step& step : layout_.steps) CONVOY_TRY(step.kernel->load(device));
     return passes_.load(device);
   }
 
-  Status pack_filter(const Call& call, void* packed) const override {
+  CONVOY_COLD Status pack_filter(const Call& call, void* packed) const override {
     for (const Step& step : layout_.steps) {
       Arguments args = call.args;
       if (step.gathers) {
@@ -58,7 +58,7 @@ class LoweredKernel final : public Kernel {
     return {};
   }
 
-  Status launch(const Call& call) const override {
+  CONVOY_COLD Status launch(const Call& call) const override {
     const std::vector<Step>& steps = layout_.steps;
     for (std::size_t first = 0; first < steps.size(); first += layout_.sharing) {
       const Step& leader = steps[first];
@@ -91,7 +91,7 @@ class LoweredKernel final : public Kernel {
   }
 
   /// Fills one stacked tap of a part's filter.
-  Status gather(const Call& call, const Step& step, std::int64_t tap, void* gathered) const {
+  CONVOY_COLD Status gather(const Call& call, const Step& step, std::int64_t tap, void* gathered) const {
     const Problem& problem = call.problem;
     const int summed = Part::summed_axis(problem);
     Slice to(as_tensor(step.gathered(problem)));
@@ -120,7 +120,7 @@ class LoweredKernel final : public Kernel {
   }
 
   /// Fills one stacked tap of a chunk's input, a run of evenly spaced frames at a time.
-  Status stage(const Call& call, const Step& step, const Origin& origin, std::int64_t tap) const {
+  CONVOY_COLD Status stage(const Call& call, const Step& step, const Origin& origin, std::int64_t tap) const {
     const Chunk& chunk = step.chunk;
     const auto source = [&](std::int64_t frame) { return step.source(origin.frame + frame, tap); };
     for (std::int64_t first = 0, count = 1; first < chunk.frames; first += count, count = 1) {
@@ -145,7 +145,7 @@ class LoweredKernel final : public Kernel {
     Positions staged;          ///< In the batch of the copy.
   };
 
-  Status stage_run(const Call& call, const Step& step, const Run& run, std::int64_t tap) const {
+  CONVOY_COLD Status stage_run(const Call& call, const Step& step, const Run& run, std::int64_t tap) const {
     const Problem& problem = call.problem;
     Slice to(step.staged(problem));
     to.along(0, run.staged).along(1, step.channels_of(tap, to.desc.shape.c(), problem));
@@ -161,7 +161,7 @@ class LoweredKernel final : public Kernel {
         queue_of(call));
   }
 
-  Status launch(const Call& call, const Step& step, const Origin& origin) const {
+  CONVOY_COLD Status launch(const Call& call, const Step& step, const Origin& origin) const {
     const Problem& problem = call.problem;
     const EpilogueDesc& e = problem.epilogue;
     const MemoryNeeds needs = step.kernel->memory();
@@ -180,7 +180,7 @@ class LoweredKernel final : public Kernel {
   }
 
   /// A kernel reads these arrays without gaps, so the values for one phase of a shuffle are copied together.
-  Status gather_channel_values(const Call& call, const Positions& own, Arguments& args) const {
+  CONVOY_COLD Status gather_channel_values(const Call& call, const Positions& own, Arguments& args) const {
     if (own.step == 1) return {};
     const EpilogueDesc& e = call.problem.epilogue;
     void* room = at(call.args.workspace, layout_.channel_values_at);

@@ -59,7 +59,7 @@ struct Part {
   }
 
   /// The whole copy of x for one launch.
-  [[nodiscard]] TensorDesc staged(const Problem& problem) const {
+  [[nodiscard]] CONVOY_COLD TensorDesc staged(const Problem& problem) const {
     const TensorDesc& x = problem.x;
     const auto extent = [&](int axis) {
       const SpatialAxis staged = staged_axis(problem, axis);
@@ -80,14 +80,15 @@ struct Part {
     return problem.conv.group_count() > 1 ? Positions{tap, stacked(), own} : Positions{tap * own, 1, own};
   }
 
-  [[nodiscard]] Slice<TensorDesc> input_in_place(const Problem& problem, const Origin& at) const {
+  [[nodiscard]] CONVOY_COLD Slice<TensorDesc> input_in_place(const Problem& problem, const Origin& at) const {
     return Slice(problem.x)
         .along(0, {at.image, 1, chunk.images})
         .along(2, {source(at.frame, 0), depth().conv.stride, chunk.frames});
   }
 
   /// For y or a residual.
-  [[nodiscard]] Slice<TensorDesc> output(const Problem& problem, const TensorDesc& whole, const Origin& at) const {
+  [[nodiscard]] CONVOY_COLD Slice<TensorDesc> output(const Problem& problem, const TensorDesc& whole,
+                                                     const Origin& at) const {
     const AxisPart& frames = along[kDepth];
     Slice slice(whole);
     slice.along(0, {at.image, 1, chunk.images})
@@ -100,7 +101,7 @@ struct Part {
   }
 
   /// The filters, and the values of a scale or a bias, whose outputs the shuffle sends to this part's pixels.
-  [[nodiscard]] Positions filters(const Problem& problem) const {
+  [[nodiscard]] CONVOY_COLD Positions filters(const Problem& problem) const {
     Positions own;
     for (const int axis : {kDepth, kHeight, kWidth}) {
       const std::int64_t shuffle = problem.conv.resampling(axis).shuffle;
@@ -114,7 +115,7 @@ struct Part {
   /// The axis of w over which the problem sums.
   static int summed_axis(const Problem& problem) { return problem.pass == Pass::forward ? 1 : 0; }
 
-  [[nodiscard]] FilterDesc gathered(const Problem& problem) const {
+  [[nodiscard]] CONVOY_COLD FilterDesc gathered(const Problem& problem) const {
     const FilterDesc& w = problem.w;
     AnyShape shape{filters(problem).count, w.shape.c(), along[kHeight].axis.taps, along[kWidth].axis.taps};
     shape[summed_axis(problem)] *= stacked();
@@ -125,7 +126,7 @@ struct Part {
   }
 
   /// What the kernel is given. It takes its scalars from `whole`, so it is made again for each run.
-  [[nodiscard]] Problem plain(const Problem& whole) const {
+  [[nodiscard]] CONVOY_COLD Problem plain(const Problem& whole) const {
     Problem part = whole;
     part.x = stages ? staged(whole) : input_in_place(whole, {}).batch();
     if (gathers) part.w = gathered(whole);

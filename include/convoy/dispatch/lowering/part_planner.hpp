@@ -34,7 +34,8 @@ struct PartPlanner {
 
   /// The candidate has to take the first part. Parts differ in their taps, so another that it declines goes to the best
   /// of the others. `own` is the workspace that the lowering has taken so far.
-  Result<Estimate> estimate(const Problem& part, const Request& whole, std::size_t own, bool is_first) const {
+  CONVOY_COLD Result<Estimate> estimate(const Problem& part, const Request& whole, std::size_t own,
+                                        bool is_first) const {
     Options options = whole.options;
     CONVOY_TRY(check_workspace_limit({0, own}, options));
     options.workspace_limit =
