@@ -19,7 +19,7 @@ __host__ __device__ float stddev_of(std::int64_t channel) { return 57 + static_c
 
 __global__ void reference_kernel(const Image* images, std::int64_t channels, Array y, float scale, float* expected) {
   for (std::int64_t i = first_item(); i < y.count(); i += item_step()) {
-    const auto [n, c, h, w] = y.coordinates(i);
+    [[maybe_unused]] const auto [n, c, h, w, d] = y.coordinates(i);
     const Image& image = images[n];
     const std::int64_t column = image.window.left + (image.mirror ? y.extents.w - 1 - w : w);
     const auto* const pixel =

@@ -10,23 +10,22 @@
 
 CONVOY_BEGIN_PER_FILE(gpu)
 
-template <class Items, class... More>
-__global__ void items_kernel(const Items items, const More... more) {
-  for (std::int64_t i = first_item(); i < items.count(); i += item_step()) items(i, more...);
+template <class Items>
+__global__ void items_kernel(const Items items) {
+  for (std::int64_t i = first_item(); i < items.count(); i += item_step()) items(i);
 }
 
-template <class Items, class... More>
+template <class Items>
 class ItemsKernel {
  public:
   Status load(const Device& device) const { return load_kernel(kernel_, device); }
 
-  Status launch(Stream stream, const Items& items, const More&... more) const {
-    return items.count() == 0 ? Status{}
-                              : launch_kernel(kernel_, grid_stride_shape(items.count()), stream, items, more...);
+  Status launch(Stream stream, const Items& items) const {
+    return items.count() == 0 ? Status{} : launch_kernel(kernel_, grid_stride_shape(items.count()), stream, items);
   }
 
  private:
-  void (*kernel_)(Items, More...) = items_kernel<Items, More...>;
+  void (*kernel_)(Items) = items_kernel<Items>;
 };
 
 template <class T>
@@ -62,6 +61,15 @@ class FusionPasses final : public CopyPasses<T> {
   ItemsKernel<StatisticsItems> statistics_;
 };
 
+template <class Items, class Functor>
+struct WithFunctor {
+  Items items;
+  Functor functor;
+
+  [[nodiscard]] CONVOY_HOST_DEVICE std::int64_t count() const { return items.count(); }
+  CONVOY_DEVICE void operator()(std::int64_t item) const { items(item, functor); }
+};
+
 /// It takes what `direct` cannot: a 3-D or fused problem with no workspace, or with a functor.
 template <class T, class Functor, Pass P>
 class DirectByDefinition final : public Algorithm {
@@ -81,12 +89,12 @@ class DirectByDefinition final : public Algorithm {
 
  private:
   struct Loaded final : Kernel {
-    ItemsKernel<Definition<T, P>, Functor> kernel;
+    ItemsKernel<WithFunctor<Definition<T, P>, Functor>> kernel;
 
     Status load(const Device& device) const override { return kernel.load(device); }
 
     Status launch(const Call& call) const override {
-      return kernel.launch(call.stream, {call.problem, call.args}, functor_of<Functor>(call.problem));
+      return kernel.launch(call.stream, {{call.problem, call.args}, functor_of<Functor>(call.problem)});
     }
   };
 };
