@@ -41,16 +41,16 @@ Result<Layer> layer_of(const CsvRow& row) {
   }
   const Result<std::int64_t> count = row.integer("count", 1, 1);
   CONVOY_TRY(count.status());
-  const Conv3d conv = Conv3d{}
-                          .stride(v["stride_d"], v["stride_h"], v["stride_w"])
-                          .dilation(v["dilation_d"], v["dilation_h"], v["dilation_w"])
-                          .padding_before(v["pad_front"], v["pad_top"], v["pad_left"])
-                          .padding_after(v["pad_back"], v["pad_bottom"], v["pad_right"])
-                          .groups(v["groups"]);
+  const AnyConv conv = Conv3d{}
+                           .stride(v["stride_d"], v["stride_h"], v["stride_w"])
+                           .dilation(v["dilation_d"], v["dilation_h"], v["dilation_w"])
+                           .padding_before(v["pad_front"], v["pad_top"], v["pad_left"])
+                           .padding_after(v["pad_back"], v["pad_bottom"], v["pad_right"])
+                           .groups(v["groups"]);
   const int rank = has_depth(row) ? 3 : 2;
   const Layer layer{row.cells.at("name"), AnyShape{v["n"], v["c"], v["d"], v["h"], v["w"]}.with_rank(rank),
                     AnyShape{v["k"], v["c"] / v["groups"], v["t"], v["r"], v["s"]}.with_rank(rank),
-                    rank == 3 ? AnyConv(conv) : Conv2d(conv), *count};
+                    rank == 3 ? conv : AnyConv(Conv2d(conv)), *count};
   if (layer.name.empty()) return invalid("line ", row.line, ": the name is empty");
   const Status valid = detail::check_problem(layer.problem(Pass::forward, DataType::fp32, NCHW));
   // A row over one of convoy's limits is still a convolution, whose other passes may run.

@@ -26,11 +26,11 @@ void check_functor(const Case& c, int& takers) {
   const Kernels& compiled = detail::gpu::candidates<Pass::forward, typename Families<Chosen>::Nhwc, AddCoordinates,
                                                     detail::Operand<__half>>();
   for (const std::string& name :
-       compiled.names(detail::forward_problem(x, w, y, Conv2d(p.conv), Epilogue{}.activation(AddCoordinates{})))) {
+       compiled.names(detail::forward_problem(x, w, y, p.conv, Epilogue{}.activation(AddCoordinates{})))) {
     for (const float gain : {1.0F, 2.0F}) {
       instance.reset_output();
-      const Status status = conv2d<Families<Chosen>>(
-          x, w, y, Conv2d(p.conv), Epilogue{}.activation(AddCoordinates{gain}), gpu().stream(), instance.options(name));
+      const Status status = conv2d<Families<Chosen>>(x, w, y, p.conv, Epilogue{}.activation(AddCoordinates{gain}),
+                                                     gpu().stream(), instance.options(name));
       if (status.code() == StatusCode::unsupported) continue;
       ASSERT_TRUE(is_ok(status));
       Array want = instance.expected();

@@ -35,6 +35,13 @@ TEST_F(OtherRanks, EveryPassIn1d) {
   EXPECT_EQ(taps_gradient, (Floats{114, 160}));
 }
 
+TEST_F(OtherRanks, ASetterThatRunsAtCompileTimeLeavesTheDefaultsAlone) {
+  constexpr Conv1d kLastAxisSet = Conv1d{}.stride(2).upsample(3);
+  EXPECT_EQ(kLastAxisSet.output_shape({1, 1, 4}, {1, 1, 1}), (Shape1d{1, 1, 6}));
+  const std::vector<Conv3d> defaults(1);
+  EXPECT_EQ(defaults[0].output_shape({1, 1, 4, 4, 4}, {1, 1, 1, 1, 1}), (Shape3d{1, 1, 4, 4, 4}));
+}
+
 TEST_F(OtherRanks, ACausalLayerReadsAWindowOfALongerClip) {
   Floats clip = counting(6 * 2), taps{100, 10, 1}, whole(6 * 2), in_pieces(6 * 2);
   const Tensor<const float, NDHWC> x{clip.data(), {1, 1, 6, 1, 2}};

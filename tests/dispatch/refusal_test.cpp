@@ -105,7 +105,7 @@ TEST_P(Refusal, MismatchedExtents) {
 }
 
 TEST_P(Refusal, ImpossibleGeometry) {
-  const Conv2d conv = Conv2d(problem.conv);
+  const Conv2d conv = problem.conv;
   for (const auto& [wrong, words] :
        std::vector<std::pair<Conv2d, Words>>{{conv.stride(1, 0), {"stride 0 in width", "at least 1"}},
                                              {conv.dilation(-1), {"dilation -1 in height"}},

@@ -131,7 +131,7 @@ void corrupt(Dice& dice, Problem& problem) {
   ArrayDesc& array = *dice.pick<ArrayDesc*>({&problem.x, &problem.w, &problem.y});
   const auto value = dice.pick<std::int64_t>({0, -1, INT64_MIN, INT64_MAX, dice.positive(62)});
   const int axis = dice.below(Shape2d::kAxes);
-  const Conv2d conv(problem.conv);
+  const Conv2d& conv = problem.conv;
   switch (dice.below(4)) {
     case 0: array.shape[axis] = value; break;
     case 1: array.strides[axis] = value; break;

@@ -39,8 +39,8 @@ TEST_F(Fp32Functor, SeesEveryOutputOnceWithItsCoordinates) {
     });
     for (const char* name : {"gemm_fma_64x64", "winograd_fma"}) {
       instance.reset_output();
-      ASSERT_TRUE(is_ok(conv2d<Families<ScalarKernels>>(
-          x, w, y, Conv2d(p.conv), Epilogue{}.activation(AddCoordinates{}), gpu().stream(), instance.options(name))));
+      ASSERT_TRUE(is_ok(conv2d<Families<ScalarKernels>>(x, w, y, p.conv, Epilogue{}.activation(AddCoordinates{}),
+                                                        gpu().stream(), instance.options(name))));
       EXPECT_TRUE(instance.output().read_output().values == want.values) << name << " on " << c;
     }
   }

@@ -142,17 +142,17 @@ bool Case::is_plain() const {
 AnyConv Case::conv() const {
   const Movement& m = movement;
   const auto& [deep, high, wide] = resampling;
-  const Conv3d conv = Conv3d{}
-                          .stride(depth.stride, m.stride[0], m.stride[1])
-                          .dilation(depth.dilation, m.dilation[0], m.dilation[1])
-                          .padding_before(depth.pad_before, m.pad_before[0], m.pad_before[1])
-                          .padding_after(depth.pad_after, m.pad_after[0], m.pad_after[1])
-                          .output_padding(depth.output_padding, m.output_padding[0], m.output_padding[1])
-                          .upsample(deep.upsampling, high.upsampling, wide.upsampling)
-                          .pixel_shuffle(deep.shuffle, high.shuffle, wide.shuffle)
-                          .padding_mode(deep.padding_mode, high.padding_mode, wide.padding_mode)
-                          .groups(m.groups)
-                          .flip_filter(m.flip);
+  const AnyConv conv = Conv3d{}
+                           .stride(depth.stride, m.stride[0], m.stride[1])
+                           .dilation(depth.dilation, m.dilation[0], m.dilation[1])
+                           .padding_before(depth.pad_before, m.pad_before[0], m.pad_before[1])
+                           .padding_after(depth.pad_after, m.pad_after[0], m.pad_after[1])
+                           .output_padding(depth.output_padding, m.output_padding[0], m.output_padding[1])
+                           .upsample(deep.upsampling, high.upsampling, wide.upsampling)
+                           .pixel_shuffle(deep.shuffle, high.shuffle, wide.shuffle)
+                           .padding_mode(deep.padding_mode, high.padding_mode, wide.padding_mode)
+                           .groups(m.groups)
+                           .flip_filter(m.flip);
   return std::array<AnyConv, 3>{Conv1d(conv), Conv2d(conv), conv}.at(static_cast<std::size_t>(rank - 1));
 }
 

@@ -241,8 +241,8 @@ double Instance::relative_error() const {
   return relative;
 }
 
-::testing::AssertionResult Instance::statistics_are_those_of(const Array& stored) const {
-  const Array found = statistics_.value().read_output(), y = real_values(stored, case_.y.quantization);
+::testing::AssertionResult Instance::statistics_are_right(const Buffer& statistics, const Array& stored) const {
+  const Array found = statistics.read_output(), y = real_values(stored, case_.y.quantization);
   const auto pixels = static_cast<std::size_t>(y.extents[2] * y.extents[3]);
   for (std::size_t plane = 0; 2 * plane < found.values.size(); ++plane) {
     double mean = 0, variance = 0;
@@ -289,7 +289,7 @@ double Instance::relative_error() const {
   if (result && std::sqrt(squares) > allowed) {
     return ::testing::AssertionFailure() << "the error's norm is " << std::sqrt(squares) << ", over " << allowed;
   }
-  return result && statistics_ ? statistics_are_those_of(actual) : result;
+  return result && statistics_ ? statistics_are_right(*statistics_, actual) : result;
 }
 
 }  // namespace convoy::test

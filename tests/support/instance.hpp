@@ -55,7 +55,7 @@ class Instance {
   void describe();
   [[nodiscard]] double finish(double sum, std::int64_t filter, const Index& at) const;
   [[nodiscard]] double relative_error() const;
-  [[nodiscard]] ::testing::AssertionResult statistics_are_those_of(const Array& stored) const;
+  [[nodiscard]] ::testing::AssertionResult statistics_are_right(const Buffer& statistics, const Array& stored) const;
 
   Machine* machine_;
   Case case_;

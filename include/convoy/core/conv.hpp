@@ -143,8 +143,10 @@ class AnyConv {
     return detail::saturating_mul(x[index + 2], resamplings_[slot(index, x)].upsampling);
   }
 
-  std::array<ConvAxis, 3> axes_{};
-  std::array<Resampling, 3> resamplings_{};
+  // The elements are spelled out. From empty braces GCC 12 makes one shared range, which it corrupts for the rest of
+  // the file when it evaluates a setter of the last axis at compile time.
+  std::array<ConvAxis, 3> axes_{ConvAxis{}, ConvAxis{}, ConvAxis{}};
+  std::array<Resampling, 3> resamplings_{Resampling{}, Resampling{}, Resampling{}};
   std::int64_t groups_ = 1;
   int rank_ = 0;
   Padding rule_ = Padding::valid;  ///< valid adds nothing to the padding in axes_.
@@ -158,8 +160,9 @@ class Conv : public AnyConv {
  public:
   constexpr Conv() { rank_ = Rank; }
 
-  /// Keeps the innermost axes of `other`.
-  explicit constexpr Conv(const AnyConv& other) : AnyConv(other) {
+  /// Takes a Problem's conv, but not a Conv of another rank. It keeps the innermost axes.
+  template <class Any, std::enable_if_t<std::is_same_v<Any, AnyConv>, int> = 0>
+  constexpr Conv(const Any& other) : AnyConv(other) {
     rank_ = Rank;
     for (int i = 0; i < 3 - Rank; ++i) {
       axes_[static_cast<std::size_t>(i)] = {};

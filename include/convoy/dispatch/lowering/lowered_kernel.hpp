@@ -155,7 +155,8 @@ class LoweredKernel final : public Kernel {
     const Slice from = Slice(problem.x).along(0, run.images).along(2, run.frames);
     const Conversion arrays = conversion(from, call.args.x, to, call.args.workspace);
     if (!step.transforms(problem)) return passes_.copy(arrays, queue_of(call));
-    const BoundPrologue prologue = BoundPrologue(problem, call.args).from_image(run.images.first, run.images.count > 1);
+    const BoundPrologue prologue =
+        BoundPrologue(problem, call.args).from_image(run.images.first, run.images.count > 1 ? 1 : 0);
     return passes_.run(
         InputPass{arrays, step.staged_axis(problem, kHeight), step.staged_axis(problem, kWidth), prologue},
         queue_of(call));

@@ -81,13 +81,14 @@ class Lowering {
     return along == kDepth ? transposed_parts(whole) : std::vector{AxisPart{whole}};
   }
 
-  /// Half of the workspace is left for the kernel, which may have to repack what was staged.
+  /// The kernel may have to repack both the gathered filter and what was staged, so there is room for each twice.
   [[nodiscard]] Chunk chunk_of(Part part) const {
     const std::int64_t images = problem_.y.shape.n(), frames = part.depth().outputs;
     if (problem_.epilogue.functor) return {images, 1};
     std::int64_t most = kTooLarge;
     if (part.stages) {
-      const std::size_t room = std::min(request_.options.workspace_limit, workspace_bound(problem_)) / 2;
+      const std::size_t limit = std::min(request_.options.workspace_limit, workspace_bound(problem_));
+      const std::size_t room = (limit - std::min(limit, 2 * problem_.w.span_bytes())) / 2;
       most = static_cast<std::int64_t>(std::min(room, planner_.passes.largest_stage()) /
                                        std::max<std::size_t>(part.staged(problem_).span_bytes(), 1));
     }

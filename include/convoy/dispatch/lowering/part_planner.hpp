@@ -38,8 +38,8 @@ struct PartPlanner {
                                         bool is_first) const {
     Options options = whole.options;
     CONVOY_TRY(check_workspace_limit({0, own}, options));
-    options.workspace_limit =
-        std::min(options.workspace_limit, std::max(workspace_bound(whole.problem), 2 * own)) - own;
+    const std::size_t bound = workspace_bound(whole.problem);  // One stacked frame alone can exceed it.
+    options.workspace_limit = std::min(options.workspace_limit, own < bound ? bound : own + bound) - own;
     options.workspace_limit -= options.workspace_limit % 512;  // An Arena rounds the kernel's two buffers up.
     options.dependent_launch = false;
     Result<Estimate> best = estimate_with(algorithm, {part, whole.device, options});
