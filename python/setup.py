@@ -1,24 +1,29 @@
 """Builds against the PyTorch that is installed: pip install --no-build-isolation .
 
-Outside convoy's repository, set CONVOY_PREFIX to where convoy is installed. The GPU's kernels are compiled for this
-machine's GPU, or for those in TORCH_CUDA_ARCH_LIST, where Hopper is 9.0a. That needs CMake 3.25. With neither, only the
-CPU's are.
+The GPU's kernels are compiled for this machine's GPU, or for those in TORCH_CUDA_ARCH_LIST, where Hopper is 9.0a. That
+needs CMake 3.25. With neither, only the CPU's are.
 """
 
 import os
+import re
 import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
-import torch
 from setuptools import setup
-from torch.utils import cpp_extension
+
+try:
+    import torch
+    from torch.utils import cpp_extension
+except ModuleNotFoundError as missing:
+    raise SystemExit(f"{missing}; install PyTorch, then give pip --no-build-isolation") from missing
 
 here = Path(__file__).resolve().parent
-prefix = Path(os.environ.get("CONVOY_PREFIX", here / "../..")).expanduser().resolve()
-include = prefix / "include"
+include = here.parent / "include"
 if not (include / "convoy/convoy.hpp").exists():
-    raise SystemExit(f"{include} has no convoy/convoy.hpp; set CONVOY_PREFIX to where convoy is installed")
+    raise SystemExit(f"{include} has no convoy/convoy.hpp; build python/ inside convoy's repository")
+if torch.__version__ < "2.11":
+    raise SystemExit(f"PyTorch is {torch.__version__}; install 2.11 or later")
 
 if torch.cuda.is_available():
     major, minor = torch.cuda.get_device_capability()
@@ -37,7 +42,6 @@ class BuildWithKernels(cpp_extension.BuildExtension):
     def build_extensions(self) -> None:
         folder = Path(self.build_temp).resolve() / "kernels"
         options = {
-            "CONVOY_PREFIX": prefix,
             "CMAKE_BUILD_TYPE": "Release",
             "CMAKE_CUDA_COMPILER": f"{cpp_extension.CUDA_HOME}/bin/nvcc",
             "CMAKE_CUDA_ARCHITECTURES": ";".join(map(cmake_architecture, architectures)),
@@ -51,22 +55,21 @@ class BuildWithKernels(cpp_extension.BuildExtension):
 
 
 architectures = os.environ.get("TORCH_CUDA_ARCH_LIST", "").replace(";", " ").split()
-flags = {"cxx": ["-O2", "-g0", "-DNDEBUG", "-fopenmp"]}
+flags = {"cxx": ["-O2", "-g0", "-DNDEBUG", "-fopenmp", "-fvisibility=hidden"]}
 make_extension: Callable[..., object] = cpp_extension.CppExtension
 if architectures:
     flags["cxx"].append("-DWITH_CUDA")
     make_extension = cpp_extension.CUDAExtension
 
+config = (include / "convoy/core/config.hpp").read_text()
+sources = sorted(f"csrc/{path.name}" for path in here.glob("csrc/*.cpp"))
 setup(
-    name="convoy_torch",
-    version="0.1.0",
-    packages=["convoy_torch"],
-    package_dir={"": "python"},  # Not beside train.py, where it would hide the installed package.
-    install_requires=["torch>=2.11"],
+    version=".".join(re.findall(r"^#define CONVOY_VERSION_\w+ (\d+)", config, re.MULTILINE)),
+    install_requires=["torch=={}.{}.*".format(*torch.__version__.split("."))],  # Its C++ ABI changes with each release.
     ext_modules=[
-        make_extension(
-            "convoy_torch._operator", ["csrc/operator.cpp"], include_dirs=[str(include)], extra_compile_args=flags
-        )
+        make_extension("convoy_torch._native", sources, include_dirs=[str(include)], extra_compile_args=flags)
     ],
     cmdclass={"build_ext": BuildWithKernels if architectures else cpp_extension.BuildExtension},
+    # Never reuse a linked extension, since setuptools does not know when the headers or the architectures change.
+    options={"build": {"build_base": "../build/python/setuptools", "force": True}},
 )

@@ -2,10 +2,6 @@
 cmake_minimum_required(VERSION 3.25)
 project(convoy_torch_kernels LANGUAGES CUDA)
 
-if(EXISTS ${CONVOY_PREFIX}/CMakeLists.txt)
-  add_subdirectory(${CONVOY_PREFIX} convoy)
-else()
-  find_package(convoy REQUIRED PATHS ${CONVOY_PREFIX} NO_DEFAULT_PATH)
-endif()
+add_subdirectory(.. convoy)
 convoy_add_kernels(TYPES fp32 fp16 bf16 PASSES forward backward_data backward_filter FAMILIES $ENV{CONVOY_FAMILIES})
 file(GENERATE OUTPUT definitions.txt CONTENT "$<JOIN:$<TARGET_PROPERTY:convoy::kernels,INTERFACE_COMPILE_DEFINITIONS>, >")

@@ -1,0 +1,1 @@
+"""Whole models, stock beside convoy: python -m convoy_torch.benchmark."""

@@ -1,0 +1,76 @@
+"""Times whole models, stock PyTorch with cudnn.benchmark beside convoy, and writes one row of CSV for each mode."""
+
+import argparse
+import csv
+import multiprocessing
+import sys
+from concurrent.futures import ProcessPoolExecutor
+
+import torch
+
+from convoy_torch.benchmark.measure import MODES, Measurement, Settings, measure
+from convoy_torch.benchmark.models import MODELS
+
+COLUMNS = ["model", "mode", "stock_ms", "convoy_ms", "speedup", "stock_mb", "convoy_mb"]
+COLUMNS += ["on_convoy", "on_pytorch", "difference", "problem"]
+
+# Rounding in 16 bits moves a deep network's output by a few percent, and a wrong convolution by about its whole size.
+MOST_DIFFERENCE = 0.25
+
+
+def compared(stock: Measurement | str, ours: Measurement | str) -> dict[str, object]:
+    if isinstance(stock, str):
+        return {"problem": f"stock: {stock}"}
+    if isinstance(ours, str):
+        return {"problem": f"convoy: {ours}"}
+    expected, sample = (torch.tensor(side.sample, dtype=torch.float64) for side in (stock, ours))
+    difference = float((sample - expected).norm() / expected.norm())
+    row: dict[str, object] = {"on_convoy": ours.on_convoy, "on_pytorch": ours.on_pytorch}
+    for side, one in (("stock", stock), ("convoy", ours)):
+        row[f"{side}_ms"] = f"{one.seconds * 1e3:.3f}"
+        row[f"{side}_mb"] = "" if one.peak_bytes is None else round(one.peak_bytes / 1e6)
+    row |= {"speedup": f"{stock.seconds / ours.seconds:.2f}", "difference": f"{difference:.1e}"}
+    if not difference <= MOST_DIFFERENCE:
+        row["problem"] = "the two sides' outputs differ, or are zero or not finite"
+    elif ours.on_convoy == 0:
+        row["problem"] = "no convolution ran on convoy"
+    return row
+
+
+def in_a_new_process(name: str, with_convoy: bool, settings: Settings) -> dict[str, Measurement | str]:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(measure, name, with_convoy, settings).result()
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m convoy_torch.benchmark", description=__doc__)
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--modes", nargs="+", choices=MODES, default=list(MODES))
+    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--dtype", choices=["bfloat16", "float16", "float32"], default="bfloat16")
+    parser.add_argument("--layout", choices=["channels_last", "contiguous"], default="channels_last")
+    parser.add_argument("--frozen", action="store_true", help="lets both compilers treat the weights as constants")
+    parser.add_argument("--small", action="store_true", help="uses tiny inputs, to check that everything runs")
+    parser.add_argument("--repeats", type=int, default=20, help="the calls whose median time counts")
+    arguments = vars(parser.parse_args())
+    names, settings = arguments.pop("models"), Settings(**arguments)
+    if settings.repeats < 1:
+        parser.error("--repeats must be at least 1")
+    if settings.device == "cuda" and not torch.cuda.is_available():
+        parser.error("PyTorch finds no GPU; give --device cpu")
+
+    table = csv.DictWriter(sys.stdout, COLUMNS, lineterminator="\n")
+    table.writeheader()
+    has_problem = False
+    for name in names:
+        stock, ours = (in_a_new_process(name, with_convoy, settings) for with_convoy in (False, True))
+        for mode in stock:
+            row = compared(stock[mode], ours[mode])
+            has_problem |= "problem" in row
+            table.writerow({"model": name, "mode": mode, **row})
+        sys.stdout.flush()
+    return int(has_problem)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
