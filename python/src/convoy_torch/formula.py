@@ -4,6 +4,7 @@ u = pad(upsample(input_activation(input_scale * input + input_shift)))
 y = activation(pixel_shuffle(scale * conv(u, weight) + bias) + residual_before) + residual_after
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -93,10 +94,9 @@ def output_shape(f: Formula) -> list[int]:
 def empty_activations(like: Tensor, shape: Sequence[int], channels_last: bool) -> Tensor:
     if not channels_last:
         return like.new_empty(shape)
-    if len(shape) == 3:  # PyTorch has no name for this format.
-        return like.new_empty_strided(shape, (shape[1] * shape[2], 1, shape[1]))
-    memory_format = torch.channels_last if len(shape) == 4 else torch.channels_last_3d
-    return torch.empty(shape, dtype=like.dtype, device=like.device, memory_format=memory_format)
+    # A memory_format would not do: there is none for 1-D, and Inductor takes one only as a hint.
+    strides = [math.prod([shape[1], *shape[axis + 1 :]]) for axis in range(1, len(shape))]
+    return like.new_empty_strided(shape, [strides[0], 1, *strides[1:]])
 
 
 def widened(x: Tensor) -> Tensor:

@@ -53,7 +53,8 @@ def empty_concatenation(formula: dict[str, Any], channels: int) -> Tensor:
 def concatenated(concatenation: Tensor, written: Sequence[Tensor], others: Sequence[tuple[int, Tensor]]) -> Tensor:
     """Copies in the pieces that no convolution wrote. `written` only keeps the layers that did from looking unused."""
     for first_channel, piece in others:
-        concatenation[:, first_channel : first_channel + piece.shape[1]] = piece
+        # Inductor writes through this kind of view in place. For a slice, it would copy the whole concatenation.
+        concatenation.as_strided(piece.shape, concatenation.stride(), first_channel).copy_(piece)
     return concatenation
 
 
