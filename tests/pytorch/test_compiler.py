@@ -282,6 +282,42 @@ def test_autocast_and_inference_mode(device):
     assert fused(report) == [f"{detail}, prepared filter" for detail in CASES["resnet"][1]]
 
 
+def streaming(x, layer, norm):
+    """Keeps the last input in a buffer and changes its own, as a causal model's cache does."""
+    y = norm(layer(x + layer.previous))
+    layer.previous.copy_(x)
+    return y, x.mul_(2)
+
+
+def test_inputs_and_buffers_that_change_in_the_graph(device):
+    model = Net(streaming, conv(), *norms("batch")).train()
+    model.layers[0].register_buffer("previous", torch.zeros(2, 8, 6, 5))
+    stock = copy.deepcopy(model.to(device)).double()
+    compiled = torch.compile(model, backend=backend, fullgraph=True, options={"frozen": True})
+    for _ in range(2):
+        x = torch.randn(2, 8, 6, 5, device=device)
+        exact = x.double()
+        assert_close([*compiled(x), x, *model.buffers()], [*stock(exact), exact, *stock.buffers()])
+
+
+@torch.library.custom_op("convoy_tests::in_memory_order", mutates_args=())
+def in_memory_order(x: torch.Tensor) -> torch.Tensor:
+    return x.as_strided((x.numel(),), (1,)).clone()
+
+
+in_memory_order.register_fake(lambda x: x.new_empty(x.numel()))
+
+
+def test_another_librarys_operator_gets_the_strides_of_eager_mode(without_inductor):
+    model = Net(lambda x, layer: in_memory_order(layer(x).relu()), conv())
+    assert fused(check(model, torch.compile(model, backend=backend), torch.randn(2, 8, 6, 5))) == ["bias, relu"]
+
+
+@pytest.mark.parametrize("name", ["resnet", "decoder", "yolo", "padding modes"])
+def test_everything_dynamic(without_inductor, name):
+    assert check(*case(name, dynamic=True)).on_convoy == len(CASES[name][1])
+
+
 def test_float64_is_left_alone(without_inductor):
     model, compiled, x = case("decoder")
     assert not check(model.double(), compiled, x.double()).entries

@@ -169,9 +169,9 @@ def test_conv2d_module_needs_no_enable(device):
 def test_a_filter_is_prepared_only_if_it_is_frozen(device):
     x, w = randn(device, (2, 16, 8, 8), (16, 16, 3, 3))
     expected = functional.conv2d(x.double(), w.double())
-    assert_close([conv2d(x, w), conv2d(x, w, frozen=True)], [expected, expected])
+    assert_close([conv2d(x, w, epilogue=Epilogue()), conv2d(x, w, frozen=True)], [expected, expected])
     w.data.mul_(2)  # This leaves no trace in the tensor's version.
-    assert_close([conv2d(x, w), conv2d(x, w, frozen=True)], [2 * expected, expected])
+    assert_close([conv2d(x, w, epilogue=Epilogue()), conv2d(x, w, frozen=True)], [2 * expected, expected])
     w.mul_(2)
     assert_close(conv2d(x, w, frozen=True), 4 * expected)
 
@@ -247,7 +247,25 @@ def test_the_operator_is_registered_correctly(device, memory_format):
 def test_misuse_is_explained(keywords, message, wants_gradient):
     x = torch.ones(1, 2, 4, 4, requires_grad=wants_gradient)
     with pytest.raises((ValueError, RuntimeError), match=message):
-        conv2d(x, **{"weight": torch.ones(4, 2, 3, 3), **keywords})
+        conv2d(x, **{"weight": torch.ones(4, 2, 3, 3), "epilogue": Epilogue(activation="relu"), **keywords})
+
+
+def test_misuse_of_the_plain_and_the_transposed_calls_is_explained():
+    x, w = torch.ones(1, 2, 4, 4), torch.ones(2, 2, 3, 3)
+    with pytest.raises(RuntimeError, match="expected bias to be 1-dimensional with 2 elements"):
+        conv2d(x, w, torch.ones(1))
+    with pytest.raises(ValueError, match="as numbers"):
+        convoy_torch.conv_transpose2d(x, w, padding="same")
+    with pytest.raises(ValueError, match="only an epilogue"):
+        convoy_torch.conv_transpose2d(x, w, upsample=2)
+    with pytest.raises(ValueError, match="must divide the 2 channels"):
+        Prologue.group_norm(convoy_torch.channel_statistics(x), 3)
+
+
+def test_an_input_may_have_no_batch_axis(device):
+    x, w, out = randn(device, (2, 5, 4), (3, 2, 3, 3), (3, 3, 2))
+    y = conv2d(x, w, epilogue=Epilogue(activation="relu"), out=out)
+    assert_close([y, out], [functional.conv2d(x.double(), w.double()).relu()] * 2)
 
 
 def test_an_output_over_the_input_is_refused():

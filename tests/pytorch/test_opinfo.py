@@ -48,7 +48,8 @@ def test_functional(name, device, order):
         expected = derivatives(OPERATORS[name], sample, torch.float64, order)
         with all_on_convoy(enable=False):
             assert_close(derivatives(function, sample, torch.float32, order), expected)
-            assert_close(function(sample.input, *sample.args, **sample.kwargs), expected[0])
+            fused = function(sample.input, *sample.args, **sample.kwargs, epilogue=convoy_torch.Epilogue())
+            assert_close(fused, expected[0])
 
 
 def test_errors_are_pytorchs_own(name, device):

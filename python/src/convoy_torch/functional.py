@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import SupportsIndex, TypedDict
+from typing import NamedTuple, SupportsIndex, TypedDict
 
 import torch
 from torch import Tensor, nn
@@ -82,6 +82,8 @@ class Fusions(TransposedFusions, total=False):
 
 
 def _per_axis(name: str, value: Ints, rank: int, least: int) -> list[int]:
+    if type(value) is int and value >= least:
+        return [value] * rank
     values = list(value) if isinstance(value, (tuple, list)) else [value]
     if len(values) not in (1, rank) or not all(hasattr(one, "__index__") for one in values):
         raise ValueError(f"{name} is {value!r}; give one integer, or one for each of the {rank} spatial axes")
@@ -153,15 +155,10 @@ def _check(f: Formula, out: Tensor | None, statistics: Tensor | None) -> None:
         raise ValueError(f"statistics is {statistics.dtype} with strides {statistics.stride()}; give packed float32")
 
 
-def _autocast(f: Formula) -> Formula:
-    device = f.input.device.type
-    if device == "meta" or not torch.is_autocast_enabled(device):
-        return f
-
-    def cast(x: Tensor) -> Tensor:
-        return x.to(torch.get_autocast_dtype(device)) if x.is_floating_point() and x.dtype != torch.float64 else x
-
-    return f._replace(input=cast(f.input), weight=cast(f.weight), bias=None if f.bias is None else cast(f.bias))
+def _autocast(x: Tensor) -> Tensor:
+    if x.is_meta or not torch.is_autocast_enabled(x.device.type) or x.dtype == torch.float64:
+        return x
+    return x.to(torch.get_autocast_dtype(x.device.type)) if x.is_floating_point() else x
 
 
 def _is_channels_last(x: Tensor) -> bool:
@@ -173,16 +170,14 @@ def _is_transformed() -> bool:
     return torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
 
 
-def _evaluate(given: Formula, out: Tensor | None, statistics: Tensor | None, frozen: bool) -> Tensor:
-    f = _autocast(given)
+def _evaluate(f: Formula, out: Tensor | None, statistics: Tensor | None, frozen: bool) -> Tensor:
     _check(f, out, statistics)
     tensors = [field for field in (*f, out) if isinstance(field, Tensor)]
     transformed = _is_transformed()
     if not transformed and not (torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)):
         if out is None:
             out = empty_activations(f.input, output_shape(f), _is_channels_last(f.input) or _is_channels_last(f.weight))
-        # A weight that autocast has just made will never be seen again, so preparing it would be wasted.
-        operators.write_fused(f, out, statistics, frozen and f.weight is given.weight)
+        operators.write_fused(f, out, statistics, frozen)
         return out
 
     if not torch.compiler.is_compiling() and not transformed:
@@ -192,6 +187,52 @@ def _evaluate(given: Formula, out: Tensor | None, statistics: Tensor | None, fro
     if statistics is not None:
         statistics.copy_(channel_statistics(y))
     return y if out is None else out.copy_(y)
+
+
+class _Geometry(NamedTuple):
+    stride: list[int]
+    padding_before: list[int]
+    padding_after: list[int]
+    dilation: list[int]
+    transposed: bool
+    output_padding: list[int]
+    groups: int
+
+
+def _fused(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    geometry: _Geometry,
+    *,
+    prologue: Prologue | None = None,
+    upsample: Ints = 1,
+    padding_mode: str = "zeros",
+    pixel_shuffle: int = 1,
+    epilogue: Epilogue | None = None,
+    out: Tensor | None = None,
+    frozen: bool = False,
+) -> Tensor:
+    if geometry.transposed and (prologue, upsample, padding_mode, pixel_shuffle) != (None, 1, "zeros", 1):
+        raise ValueError("a transposed convolution fuses only an epilogue")
+    prologue, epilogue = prologue or Prologue(), epilogue or Epilogue()
+    formula = Formula(
+        input,
+        weight,
+        *geometry,
+        _per_axis("upsample", upsample, len(geometry.stride), 1),
+        padding_mode,
+        prologue.scale,
+        prologue.shift,
+        *_name_and_parameters(prologue.activation),
+        epilogue.scale,
+        bias,
+        operator.index(pixel_shuffle),
+        epilogue.residual_before,
+        *_name_and_parameters(epilogue.activation),
+        epilogue.residual_after,
+    )
+    return _evaluate(formula, out, epilogue.statistics, frozen)
 
 
 def _convolve(
@@ -204,51 +245,35 @@ def _convolve(
     dilation: Ints,
     groups: SupportsIndex,
     output_padding: Ints | None,
-    *,
-    prologue: Prologue | None = None,
-    upsample: Ints = 1,
-    padding_mode: str = "zeros",
-    pixel_shuffle: int = 1,
-    epilogue: Epilogue | None = None,
-    out: Tensor | None = None,
-    frozen: bool = False,
+    **fusions: Unpack[Fusions],
 ) -> Tensor:
     """The convolution is transposed if it has an output padding."""
     if input.dim() not in (rank + 1, rank + 2) or weight.dim() != rank + 2:
         raise ValueError(
             f"the input has shape {list(input.shape)} and the weight {list(weight.shape)}; give each {rank + 2} axes"
         )
+    if input.dim() == rank + 1:
+        if "out" in fusions and fusions["out"] is not None:
+            fusions["out"] = fusions["out"][None]
+        return _convolve(rank, input[None], weight, bias, stride, padding, dilation, groups, output_padding, **fusions)[
+            0
+        ]
     transposed = output_padding is not None
-    if transposed and (
-        isinstance(padding, str) or (prologue, upsample, padding_mode, pixel_shuffle) != (None, 1, "zeros", 1)
-    ):
-        raise ValueError("a transposed convolution takes its padding as numbers, and fuses only an epilogue")
-    is_batched = input.dim() == rank + 2
-    prologue, epilogue = prologue or Prologue(), epilogue or Epilogue()
+    if transposed and isinstance(padding, str):
+        raise ValueError(f"padding is {padding!r}; give a transposed convolution its padding as numbers")
     strides, dilations = _per_axis("stride", stride, rank, 1), _per_axis("dilation", dilation, rank, 1)
-    formula = Formula(
-        input if is_batched else input[None],
-        weight,
-        strides,
-        *_sides(padding, weight, strides, dilations),
-        dilations,
-        transposed,
-        _per_axis("output_padding", 0 if output_padding is None else output_padding, rank, 0),
-        operator.index(groups),
-        _per_axis("upsample", upsample, rank, 1),
-        padding_mode,
-        prologue.scale,
-        prologue.shift,
-        *_name_and_parameters(prologue.activation),
-        epilogue.scale,
-        bias,
-        operator.index(pixel_shuffle),
-        epilogue.residual_before,
-        *_name_and_parameters(epilogue.activation),
-        epilogue.residual_after,
-    )
-    y = _evaluate(formula, out if is_batched or out is None else out[None], epilogue.statistics, frozen)
-    return y if is_batched else y[0]
+    before, after = _sides(padding, weight, strides, dilations)
+    added = [0] * rank if output_padding is None else _per_axis("output_padding", output_padding, rank, 0)
+    x, w, bias = _autocast(input), _autocast(weight), None if bias is None else _autocast(bias)
+
+    if not fusions and before == after:  # The plain operator is all C++, and checks its own arguments.
+        convolution = torch.convolution if _is_transformed() else operators.convolution
+        y: Tensor = convolution(x, w, bias, strides, before, dilations, transposed, added, operator.index(groups))
+        return y
+    if w is not weight:  # Autocast's copy will never be seen again, so preparing it would be wasted.
+        fusions["frozen"] = False
+    geometry = _Geometry(strides, before, after, dilations, transposed, added, operator.index(groups))
+    return _fused(x, w, bias, geometry, **fusions)
 
 
 def conv1d(
@@ -343,4 +368,6 @@ class Conv2d(nn.Conv2d):
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         geometry = (self.stride, self.padding, self.dilation, self.groups)
+        if self.padding_mode == "zeros":
+            return conv2d(input, weight, bias, *geometry)
         return conv2d(input, weight, bias, *geometry, padding_mode=self.padding_mode)

@@ -10,9 +10,10 @@ from typing import Any
 
 import torch
 import torch._inductor
-from functorch.compile import make_boxed_func
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.aot_autograd import make_boxed_func
+from torch.utils._pytree import tree_leaves
 
 from convoy_torch.compiler import concatenation, freezing, fusion, layout, markers
 
@@ -21,6 +22,12 @@ __all__ = ["backend"]
 Compiled = Callable[..., Any]
 
 _CONVOLUTIONS = {getattr(torch, f"conv{kind}{rank}d") for kind in ("", "_transpose") for rank in (1, 2, 3)}
+
+
+def _records_gradients(graph: fx.Graph) -> bool:
+    """The grad mode would not tell, since a model may change it inside the graph or have no parameter that learns."""
+    values = tree_leaves([node.meta.get("example_value") for node in graph.nodes if node.op != "placeholder"])
+    return any(isinstance(value, torch.Tensor) and not value.is_leaf for value in values)
 
 
 def _compile_for_inference(
@@ -50,10 +57,7 @@ def backend(
         )
     inductor = functools.partial(torch._inductor.compile, options=settings)
 
-    # Dynamo keeps the grad mode of the graph's entry, so the graph's own values are what says whether it trains.
-    values = (node.meta.get("example_value") for node in module.graph.nodes if node.op != "placeholder")
-    results = [value for value in values if isinstance(value, torch.Tensor)]
-    if any(result.requires_grad and not result.is_leaf for result in results):
+    if _records_gradients(module.graph):
         if any(node.target in _CONVOLUTIONS for node in module.graph.nodes):
             warnings.warn(
                 "convoy fuses only for inference, so this graph goes to Inductor as it is, and its convolutions reach "
