@@ -59,11 +59,11 @@ def test_only_convoys_side_runs_on_convoy(device, monkeypatch):
 @pytest.mark.parametrize(
     ("ours", "problem"),
     [
-        (measure.Measurement(1, None, [1, -2], 1, 0), "differ"),
-        (measure.Measurement(1, None, [1, torch.nan], 1, 0), "differ"),
-        (measure.Measurement(1, None, [1, 2], 0, 1), "no convolution"),
+        (measure.Measurement(1, None, 0.04, 1, 0), "error"),
+        (measure.Measurement(1, None, torch.nan, 1, 0), "error"),
+        (measure.Measurement(1, None, 0.01, 0, 1), "no convolution"),
         ("OutOfMemoryError", "convoy: OutOfMemoryError"),
     ],
 )
 def test_a_row_that_cannot_be_trusted_says_so(ours, problem):
-    assert problem in compared(measure.Measurement(1, None, [1, 2], 0, 0), ours)["problem"]
+    assert problem in compared(measure.Measurement(1, None, 0.01, 0, 0), ours)["problem"]

@@ -12,10 +12,7 @@ from convoy_torch.benchmark.measure import MODES, Measurement, Settings, measure
 from convoy_torch.benchmark.models import MODELS
 
 COLUMNS = ["model", "mode", "stock_ms", "convoy_ms", "speedup", "stock_mb", "convoy_mb"]
-COLUMNS += ["on_convoy", "on_pytorch", "difference", "problem"]
-
-# Rounding in 16 bits moves a deep network's output by a few percent, and a wrong convolution by about its whole size.
-MOST_DIFFERENCE = 0.25
+COLUMNS += ["stock_error", "convoy_error", "on_convoy", "on_pytorch", "problem"]
 
 
 def compared(stock: Measurement | str, ours: Measurement | str) -> dict[str, object]:
@@ -23,15 +20,15 @@ def compared(stock: Measurement | str, ours: Measurement | str) -> dict[str, obj
         return {"problem": f"stock: {stock}"}
     if isinstance(ours, str):
         return {"problem": f"convoy: {ours}"}
-    expected, sample = (torch.tensor(side.sample, dtype=torch.float64) for side in (stock, ours))
-    difference = float((sample - expected).norm() / expected.norm())
     row: dict[str, object] = {"on_convoy": ours.on_convoy, "on_pytorch": ours.on_pytorch}
     for side, one in (("stock", stock), ("convoy", ours)):
         row[f"{side}_ms"] = f"{one.seconds * 1e3:.3f}"
         row[f"{side}_mb"] = "" if one.peak_bytes is None else round(one.peak_bytes / 1e6)
-    row |= {"speedup": f"{stock.seconds / ours.seconds:.2f}", "difference": f"{difference:.1e}"}
-    if not difference <= MOST_DIFFERENCE:
-        row["problem"] = "the two sides' outputs differ, or are zero or not finite"
+        row[f"{side}_error"] = f"{one.error:.1e}"
+    row["speedup"] = f"{stock.seconds / ours.seconds:.2f}"
+    # Stock's error says how much this model amplifies rounding. In FP32 it may be 0, so there is a floor too.
+    if not ours.error <= 3 * stock.error + 1e-3:
+        row["problem"] = "convoy's error is much larger than stock's, or one is not finite"
     elif ours.on_convoy == 0:
         row["problem"] = "no convolution ran on convoy"
     return row

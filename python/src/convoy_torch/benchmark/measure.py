@@ -33,7 +33,7 @@ class Settings:
 class Measurement(NamedTuple):
     seconds: float
     peak_bytes: int | None  # PyTorch counts them only on the GPU.
-    sample: list[float]  # Of the result, for comparing the sides.
+    error: float  # Of the output, relative to stock FP32's.
     on_convoy: int
     on_pytorch: int
 
@@ -57,7 +57,7 @@ def _model_and_input(name: str, settings: Settings, dtype: torch.dtype) -> tuple
 
 
 def _training_step(model: nn.Module, x: Tensor, dtype: torch.dtype) -> Step:
-    """The learning rate is 0, which does all the work and keeps the two sides' results comparable."""
+    """The learning rate is 0, which does all the work and leaves the weights as _error() makes them."""
     optimizer = torch.optim.SGD(model.parameters(), lr=0, momentum=0.9)
 
     def step() -> Tensor:
@@ -92,6 +92,14 @@ def _timed(step: Step, on_gpu: bool) -> tuple[float, Tensor]:
     return time.perf_counter() - start, y
 
 
+def _error(y: Tensor, name: str, mode: str, settings: Settings) -> float:
+    model, x = _model_and_input(name, settings, torch.float32)
+    torch.manual_seed(0)
+    with convoy_torch.enabled(False), torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        expected = model.train(mode == "training")(x)
+    return float((y - expected).norm() / expected.norm())
+
+
 def _measure(name: str, mode: str, with_convoy: bool, settings: Settings) -> Measurement:
     dtype = getattr(torch, settings.dtype)
     model, x = _model_and_input(name, settings, torch.float32 if mode == "training" else dtype)
@@ -106,15 +114,15 @@ def _measure(name: str, mode: str, with_convoy: bool, settings: Settings) -> Mea
         step()
     if x.is_cuda:
         torch.cuda.reset_peak_memory_stats()
+    torch.manual_seed(0)  # For the same dropout as in _error().
     with convoy_torch.report() as report:
         seconds, y = _timed(step, x.is_cuda)
-    sample = y.flatten()[:: 1 + y.numel() // 4096].tolist()
     peak_bytes = torch.cuda.max_memory_allocated() if x.is_cuda else None
     if mode == "compiled" and x.is_cuda:
         step = _captured(step)
     if mode != "first_call":
         seconds = statistics.median(_timed(step, x.is_cuda)[0] for _ in range(settings.repeats))
-    return Measurement(seconds, peak_bytes, sample, report.on_convoy, report.on_pytorch)
+    return Measurement(seconds, peak_bytes, _error(y, name, mode, settings), report.on_convoy, report.on_pytorch)
 
 
 def measure(name: str, with_convoy: bool, settings: Settings) -> dict[str, Measurement | str]:
