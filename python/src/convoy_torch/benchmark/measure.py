@@ -127,11 +127,11 @@ def _measure(name: str, mode: str, with_convoy: bool, settings: Settings) -> Mea
 
 def measure(name: str, with_convoy: bool, settings: Settings) -> dict[str, Measurement | str]:
     """A mode that fails gives its error, so that the other rows are still had."""
-    torch.backends.cudnn.benchmark = True  # convoy obeys it too.
     results: dict[str, Measurement | str] = {}
     for mode in filter(settings.modes.__contains__, MODES):
         freezing = torch._inductor.config.patch(freezing=settings.frozen and not with_convoy)
-        with convoy_torch.enabled(with_convoy), torch.set_grad_enabled(mode == "training"), freezing:
+        tuning = torch.backends.cudnn.flags(enabled=True, benchmark=True)  # convoy obeys it too.
+        with convoy_torch.enabled(with_convoy), torch.set_grad_enabled(mode == "training"), freezing, tuning:
             try:
                 results[mode] = _measure(name, mode, with_convoy, settings)
             except (ImportError, RuntimeError) as error:
