@@ -125,7 +125,7 @@ struct Geometry {
   }
 };
 
-inline convoy::AnyConv with_rank(const convoy::Conv3d& conv, std::int64_t rank) {
+inline convoy::AnyConv with_rank(const convoy::AnyConv& conv, std::int64_t rank) {
   if (rank == 1) return convoy::Conv1d(conv);
   if (rank == 2) return convoy::Conv2d(conv);
   return conv;
