@@ -8,9 +8,10 @@
 
 namespace convoy::detail {
 
-/// The Conv that goes with a view.
+/// The Conv that goes with a view. It is a member type so that clang does not try to deduce it, and converts a
+/// Problem's conv.
 template <Layout Order>
-using ConvFor = Conv<kRankOf<Order>>;
+using ConvFor = std::enable_if_t<true, Conv<kRankOf<Order>>>;
 
 template <Layout X, FilterLayout W, Layout Y>
 constexpr void require_one_rank() {
