@@ -153,7 +153,7 @@ class CpuPasses final : public Passes {
     const std::int64_t channels = pass.arrays.from.shape.c(), pixels = pass.columns.inputs;
     FloatLines lines(routines_, pass.arrays.from);
     alignas(kCacheLineBytes) std::array<float, FloatLines::kLength> scales{}, shifts{};
-    const BoundActivation unbounded;
+    const BoundActivation unbounded{};
     const Affine affine{scales.data(), shifts.data(), unbounded.lower, unbounded.upper, nullptr, false};
     for (std::int64_t c = 0, count = 0; c < channels; c += count) {
       count = channel_run(from.addressing, c, std::min(lines.most_channels(), channels - c));
