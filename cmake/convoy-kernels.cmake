@@ -13,6 +13,7 @@ function(convoy_kernel_parts result)
   set(${result}
       "Dense dense/family.cuh BasicHopperDense<false> fp32|fp16|bf16|int8 forward|backward_data"
       "Dense dense/family.cuh BasicLeanDense<false> fp32|fp16|bf16|int8 forward|backward_data"
+      "Dense dense/family.cuh HaloDense fp16|bf16|int8 forward|backward_data"
       "Dense dense/family.cuh BasicPortableDense<true> fp32|fp16|bf16|int8 forward|backward_data"
       "Dense dense/wgrad/family.cuh DenseFilterGradient fp32|fp16|bf16 backward_filter"
       "Depthwise depthwise/family.cuh Depthwise fp32|fp16|bf16|int8 forward|backward_data"
@@ -115,7 +116,8 @@ function(convoy_add_kernels)
   convoy_bits_of(calls PASSES "${arg_PASSES}" forward backward_data backward_filter)
   convoy_bits_of(unused FAMILIES "${arg_FAMILIES}" FewChannel Dense Winograd Grouped Depthwise Own Cudnn Direct)
 
-  add_library(convoy_kernels STATIC ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/kernels/dispatch.cu)
+  add_library(convoy_kernels STATIC ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/kernels/dispatch.cu
+                                    ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/kernels/norms.cu)
   add_library(convoy::kernels ALIAS convoy_kernels)
   set_target_properties(convoy_kernels PROPERTIES POSITION_INDEPENDENT_CODE ON)
   target_link_libraries(convoy_kernels PUBLIC convoy::convoy)

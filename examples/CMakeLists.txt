@@ -25,6 +25,9 @@ endif()
 if(CONVOY_HAS_CUDA)
   add_executable(convoy_mobilenet_block mobilenet_block.cu)
   target_link_libraries(convoy_mobilenet_block PRIVATE convoy::convoy convoy_warnings)
+
+  add_executable(convoy_decoder_block decoder_block.cpp)
+  target_link_libraries(convoy_decoder_block PRIVATE convoy::kernels convoy_cudart convoy_warnings)
 endif()
 
 add_subdirectory(networks)

@@ -39,4 +39,7 @@ struct Entry {
 
 Result<std::vector<Entry>> convolution_entries(const Run& run);
 
+/// --pass block: a residual block of two of each layer, beside those two convolutions alone.
+Result<std::vector<Entry>> block_entries(const Run& run);
+
 }  // namespace convoy::bench

@@ -5,9 +5,8 @@
 #include "bench/common/shape_table.hpp"
 #include "bench/gpu/contest.hpp"
 #include "bench/gpu/floor.hpp"
-#include "bench/gpu/operands.hpp"
+#include "bench/gpu/planned.hpp"
 #include "bench/gpu/results.hpp"
-#include "convoy/api/plan.hpp"
 
 #if defined(CONVOY_USE_CUDNN)
 #include "bench/gpu/cudnn_search.hpp"
@@ -16,41 +15,12 @@
 namespace convoy::bench {
 namespace {
 
-/// For Expected::worst_error(): the output's rounding, or several standard deviations of the sum's error.
-double tolerance_of(const Run& run) {
-  const std::string& dtype = run.dtype;
-  if (dtype == "fp16") return run.math_mode() == Math::fp16_accumulate ? 6e-3 : 1e-3;
-  if (dtype == "bf16") return 8e-3;
-  if (dtype == "tf32") return 4e-3;
-  return dtype == "fp32" ? 2e-5 : 0;
-}
-
 Contestant convoy_side(const std::shared_ptr<const Operands>& operands, const Run& run) {
-  const Problem& problem = operands->problem();
-  const Options options = run.options();
-  const Result<Plan> plan = make_plan(problem, dev::all_gpu_kernels(run.type()), options);
-  check(plan.status());
-
-  const std::size_t pitch = detail::round_up(plan->prepared_filter_bytes(), std::size_t{256});
-  const auto filters = allocate(pitch * static_cast<std::size_t>(operands->sets()));
-  const auto workspace = allocate(plan->workspace_bytes());
-  std::vector<Arguments> sets;
-  for (int set = 0; set < operands->sets(); ++set) {
-    Arguments& args = sets.emplace_back(operands->arguments(set));
-    args.workspace = workspace.get();
-    args.workspace_bytes = plan->workspace_bytes();
-    if (!options.filter_is_prepared) continue;
-    const auto prepared =
-        plan->prepare_filter(args.w, filters.get() + static_cast<std::size_t>(set) * pitch, pitch, stream());
-    check(prepared.status());
-    args.prepared_filter = *prepared;
-  }
-  const Replay replay(operands->sets(),
-                      [&](int set) { check(plan->run(sets[static_cast<std::size_t>(set)], stream())); });
-  if (const double error = operands->error_of(replay); error > tolerance_of(run)) {
-    throw std::runtime_error(detail::text(plan->algorithm(), " is WRONG: its error is ", error));
-  }
-  return {plan->algorithm(), plan->workspace_bytes(), replay, {operands, filters, workspace}};
+  Planned planned(operands->problem(), *operands, run);
+  const Replay replay(operands->sets(), [&](int set) { planned.launch(set); });
+  check_error(operands->error_of(replay), planned.plan, run);
+  planned.memory.push_back(operands);
+  return {planned.plan.algorithm(), planned.plan.workspace_bytes(), replay, planned.memory};
 }
 
 /// Times each candidate that takes the layer, in the order of their estimates.

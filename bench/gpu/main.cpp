@@ -27,6 +27,7 @@ struct SilentReporter final : benchmark::BenchmarkReporter {
 
 Result<std::vector<Entry>> entries_of(const Run& run) {
   if (run.pass == "cmn" || run.pass == "cmn_calls") return cmn_entries(run);
+  if (run.pass == "block") return block_entries(run);
   if (run.pass == "fused") return fused_entries(run);
   return run.pass == "convert" ? conversion_entries(run) : convolution_entries(run);
 }

@@ -12,9 +12,12 @@ Operands::Operands(Problem problem)
       x_(make(problem_.x, 1)),
       w_(make(problem_.w, 2)),
       y_(make(problem_.y, 3)),
-      bias_(problem_.epilogue.bias ? make(TensorDesc(DataType::fp32, NCHW, {1, problem_.y.shape.c(), 1, 1}), 4)
-                                   : Rotated{}),
+      bias_(make_floats(problem_.epilogue.bias.has_value(), problem_.y.shape.c(), 4)),
       residual_(problem_.epilogue.residual_before ? make(problem_.y, 5) : Rotated{}),
+      input_scale_(make_floats(problem_.prologue.scale.has_value(), problem_.x.shape.n() * problem_.x.shape.c(), 6)),
+      input_shift_(make_floats(problem_.prologue.shift.has_value(), problem_.x.shape.n() * problem_.x.shape.c(), 7)),
+      statistics_(
+          make_floats(problem_.epilogue.statistics.has_value(), 2 * problem_.epilogue.statistics.value_or(0), 8)),
       expected_(reference_of(problem_, arguments(0))) {}
 
 Operands::Rotated Operands::make(const ArrayDesc& desc, std::uint32_t seed) const {
@@ -22,6 +25,14 @@ Operands::Rotated Operands::make(const ArrayDesc& desc, std::uint32_t seed) cons
   Rotated copies{allocate(pitch * static_cast<std::size_t>(sets_)), pitch};
   for (int set = 0; set < sets_; ++set) fill_random(copies[set], desc.type, desc.span(), seed);
   return copies;
+}
+
+Operands::Rotated Operands::make_floats(bool are_needed, std::int64_t count, std::uint32_t seed) const {
+  return are_needed ? make(TensorDesc(DataType::fp32, NCHW, {1, count, 1, 1}), seed) : Rotated{};
+}
+
+std::pair<float*, float*> Operands::scale_and_shift(int set) const {
+  return {reinterpret_cast<float*>(input_scale_[set]), reinterpret_cast<float*>(input_shift_[set])};
 }
 
 Arguments Operands::arguments(int set) const {
@@ -36,6 +47,9 @@ Arguments Operands::arguments(int set) const {
   args.y = y_[set];
   args.bias = bias_[set];
   args.residual_before = residual_[set];
+  args.input_scale = input_scale_[set];
+  args.input_shift = input_shift_[set];
+  args.statistics = reinterpret_cast<Moments*>(statistics_[set]);
   return args;
 }
 
@@ -44,6 +58,7 @@ double Operands::error_of(const Replay& replay) const {
   const Rotated& output = writes_filter ? w_ : y_;
   check(cudaMemsetAsync(output[0], 0xff, output.pitch * static_cast<std::size_t>(sets_), stream()));
   static_cast<void>(replay.seconds());
+  if (problem_.epilogue.statistics) check_statistics(problem_.y, y_[0], arguments(0).statistics);
   return expected_.worst_error(writes_filter ? static_cast<const ArrayDesc&>(problem_.w) : problem_.y, output[0], sets_,
                                output.pitch);
 }

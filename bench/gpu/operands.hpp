@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <utility>
 
 #include "bench/gpu/data.hpp"
 #include "bench/gpu/replay.hpp"
@@ -19,7 +20,10 @@ class Operands {
   [[nodiscard]] int sets() const { return sets_; }
   [[nodiscard]] Arguments arguments(int set) const;
 
-  /// Poisons the outputs, runs `replay`, and returns Expected::worst_error() over all of them.
+  /// The prologue's arrays, for a norm to write.
+  [[nodiscard]] std::pair<float*, float*> scale_and_shift(int set) const;
+
+  /// Poisons the outputs, runs `replay`, and returns Expected::worst_error() over all of them. Wrong statistics throw.
   [[nodiscard]] double error_of(const Replay& replay) const;
 
   /// Runs `replay`, and returns Expected::normwise_error() of the first output.
@@ -35,9 +39,11 @@ class Operands {
 
   [[nodiscard]] Rotated make(const ArrayDesc& desc, std::uint32_t seed) const;
 
+  [[nodiscard]] Rotated make_floats(bool are_needed, std::int64_t count, std::uint32_t seed) const;
+
   Problem problem_;
   int sets_;
-  Rotated x_, w_, y_, bias_, residual_;
+  Rotated x_, w_, y_, bias_, residual_, input_scale_, input_shift_, statistics_;
   Expected expected_;
 };
 

@@ -18,7 +18,7 @@ const char* const kUsage =
   --shape LAYER     one layer, such as n=8,c=64,h=56,w=56,k=64,r=3,s=3,stride=1,pad=1,dilation=1,groups=1
   --batch N         replaces the table's batch size
   --pass P          forward (default), backward_data or backward_filter
-                    cmn, cmn_calls, fused or convert
+                    cmn, cmn_calls, fused, convert or block
   --dtype T         fp32, tf32, fp16 (default), bf16 or int8
   --layout L        nchw, nhwc (default), vect4 or vect32
   --csv OUT         appends a row for each layer
@@ -31,6 +31,7 @@ const char* const kUsage =
   --sweep OUT       also times each candidate's configurations, and appends each time beside its estimate
   --algorithm NAME  forces one of convoy's algorithms
   --epilogue E      none (default), bias_relu, bias_leaky, bias_silu, bias_gelu or residual (with bias and ReLU)
+                    or a fusion: statistics, norm_silu (a prologue), reflect, or upsample (from half the table's size)
   --math M          standard (default), fp16_accumulate, or strict, which also bars cuDNN's Winograd and FFT engines
   --errors on|off   whether both sides' normwise errors are printed (default off)
   --runs FILE       each line holds the options of one run, added to those of the command line
@@ -58,6 +59,16 @@ Status apply_all(Run& run, const std::vector<std::string>& words, std::string* r
     }
   }
   return {};
+}
+
+/// Reflects the padding, or else upsamples each frame from half its size.
+void resample(Problem& problem, bool upsamples) {
+  AnyShape x = problem.x.shape;
+  const Conv3d conv(problem.conv);
+  const AnyConv changed = upsamples ? conv.upsample(1, 2, 2) : conv.padding_mode(PaddingMode::reflect);
+  problem.conv = x.rank() == 3 ? changed : Conv2d(changed);
+  for (int axis = x.axes() - 2; axis < x.axes() && upsamples; ++axis) x[axis] /= 2;
+  problem.x = {problem.x.type, problem.x.layout, x};
 }
 
 Status check_complete(const Run& run) {
@@ -103,7 +114,8 @@ Status set_option(Run& run, const std::string& name, const std::string& value) {
       {"--shapes", {&Run::shapes, {}}},
       {"--shape", {&Run::shape, {}}},
       {"--charts", {&Run::charts, {}}},
-      {"--pass", {&Run::pass, {"forward", "backward_data", "backward_filter", "cmn", "cmn_calls", "fused", "convert"}}},
+      {"--pass",
+       {&Run::pass, {"forward", "backward_data", "backward_filter", "cmn", "cmn_calls", "fused", "convert", "block"}}},
       {"--dtype", {&Run::dtype, {"fp32", "tf32", "fp16", "bf16", "int8"}}},
       {"--layout", {&Run::layout, {"nchw", "nhwc", "vect4", "vect32"}}},
       {"--csv", {&Run::csv, {}}},
@@ -113,7 +125,10 @@ Status set_option(Run& run, const std::string& name, const std::string& value) {
       {"--math", {&Run::math, {"standard", "strict", "fp16_accumulate"}}},
       {"--errors", {&Run::errors, {"on", "off"}}},
       {"--algorithm", {&Run::algorithm, {}}},
-      {"--epilogue", {&Run::epilogue, {"none", "bias_relu", "bias_leaky", "bias_silu", "bias_gelu", "residual"}}}};
+      {"--epilogue",
+       {&Run::epilogue,
+        {"none", "bias_relu", "bias_leaky", "bias_silu", "bias_gelu", "residual", "statistics", "norm_silu", "reflect",
+         "upsample"}}}};
   if (name == "--batch" || name == "--search-seconds") {
     const std::int64_t number = dev::parse_integer(value).value_or(0);
     if (number <= 0) return invalid(name, " is \"", value, "\"; give a whole number above 0");
@@ -134,7 +149,7 @@ Problem Run::fused_problem_of(const dev::Layer& layer) const {
   Problem problem = problem_of(layer);
   if (problem.pass == Pass::backward_filter) return problem;
   Epilogue fused;
-  if (epilogue != "none") {
+  if (epilogue == "residual" || epilogue.rfind("bias", 0) == 0) {
     fused = fused.bias({nullptr, DataType::fp32, problem.y.shape.c()});
     fused = fused.leaky_relu(epilogue == "bias_leaky" ? 0.1F : 0);
     if (epilogue == "bias_silu") fused = fused.silu();
@@ -147,6 +162,12 @@ Problem Run::fused_problem_of(const dev::Layer& layer) const {
   }
   problem.epilogue = fused.desc();
   if (epilogue == "residual") problem.epilogue.residual_before = problem.y;
+  if (epilogue == "statistics") problem.epilogue.statistics = problem.y.shape.n() * problem.y.shape.c();
+  if (epilogue == "norm_silu") {
+    const ChannelValues values{nullptr, DataType::fp32, layer.x.n() * layer.x.c()};
+    problem.prologue = Prologue{}.scale(values).shift(values).silu().desc();
+  }
+  if (epilogue == "reflect" || epilogue == "upsample") resample(problem, epilogue == "upsample");
   return problem;
 }
 
@@ -154,7 +175,7 @@ Options Run::options() const {
   Options result;
   result.math = math_mode();
   result.algorithm = algorithm;
-  result.filter_is_prepared = pass == "forward";  // In training the filter changes with every step.
+  result.filter_is_prepared = pass == "forward" || pass == "block";  // In training the filter changes with every step.
   return result;
 }
 

@@ -11,6 +11,7 @@
 #include "convoy/api/cpu_preprocess.hpp"
 #include "convoy/api/gpu_conversions.hpp"
 #include "convoy/api/gpu_images.hpp"
+#include "convoy/api/gpu_norms.hpp"
 #include "convoy/core/config.hpp"
 #include "convoy/core/conv.hpp"
 #include "convoy/core/convert.hpp"

@@ -1,9 +1,9 @@
 // What must hold of 3-D and fused problems on GPUs that are only described.
+#include "bench/common/kernels.hpp"
 #include "tests/dry_run/paper_gpu.hpp"
 #include "tests/support/case.hpp"
 #include "tests/support/devices.hpp"
 #include "tests/support/instance.hpp"
-#include "tests/support/tested_kernels.hpp"
 
 namespace convoy::test {
 namespace {
@@ -27,23 +27,31 @@ TEST(DryRunIn3d, EveryLayerOfANetworkRunsOnTunedKernelsWithinTheWorkspaceBound) 
   }
 }
 
-TEST(DryRunIn3d, AFusionWhoseKernelIsNotListedIsRefusedByName) {
-  const TensorDesc x(DataType::fp16, NHWC, {1, 64, 8, 8});
-  const Problem problem =
-      Problem::forward(x, {DataType::fp16, KRSC, {64, 64, 1, 1}}, x, {}, {}, Prologue{}.silu().desc());
-  EXPECT_TRUE(is_refusal(PaperGpu(hopper()).dry_run(problem).status(), {"does not implement a prologue"},
-                         StatusCode::unsupported));
+TEST(DryRunIn3d, AlignedChannelsLastNeedsNoWorkspace) {
+  for (const char* table : {"video_vae_3d", "unet_3d"}) {
+    const auto layers = dev::read_shape_table(detail::text(CONVOY_SOURCE_DIR "/bench/shapes/", table, ".csv"));
+    for (const dev::Layer& layer : *layers) {
+      if (layer.x.c() % 8 != 0) continue;
+      Options options;
+      options.filter_is_prepared = true;
+      const Result<Plan> plan = PaperGpu(hopper()).dry_run(layer.problem(Pass::forward, DataType::bf16, NHWC), options);
+      ASSERT_TRUE(is_ok(plan.status()));
+      if (dev::is_compiled_for_hopper()) {
+        EXPECT_EQ(plan->workspace_bytes(), 0) << plan->explain();
+      }
+    }
+  }
 }
 
-/// With the tests' own passes, which have every fusion.
 TEST(DryRunIn3d, RandomFusions) {
   for (int seed = 0; seed < scaled_count(200); ++seed) {
     const Case plain = random_case(seed, kOperandTypes[seed % kOperandTypes.size()]);
     const Case c = with_random_fusions(seed % 3 == 0 ? in_random_rank(plain) : plain);
     const Problem problem = Instance(cpu(), c, Data::small_integers).problem();
-    const PaperGpu gpu(described_gpus()[seed / 4 % described_gpus().size()],
-                       tested_gpu_kernels(c.x.type).passes(c.x.type));
-    ASSERT_TRUE(is_ok(gpu.dry_run(problem).status())) << c;
+    const PaperGpu gpu(described_gpus()[seed / 4 % described_gpus().size()]);
+    Options options;
+    if (seed % 5 == 0) options.workspace_limit = 0;
+    ASSERT_TRUE(is_ok(gpu.dry_run(problem, options).status())) << c;
   }
 }
 

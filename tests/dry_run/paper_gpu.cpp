@@ -88,7 +88,7 @@ Status run_on_made_up_addresses(const Plan& plan, const Options& options) {
 
 Kernels PaperGpu::kernels(DataType input) const {
   const Kernels& usual = dev::all_gpu_kernels(input);
-  const detail::Passes* const passes = passes_ != nullptr ? passes_ : usual.passes(input);
+  const detail::Passes* const passes = usual.passes(input);
   return {this, usual.algorithms(), {passes, passes, passes, passes}};
 }
 

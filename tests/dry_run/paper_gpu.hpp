@@ -13,8 +13,7 @@ namespace convoy::test {
 class PaperGpu final : public detail::Backend {
  public:
   /// `passes` replaces the usual ones.
-  explicit PaperGpu(Device device, const detail::Passes* passes = nullptr)
-      : device_(std::move(device)), passes_(passes) {}
+  explicit PaperGpu(Device device) : device_(std::move(device)) {}
 
   /// convoy's own kernels for this input type, on this GPU.
   [[nodiscard]] Kernels kernels(DataType input) const;
@@ -37,7 +36,6 @@ class PaperGpu final : public detail::Backend {
 
  private:
   Device device_;
-  const detail::Passes* passes_;
 };
 
 /// The second half of PaperGpu::dry_run().

@@ -67,11 +67,12 @@ CUresult encode_im2col(CUtensorMap* map, CUtensorMapDataType type, cuuint32_t ra
                        CUtensorMapSwizzle swizzle, CUtensorMapL2promotion, CUtensorMapFloatOOBfill) {
   check_array(map, rank, data, extents, strides, steps);
   check_row(type, channels, swizzle);
-  require_within("an im2col map's rank", rank, 4, 4);  // The corners' range depends on it.
+  require_within("an im2col map's rank", rank, 4, 5);
   require_within("an im2col map's pixels", pixels, 1, 1024);
-  for (int axis = 0; axis < 2; ++axis) {
-    require_within("a lower corner", lower[axis], -128, 127);
-    require_within("an upper corner", upper[axis], -128, 127);
+  const int range = rank == 4 ? 128 : 16;
+  for (cuuint32_t axis = 0; axis + 2 < rank; ++axis) {
+    require_within("a lower corner", lower[axis], -range, range - 1);
+    require_within("an upper corner", upper[axis], -range, range - 1);
     require_within("the extent between the corners",
                    static_cast<std::int64_t>(extents[axis + 1]) + upper[axis] - lower[axis], 1, INT64_MAX);
   }

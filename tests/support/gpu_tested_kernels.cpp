@@ -26,7 +26,7 @@ const Kernels& tested() {
         *place = added;
       }
     }
-    const detail::Passes* const passes = passes_for_tests<T>();
+    const detail::Passes* const passes = usual.passes(data_type_of<T>);
     return Kernels(&usual.backend(), list, {passes, passes, passes, passes});
   }();
   return kernels;

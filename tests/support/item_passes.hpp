@@ -1,16 +1,12 @@
-// The passes as the GPU has them. They are lists of items, so a loop runs their arithmetic on the CPU.
+// The passes that the GPU runs as lists of items, so that a loop runs their arithmetic on the CPU.
 #pragma once
 
-#include "convoy/core/statistics_items.hpp"
+#include "bench/common/kernels.hpp"
 
 namespace convoy::test {
 
 class ItemPasses final : public detail::Passes {
  public:
-  [[nodiscard]] detail::Features features() const override {
-    return detail::kDefinedFeatures | detail::Feature::statistics;
-  }
-
   [[nodiscard]] double seconds(double /*passes*/, double /*bytes*/, const Device& /*device*/) const override {
     return 0;
   }
@@ -32,13 +28,8 @@ class ItemPasses final : public detail::Passes {
 
   Status run(const detail::FilterFold& pass, const detail::Queue& /*queue*/) const override { return run_all(pass); }
 
-  Status run(const detail::StatisticsPass& pass, const detail::Queue& /*queue*/) const override {
-    CONVOY_TRY(run_all(detail::StatisticsItems(pass, false)));
-    return run_all(detail::StatisticsItems(pass, true));
-  }
-
-  [[nodiscard]] std::size_t statistics_scratch(const TensorDesc& desc) const override {
-    return detail::StatisticsItems::scratch_for(desc);
+  Status run(const detail::StatisticsPass& pass, const detail::Queue& queue) const override {
+    return dev::all_cpu_kernels().passes(DataType::fp32)->run(pass, queue);
   }
 
  private:

@@ -5,15 +5,11 @@
 
 namespace convoy::test {
 
-/// What a user gets for inputs of one type, with the cuDNN fallback, the portable tiles that Hopper does without, and
-/// the kernels of gpu/passes/fusions.cuh.
+/// What a user gets for inputs of one type, with the cuDNN fallback and the portable tiles that Hopper does without.
 const Kernels& tested_gpu_kernels(DataType input);
 
 /// The kernels that only the tests add. tested_kernels.cu is compiled once for each type.
 template <class T>
 Kernels::Algorithms added_for_tests();
-
-template <class T>
-const detail::Passes* passes_for_tests();
 
 }  // namespace convoy::test

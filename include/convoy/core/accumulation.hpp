@@ -15,13 +15,16 @@ namespace convoy::detail {
 /// The products in the longest sum of the problem's pass.
 inline std::int64_t reduction_length(const Problem& problem) {
   const Geometry g = geometry_of(problem);
-  if (problem.pass == Pass::backward_filter) return saturating_mul(g.n, saturating_mul(g.p, g.q));
-  const std::int64_t channels = (problem.pass == Pass::forward ? g.c : g.k) / g.groups;
-  // Of a strided data gradient's undilated taps, only every stride-th reaches one output.
-  const auto taps = [&](const ConvAxis& axis, std::int64_t all) {
-    return problem.pass == Pass::backward_data && axis.dilation == 1 ? ceil_div(all, axis.stride) : all;
-  };
-  return saturating_mul(channels, saturating_mul(taps(g.rows, g.r), taps(g.columns, g.s)));
+  std::int64_t length = g.n;
+  if (problem.pass != Pass::backward_filter) length = (problem.pass == Pass::forward ? g.c : g.k) / g.groups;
+  for (const int along : {kDepth, kHeight, kWidth}) {
+    const SpatialAxis axis = spatial_axis(problem, along);
+    // Of a strided data gradient's undilated taps, only every stride-th reaches one output.
+    const bool skips_taps = problem.pass == Pass::backward_data && axis.conv.dilation == 1;
+    const std::int64_t taps = skips_taps ? ceil_div(axis.taps, axis.conv.stride) : axis.taps;
+    length = saturating_mul(length, problem.pass == Pass::backward_filter ? axis.outputs : taps);
+  }
+  return length;
 }
 
 /// The longest chain of additions between a product and its output, as far as it runs in FP32 or INT32. Additions in

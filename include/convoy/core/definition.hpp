@@ -16,14 +16,6 @@ namespace convoy::detail {
 inline constexpr Features kDefinedFeatures =
     Feature::depth | Feature::prologue | Feature::upsampling | Feature::padding_mode | Feature::pixel_shuffle;
 
-CONVOY_HOST_DEVICE inline const void* at_byte(const void* data, std::int64_t bytes) {
-  return data != nullptr ? static_cast<const char*>(data) + bytes : data;
-}
-
-CONVOY_HOST_DEVICE inline void* at_byte(void* data, std::int64_t bytes) {
-  return data != nullptr ? static_cast<char*>(data) + bytes : data;
-}
-
 /// From a filter's address to its depth taps, which appear reversed in a true convolution.
 struct DepthTaps {
   std::int64_t first, step;  ///< In bytes.

@@ -110,11 +110,27 @@ inline void join(ArrayDesc& desc, int outer, int inner, int kept) {
   desc.shape[kept] = extent;
 }
 
-/// The address `elements` further on. Null, which an empty or absent array has, stays null.
+/// Whether the rows of all an array's frames are evenly spaced, so that frames_as_rows() can describe it.
+inline bool has_even_rows(const ArrayDesc& desc) { return desc.shape.rank() < 3 || can_join(desc, 2, 3); }
+
+/// A 2-D array in which the frames of a 3-D one lie one below the other.
+template <class Desc>
+Desc frames_as_rows(Desc desc) {
+  if (desc.shape.rank() == 3) join(desc, 2, 3, 3);
+  return with_rank(desc, 2);
+}
+
+/// The address `bytes` further on. Null, which an empty or absent array has, stays null.
+template <class Void>
+CONVOY_HOST_DEVICE Void* at_byte(Void* data, std::int64_t bytes) {
+  using Byte = std::conditional_t<std::is_const_v<Void>, const char, char>;
+  return data == nullptr ? data : static_cast<Byte*>(data) + bytes;
+}
+
+/// The address `elements` further on.
 template <class Void>
 Void* advanced(Void* data, std::int64_t elements, DataType type) {
-  using Byte = std::conditional_t<std::is_const_v<Void>, const char, char>;
-  return data == nullptr ? data : static_cast<Byte*>(data) + (elements * size_of(type));
+  return at_byte(data, elements * size_of(type));
 }
 
 }  // namespace detail

@@ -109,6 +109,16 @@ class NormItems {
 
   [[nodiscard]] CONVOY_HOST_DEVICE std::int64_t count() const { return count_; }
 
+  /// Calls visit(name, address) on each array, until one fails.
+  template <class Visit>
+  Status for_each_array(Visit visit) const {
+    if (gamma_.data != nullptr) CONVOY_TRY(visit("gamma", gamma_.data));
+    if (beta_.data != nullptr) CONVOY_TRY(visit("beta", beta_.data));
+    CONVOY_TRY(visit("statistics", moments_));
+    CONVOY_TRY(visit("scale", scale_));
+    return visit("shift", shift_);
+  }
+
   /// The members have equally many pixels, so the variance is the mean of theirs plus the variance of their means.
   CONVOY_HOST_DEVICE void operator()(std::int64_t item) const {
     const std::int64_t first = member_step_ == 1 ? item * members_ : item, end = first + members_ * member_step_;

@@ -117,9 +117,6 @@ class Passes {
  public:
   virtual ~Passes() = default;
 
-  /// The features that these passes can take off a problem. copy() alone serves depth and a pixel shuffle.
-  [[nodiscard]] virtual Features features() const { return Feature::depth | Feature::pixel_shuffle; }
-
   /// The time of so many passes that read and write so many bytes in all.
   [[nodiscard]] virtual double seconds(double passes, double bytes, const Device& device) const = 0;
 
@@ -131,10 +128,9 @@ class Passes {
   /// The conversion is 2-D and valid.
   virtual Status copy(const Conversion& job, const Queue& queue) const = 0;
 
-  // These are called only for the features that need them.
-  virtual Status run(const InputPass& /*pass*/, const Queue& /*queue*/) const { return lacks(); }
-  virtual Status run(const FilterFold& /*pass*/, const Queue& /*queue*/) const { return lacks(); }
-  virtual Status run(const StatisticsPass& /*pass*/, const Queue& /*queue*/) const { return lacks(); }
+  virtual Status run(const InputPass& pass, const Queue& queue) const = 0;
+  virtual Status run(const FilterFold& pass, const Queue& queue) const = 0;
+  virtual Status run(const StatisticsPass& pass, const Queue& queue) const = 0;
   [[nodiscard]] virtual std::size_t statistics_scratch(const TensorDesc& /*desc*/) const { return 0; }
 
   /// Writes real zero.
@@ -143,9 +139,6 @@ class Passes {
     no_channels.shape[1] = 0;
     return copy({no_channels, nullptr, desc, data}, queue);
   }
-
- private:
-  static Status lacks() { return unsupported("this processor has no such pass"); }
 };
 
 }  // namespace convoy::detail

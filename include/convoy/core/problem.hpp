@@ -187,6 +187,13 @@ void for_each_output_sized(AnyProblem& problem, Visit visit) {
   if (problem.epilogue.residual_after) visit(*problem.epilogue.residual_after);
 }
 
+/// Calls visit(desc) on every tensor but the filter.
+template <class AnyProblem, class Visit>
+void for_each_tensor(AnyProblem& problem, Visit visit) {
+  visit(problem.x);
+  for_each_output_sized(problem, visit);
+}
+
 /// Whether y is just the sum, converted to its type.
 inline bool has_no_epilogue(const Problem& problem) {
   const EpilogueDesc& e = problem.epilogue;

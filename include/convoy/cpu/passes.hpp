@@ -74,8 +74,6 @@ class CpuPasses final : public Passes {
  public:
   explicit CpuPasses(const Routines& routines) : routines_(routines) {}
 
-  [[nodiscard]] Features features() const override { return kDefinedFeatures | Feature::statistics; }
-
   [[nodiscard]] double seconds(double passes, double bytes, const Device& device) const override {
     constexpr double kSecondsPerPass = 3e-7;
     return passes * kSecondsPerPass + bytes / device.bytes_per_second;

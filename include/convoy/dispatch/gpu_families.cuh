@@ -4,9 +4,10 @@
 #include <utility>
 
 #include "convoy/gpu/common/families.cuh"
+#include "convoy/gpu/direct/by_definition.cuh"
 #include "convoy/gpu/direct/direct.cuh"
 #include "convoy/gpu/direct/filter_gradient.cuh"
-#include "convoy/gpu/passes/copies.cuh"
+#include "convoy/gpu/passes/passes.cuh"
 #include "convoy/gpu/runtime/backend.cuh"
 
 CONVOY_BEGIN_PER_FILE(gpu)
@@ -16,13 +17,14 @@ const Kernels& candidates() {
   static const Kernels* const kernels = [] {
     Kernels::Algorithms list;
     (Chosen::template add_to<P, Operands, Functor>(list), ...);
+    add_algorithms<DirectByDefinition<Operands, Functor, P>...>(list);
     if constexpr (P == Pass::backward_filter) {
       add_algorithms<DirectFilterGradient<Operands>...>(list);
     } else {
       add_algorithms<Direct<Operands, Functor, P>...>(list);
     }
     Kernels::PassesByType passes{};
-    ((passes[static_cast<std::size_t>(data_type_of<Operands>)] = instance<CopyPasses<Operands>>()), ...);
+    ((passes[static_cast<std::size_t>(data_type_of<Operands>)] = instance<GpuPasses<Operands>>()), ...);
     return new Kernels(instance<CudaBackend>(), std::move(list), passes);
   }();
   return *kernels;

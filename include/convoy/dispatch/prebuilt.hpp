@@ -7,6 +7,8 @@
 
 namespace convoy::detail {
 
+class ContextState;
+class NormItems;
 struct Preprocessing;
 
 namespace prebuilt {
@@ -65,6 +67,8 @@ template <class T>
 const Kernels& image_candidates(bool after_resizing);
 
 Status queue_conversion(const Conversion& job, Stream stream);
+Status queue_statistics(const StatisticsPass& pass, Stream stream, ContextState& context);
+Status queue_norm(const NormItems& items, Stream stream);
 
 template <bool IsRagged>
 Status queue_preprocessing(const Preprocessing& job, Stream stream);

@@ -3,74 +3,90 @@
 #pragma once
 
 #include <algorithm>
-#include <memory>
-#include <string>
-#include <utility>
+#include <cstddef>
 
+#include "convoy/core/definition.hpp"
 #include "convoy/dispatch/lowering/filter_gradient.hpp"
 #include "convoy/dispatch/lowering/lowering.hpp"
+#include "convoy/dispatch/lowering/whole_passes.hpp"
 
 namespace convoy::detail {
 
-class KernelWithStatistics final : public Kernel {
+inline constexpr Features kBridgedFeatures = kDefinedFeatures | Feature::statistics;
+
+/// Tries the ways in which one algorithm could run a problem with some of those features, and keeps the fastest.
+class Bridge {
  public:
-  KernelWithStatistics(std::shared_ptr<const Kernel> kernel, const Passes& passes, const Request& request)
-      : kernel_(std::move(kernel)), passes_(passes), multiprocessors_(request.device.multiprocessors) {
-    const MemoryNeeds wanted{kernel_->memory().packed_filter, passes.statistics_scratch(request.problem.y)};
-    if (check_workspace_limit(wanted, request.options).ok()) scratch_ = wanted.scratch;
-  }
+  explicit Bridge(const PartPlanner& planner) : planner_(planner), info_(planner.algorithm.info()) {}
 
-  [[nodiscard]] MemoryNeeds memory() const override {
-    return {kernel_->memory().packed_filter, std::max(kernel_->memory().scratch, scratch_)};
-  }
+  [[nodiscard]] CONVOY_COLD Result<Estimate> estimate(const Request& request) const {
+    const Features needed = features_of(request.problem), lacking = needed.without(info_.features);
+    if (needed.without(kPlainFeatures).is_empty() || (lacking.is_empty() && info_.role == Role::general))
+      return planner_.algorithm.estimate(request);
 
-  [[nodiscard]] std::string passes() const override {
-    return kernel_->passes() + "  a pass over y then finds its statistics\n";
-  }
-
-  CONVOY_COLD Status load(const Device& device) const override {
-    CONVOY_TRY(kernel_->load(device));
-    return passes_.load(device);
-  }
-
-  CONVOY_COLD Status pack_filter(const Call& call, void* packed) const override {
-    return kernel_->pack_filter(call, packed);
-  }
-
-  CONVOY_COLD Status launch(const Call& call) const override {
-    const Arguments& args = call.args;
-    CONVOY_TRY(kernel_->launch(call));
-    return passes_.run(StatisticsPass{call.problem.y, args.y, args.statistics, scratch_ > 0 ? args.workspace : nullptr},
-                       {call.stream, call.threads, multiprocessors_});
+    Result<Estimate> best = lacking.is_empty() ? planner_.algorithm.estimate(request) : unsupported("");
+    const auto offer = [&](const Result<Estimate>& other) {
+      if (best.ok() ? other.ok() && other->seconds < best->seconds : other.ok() || !lacking.is_empty()) best = other;
+    };
+    if (needed.has(Feature::prologue) && lacking.without(Feature::prologue | Feature::statistics).is_empty())
+      offer(with_prologue_pass(request));
+    if (best.ok() && !has_idle_frames(request.problem)) return best;
+    if (needed.has(Feature::statistics)) {
+      offer(with_statistics_pass(request));
+    } else if (request.problem.pass == Pass::backward_filter) {
+      offer(GradientByTaps::estimate(request, planner_));
+    } else {
+      offer(Lowering(request, planner_).estimate());
+    }
+    return best;
   }
 
  private:
-  std::shared_ptr<const Kernel> kernel_;
-  const Passes& passes_;
-  std::size_t scratch_ = 0;
-  int multiprocessors_;
+  /// A lowering leaves out the depth taps that meet only zeros, which a kernel with depth would multiply.
+  static bool has_idle_frames(const Problem& problem) {
+    const SpatialAxis depth = spatial_axis(problem, kDepth);
+    return problem.pass == Pass::forward && without_idle_taps({depth}).axis.taps < depth.taps;
+  }
+
+  [[nodiscard]] CONVOY_COLD Result<Estimate> with_prologue_pass(const Request& request) const {
+    const auto& [problem, device, options] = request;
+    const std::size_t bytes = KernelWithPrologue::staged_bytes(problem);
+    if (bytes == 0 || bytes > planner_.passes.largest_stage() || !has_even_rows(problem.x))
+      return unsupported("x cannot be staged whole");
+    CONVOY_TRY(check_workspace_limit({0, bytes}, options));
+    Options left = options;
+    left.workspace_limit -= bytes;
+    left.dependent_launch = false;
+    Result<Estimate> rest = estimate({KernelWithPrologue::staged(problem), device, left});
+    CONVOY_TRY(rest.status());
+    CONVOY_TRY(check_workspace_limit(rest->memory(), left));
+    rest->seconds += planner_.passes.seconds(1, 2.0 * static_cast<double>(bytes), device);
+    rest->kernel = make_kernel<KernelWithPrologue>(rest->kernel, planner_.passes, request);
+    return rest;
+  }
+
+  [[nodiscard]] CONVOY_COLD Result<Estimate> with_statistics_pass(const Request& request) const {
+    const auto& [problem, device, options] = request;
+    Result<Estimate> rest = estimate({KernelWithStatistics::without_statistics(problem), device, options});
+    CONVOY_TRY(rest.status());
+    rest->seconds += planner_.passes.seconds(2, static_cast<double>(problem.y.span_bytes()), device);
+    rest->kernel = make_kernel<KernelWithStatistics>(rest->kernel, planner_.passes, request);
+    return rest;
+  }
+
+  const PartPlanner& planner_;
+  AlgorithmInfo info_;
 };
 
 /// `passes` may be null. A fallback is never bridged, because it has no kernel until it is loaded.
 inline Result<Estimate> estimate_with_passes(const Algorithm& algorithm, const Request& request,
                                              const Kernels::Algorithms& all, const Passes* passes) {
+  if (request.problem.writes_nothing()) return algorithm.estimate(request);
   const AlgorithmInfo info = algorithm.info();
-  const Features lacking = features_of(request.problem).without(info.features);
-  if (lacking.is_empty() || request.problem.writes_nothing()) return algorithm.estimate(request);
   const bool can_bridge = passes != nullptr && info.role != Role::fallback;
-  CONVOY_TRY(check_features(lacking, can_bridge ? passes->features() : Features{}));
-
-  const PartPlanner planner{algorithm, all, *passes};  // NOLINT(clang-analyzer-core.NonNullParamChecker): refused above
-  if (request.problem.pass == Pass::backward_filter) return GradientByTaps::estimate(request, planner);
-  if (!lacking.has(Feature::statistics)) return Lowering(request, planner).estimate();
-
-  Problem without = request.problem;
-  without.epilogue.statistics.reset();
-  Result<Estimate> estimate = estimate_with_passes(algorithm, {without, request.device, request.options}, all, passes);
-  CONVOY_TRY(estimate.status());
-  estimate->seconds += passes->seconds(1, static_cast<double>(without.y.span_bytes()), request.device);
-  estimate->kernel = make_kernel<KernelWithStatistics>(estimate->kernel, *passes, request);
-  return estimate;
+  CONVOY_TRY(
+      check_features(features_of(request.problem), can_bridge ? info.features | kBridgedFeatures : info.features));
+  return can_bridge ? Bridge({algorithm, all, *passes}).estimate(request) : algorithm.estimate(request);
 }
 
 }  // namespace convoy::detail

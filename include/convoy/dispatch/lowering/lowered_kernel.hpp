@@ -47,13 +47,13 @@ class LoweredKernel final : public Kernel {
     for (const Step& step : layout_.steps) {
       Arguments args = call.args;
       if (step.gathers) {
-        args.w = at(packed, step.gathered_at);
+        args.w = at_byte(packed, step.gathered_at);
         for (std::int64_t tap = 0; tap < step.stacked(); ++tap)
-          CONVOY_TRY(gather(call, step, tap, at(packed, step.gathered_at)));
+          CONVOY_TRY(gather(call, step, tap, at_byte(packed, step.gathered_at)));
       }
       if (step.kernel->memory().packed_filter == 0) continue;
       CONVOY_TRY(step.kernel->pack_filter({step.plain(call.problem), args, call.stream, call.threads},
-                                          at(packed, step.packed_at)));
+                                          at_byte(packed, step.packed_at)));
     }
     return {};
   }
@@ -75,11 +75,6 @@ class LoweredKernel final : public Kernel {
   }
 
  private:
-  template <class Void>
-  static Void* at(Void* buffer, std::size_t bytes) {
-    return advanced(buffer, static_cast<std::int64_t>(bytes), DataType::uint8);
-  }
-
   [[nodiscard]] Queue queue_of(const Call& call) const { return {call.stream, call.threads, multiprocessors_}; }
 
   static Conversion conversion(const Slice<TensorDesc>& from, const void* source, const Slice<TensorDesc>& to,
@@ -168,13 +163,13 @@ class LoweredKernel final : public Kernel {
     const MemoryNeeds needs = step.kernel->memory();
     Arguments args = call.args;
     args.x = step.stages ? call.args.workspace : step.input_in_place(problem, origin).address(args.x);
-    args.w = at(args.w, needs.packed_filter > 0 ? step.packed_at : step.gathered_at);
+    args.w = at_byte(args.w, needs.packed_filter > 0 ? step.packed_at : step.gathered_at);
     args.y = step.output(problem, problem.y, origin).address(args.y);
     if (e.residual_before)
       args.residual_before = step.output(problem, *e.residual_before, origin).address(args.residual_before);
     if (e.residual_after)
       args.residual_after = step.output(problem, *e.residual_after, origin).address(args.residual_after);
-    args.workspace = at(call.args.workspace, layout_.kernel_scratch_at);
+    args.workspace = at_byte(call.args.workspace, layout_.kernel_scratch_at);
     args.workspace_bytes = needs.scratch;
     CONVOY_TRY(gather_channel_values(call, step.filters(problem), args));
     return step.kernel->launch({step.plain(problem), args, call.stream, call.threads});
@@ -184,7 +179,7 @@ class LoweredKernel final : public Kernel {
   CONVOY_COLD Status gather_channel_values(const Call& call, const Positions& own, Arguments& args) const {
     if (own.step == 1) return {};
     const EpilogueDesc& e = call.problem.epilogue;
-    void* room = at(call.args.workspace, layout_.channel_values_at);
+    void* room = at_byte(call.args.workspace, layout_.channel_values_at);
     for (const auto& [values, type] : {std::pair(&args.scale, e.scale.value_or(ChannelValuesDesc{}).type),
                                        std::pair(&args.bias, e.bias.value_or(ChannelValuesDesc{}).type),
                                        std::pair(&args.filter_zero_points, call.problem.w.type)}) {

@@ -10,13 +10,6 @@
 
 namespace convoy::detail {
 
-/// Calls visit(desc) on every tensor but the filter.
-template <class AnyProblem, class Visit>
-void for_each_tensor(AnyProblem& problem, Visit visit) {
-  visit(problem.x);
-  for_each_output_sized(problem, visit);
-}
-
 /// Joins two axes in every tensor, if all of them allow it.
 inline bool try_to_join(Problem& problem, int outer, int inner, int kept) {
   bool can = true;

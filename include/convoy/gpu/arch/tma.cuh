@@ -59,6 +59,16 @@ CONVOY_DEVICE void load_windows(std::uint32_t to, const CUtensorMap& map, const 
       : "memory");
 }
 
+CONVOY_DEVICE void load_windows(std::uint32_t to, const CUtensorMap& map, const Mbarrier& landed, int c, int w, int h,
+                                int d, int n, int right, int down, int deep) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%3, %4, %5, %6, %7}], [%2], {%8, %9, %10};" ::"r"(to),
+      "l"(&map), "r"(landed.address()), "r"(c), "r"(w), "r"(h), "r"(d), "r"(n), "h"(static_cast<std::uint16_t>(right)),
+      "h"(static_cast<std::uint16_t>(down)), "h"(static_cast<std::uint16_t>(deep))
+      : "memory");
+}
+
 /// Lets TMA and wgmma see this thread's writes to shared memory.
 CONVOY_DEVICE void async_proxy_fence() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 

@@ -7,6 +7,7 @@
 #include "convoy/gpu/dense/sm80/portable/plan.cuh"
 #include "convoy/gpu/dense/sm80/small/plan.cuh"
 #include "convoy/gpu/dense/sm90/general/plan.cuh"
+#include "convoy/gpu/dense/sm90/halo/plan.cuh"
 #include "convoy/gpu/dense/sm90/lean/plan.cuh"
 #include "convoy/gpu/dense/wgrad/family.cuh"
 
@@ -63,6 +64,15 @@ struct BasicLeanDense {
   template <Pass P, class T, class Functor, Lean Kind, int... Widths>
   static void add_lean(Kernels::Algorithms& list) {
     detail::add_methods<detail::gpu::dense::LeanMethod<T, Widths, Kind, Functor, P>...>(list);
+  }
+};
+
+/// Hopper's kernel for few output channels, for strided data gradients in 3-D, and for the fusions.
+struct HaloDense {
+  template <Pass P, class T, class Functor>
+  static void add_to([[maybe_unused]] Kernels::Algorithms& list) {
+    if constexpr (P != Pass::backward_filter && !detail::Traits<T>::kIsFp32 && detail::gpu::is_compiled_for(900, 900))
+      detail::add_methods<detail::gpu::dense::HaloMethod<T, Functor, P>>(list);
   }
 };
 
@@ -126,7 +136,7 @@ struct BasicPortableDense {
   }
 };
 
-using HopperDense = Families<BasicHopperDense<false>, BasicLeanDense<false>>;
+using HopperDense = Families<BasicHopperDense<false>, BasicLeanDense<false>, HaloDense>;
 using SmallDense = BasicSmallDense<false>;
 using PortableDense = BasicPortableDense<false>;
 using Dense = Families<HopperDense, SmallDense, BasicPortableDense<true>, DenseFilterGradient>;

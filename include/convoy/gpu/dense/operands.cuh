@@ -11,7 +11,7 @@
 
 #include "convoy/core/algorithm.hpp"
 #include "convoy/gpu/common/epilogue/zero_point.cuh"
-#include "convoy/gpu/common/indexing/pixel_index.cuh"
+#include "convoy/gpu/common/indexing/frames.cuh"
 #include "convoy/gpu/common/operands/head_start.cuh"
 #include "convoy/gpu/common/operands/packed_operand.cuh"
 
@@ -20,11 +20,14 @@ CONVOY_BEGIN_PER_FILE(gpu::dense)
 /// The limits that all dense kernels share. A kernel's Operands may still decline.
 inline Status check_fits_slices(const Problem& problem) {
   const Geometry g = geometry_of(problem);
+  const SpatialAxis depth = spatial_axis(problem, kDepth);
   if (problem.x.empty() || problem.w.empty()) return unsupported("x or the filter is empty");
+  CONVOY_TRY(check_even_rows(problem));
   // Offsets are 64-bit, but coordinates and counts of pixels are not.
   if (std::max({g.k, g.c, g.rows.padded(g.h), g.columns.padded(g.w), g.rows.stride, g.columns.stride, g.rows.dilation,
                 g.columns.dilation, problem.y.shape.elements() / problem.y.shape.c() / 4,
-                problem.x.shape.c() / g.groups * g.r * g.s}) > (1 << 28)) {
+                problem.x.shape.c() / g.groups * depth.taps * g.r * g.s, depth.conv.padded(depth.inputs),
+                depth.conv.dilation, problem.x.shape.d() * problem.x.shape.h()}) > (1 << 28)) {
     return unsupported("it has over 2^30 output pixels, or an extent or the filter's size is over 2^28");
   }
   if (g.groups > 1 && problem.y.lanes > 1 && problem.y.shape.c() / g.groups % 4 != 0) {
@@ -33,9 +36,11 @@ inline Status check_fits_slices(const Problem& problem) {
   const bool needs_correction = problem.x.quantization.zero_point != 0 || problem.x.type == DataType::uint8;
   if (problem.pass == Pass::backward_data) {
     if (needs_correction || problem.w.lanes > 1) return unsupported("x is uint8 or has a zero point, or w has lanes");
-    if (std::max(g.rows.stride, g.columns.stride) > kLongestTransposedStride) {
+    if (std::max({depth.conv.stride, g.rows.stride, g.columns.stride}) > kLongestTransposedStride) {
       return unsupported("a stride is over ", kLongestTransposedStride);
     }
+  } else if (needs_correction && has_frames(depth)) {
+    return unsupported("x is uint8 or has a zero point, and the filter moves through frames");
   } else if (needs_correction && saturating_mul(BorderClasses(g).count(), g.k) > (1 << 24)) {
     return unsupported("x is uint8 or has a zero point, and too many outputs see its padding");
   }
@@ -63,7 +68,7 @@ inline constexpr int kPaddedRows = 128;
 
 /// TMA is slow on boxes that overhang the array or straddle cache lines, and a prepared filter is copied anyway.
 inline bool gains_by_padded_filter(const Request& request) {
-  const Shape2d& w = request.problem.w.shape;
+  const AnyShape& w = request.problem.w.shape;
   const std::int64_t row_bytes = w.c() * size_of(request.problem.w.type);
   return request.options.filter_is_prepared && request.problem.pass == Pass::forward &&
          request.problem.conv.group_count() == 1 && row_bytes > kPaddedRowBytes / 2 &&
@@ -92,9 +97,11 @@ class Operands {
         channels_(round_up(real_channels_, groups_ > 1 ? needs.group_bytes / int{sizeof(T)} : kVectorChannels)),
         has_border_sums_(lowered_by_ != 0 || problem.x.quantization.zero_point != 0),
         transposes_filter_(needs.transposes_filter && problem.pass == Pass::backward_data &&
-                           (groups_ == 1 || channels_ == real_channels_) && has_aligned_pixels(problem.w)),
+                           (groups_ == 1 || channels_ == real_channels_) &&
+                           has_aligned_pixels(frames_as_rows(problem.w))),
         pads_filter_(needs.pads_filter),
-        x_(reading == InputReading::planes ? PackedOperand(problem.x) : PackedOperand(problem.x, groups_, channels_)),
+        x_(reading == InputReading::planes ? PackedOperand(problem.x)
+                                           : PackedOperand(frames_as_rows(problem.x), groups_, channels_)),
         w_(filter_of(problem)),
         classes_(has_border_sums_ ? static_cast<int>(BorderClasses(geometry_of(problem)).count()) : 0),
         border_sums_(has_border_sums_ ? (classes_ + 1) * problem.w.shape.k() : 0),
@@ -103,7 +110,8 @@ class Operands {
       const ConvAxis along = problem.conv.axis(axis, problem.x.shape, problem.w.shape);
       return problem.w.shape[2 + axis] == 1 && along.pad_before == 0 ? along.stride : 1;
     };
-    if (problem.pass == Pass::forward) x_.skip_pixels(step(0), step(1));
+    const bool is_plain = features_of(problem).without(kPlainFeatures).is_empty();
+    if (problem.pass == Pass::forward && is_plain) x_.skip_pixels(step(0), step(1));
   }
 
   [[nodiscard]] Status check() const {
@@ -119,7 +127,8 @@ class Operands {
   /// Those that a group reads at one tap: a whole number of 16-byte runs.
   [[nodiscard]] int channels() const { return static_cast<int>(channels_); }
 
-  // As the kernel reads them. The filter's outer axis counts its rows, unless the kernel transposes it.
+  // As the kernel reads them, with their frames as rows. The filter's outer axis counts its rows, unless the kernel
+  // transposes it.
   [[nodiscard]] Shape2d x_shape() const { return x_.desc().shape; }
 
   /// The rows that pad a filter are never written, since all that they yield lies outside the output.
@@ -183,7 +192,7 @@ class Operands {
 
  private:
   [[nodiscard]] PackedOperand filter_of(const Problem& problem) const {
-    TensorDesc w = as_tensor(problem.w);
+    TensorDesc w = as_tensor(frames_as_rows(problem.w));
     if (transposes_filter_) return PackedOperand(w);
     if (pads_filter_) return {w, 1, round_up(channels_, kPaddedRowBytes / int{sizeof(T)}), true};
     if (problem.pass != Pass::backward_data) return {w, 1, channels_, has_border_sums_};

@@ -161,4 +161,18 @@ class EpilogueArithmetic : public BoundEpilogue {
   Addend addends_[kAddends];
 };
 
+/// Calls use(packer) for an output of the input's own type.
+template <class T, class Use>
+CONVOY_DEVICE void with_own_packer(const EpilogueArithmetic& epilogue, Use use) {
+  if constexpr (Traits<T>::kIs16Bit) {
+    if (epilogue.rectifies()) return use(PackRectified<T>{});
+  }
+  with_packer_for<T>(epilogue.y.type, epilogue.y.quantization.zero_point, use);
+}
+
+/// Whether with_own_packer() can apply ReLU for this problem.
+inline bool can_rectify(const Problem& problem) {
+  return problem.y.type == problem.x.type && (problem.y.type == DataType::fp16 || problem.y.type == DataType::bf16);
+}
+
 CONVOY_END_PER_FILE

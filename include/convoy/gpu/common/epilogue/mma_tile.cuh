@@ -257,8 +257,7 @@ class MmaTile : public StorePolicy {
     if constexpr (Traits<T>::kIsInteger) {
       return PackShiftedInt8(e_.y.type, e_.y.quantization.zero_point);
     } else {
-      return std::conditional_t<Traits<T>::kIsFp32, PackFp32,
-                                std::conditional_t<std::is_same_v<T, Half>, PackFp16, PackBf16>>{};
+      return PackerOf<T>{};
     }
   }
 

@@ -52,6 +52,11 @@ struct PackBf16 {
   }
 };
 
+/// The packer of a floating-point type.
+template <class T>
+using PackerOf =
+    std::conditional_t<Traits<T>::kIsFp32, PackFp32, std::conditional_t<std::is_same_v<T, Half>, PackFp16, PackBf16>>;
+
 /// For FP16 or BF16, from Ampere on. The conversion applies ReLU at no cost, and keeps NaN.
 template <class T>
 struct PackRectified {
@@ -157,6 +162,12 @@ CONVOY_DEVICE float real_of(T element, [[maybe_unused]] Quantization quantizatio
   } else {
     return to_float(element);
   }
+}
+
+/// For the bits of an FP32, FP16 or BF16 element.
+CONVOY_DEVICE float real_of_bits(std::uint32_t bits, DataType type) {
+  const float widened = __uint_as_float(type == DataType::bf16 ? bits << 16 : bits);
+  return type == DataType::fp16 ? to_float(element_of<Half>(Words<1>{{bits}}, 0)) : widened;
 }
 
 /// For an element of `z` that was loaded as T, which stands for UINT8 too if it is int8_t.

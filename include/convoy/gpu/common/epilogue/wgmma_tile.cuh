@@ -82,11 +82,6 @@ class ThreadChannels {
     }
   }
 
-  static CONVOY_DEVICE float real_of_bits(std::uint32_t bits, DataType type) {
-    const float widened = __uint_as_float(type == DataType::bf16 ? bits << 16 : bits);
-    return type == DataType::fp16 ? to_float(element_of<Half>(Words<1>{{bits}}, 0)) : widened;
-  }
-
   std::uint32_t scale_[2] = {}, bias_[2] = {};
   int channel_ = -1;
 };
@@ -332,19 +327,5 @@ class WgmmaTile {
   int warp_, lane_;
   float values_[N / 2];
 };
-
-/// Calls use(packer) for an output of the input's own type.
-template <class T, class Use>
-CONVOY_DEVICE void with_own_packer(const EpilogueArithmetic& epilogue, Use use) {
-  if constexpr (Traits<T>::kIs16Bit) {
-    if (epilogue.rectifies()) return use(PackRectified<T>{});
-  }
-  with_packer_for<T>(epilogue.y.type, epilogue.y.quantization.zero_point, use);
-}
-
-/// Whether with_own_packer() can apply ReLU for this problem.
-inline bool can_rectify(const Problem& problem) {
-  return problem.y.type == problem.x.type && (problem.y.type == DataType::fp16 || problem.y.type == DataType::bf16);
-}
 
 CONVOY_END_PER_FILE

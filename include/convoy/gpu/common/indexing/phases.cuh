@@ -22,23 +22,25 @@ inline std::int64_t transposed_padding(const ConvAxis& axis, std::int64_t taps) 
   return excess >= 0 ? excess / axis.stride : -ceil_div(-excess, axis.stride);
 }
 
-/// The geometry of the window that all phases share. c and k are the channels read and written, and p and q count one
-/// phase's outputs. Paddings may be negative.
+/// One axis of the window that all phases share. Its outputs are one phase's, and its paddings may be negative.
+inline SpatialAxis window_axis(const Problem& problem, int along) {
+  const SpatialAxis axis = spatial_axis(problem, along);
+  if (problem.pass != Pass::backward_data) return axis;
+  const std::int64_t read = axis.outputs, written = axis.inputs, stride = axis.conv.stride;
+  const std::int64_t before = transposed_padding(axis.conv, axis.taps);
+  const std::int64_t last_phase = std::min(stride, written) - 1;
+  const std::int64_t window = std::max<std::int64_t>(before + (last_phase + axis.conv.pad_before) / stride, 0) + 1;
+  const std::int64_t outputs = ceil_div(written, stride);
+  return {{1, 1, before, outputs + window - 1 - read - before}, {}, read, window, outputs};
+}
+
+/// That window within one frame. c and k are the channels read and written.
 inline Geometry forward_form(const Problem& problem) {
   const Geometry g = geometry_of(problem);
   if (problem.pass != Pass::backward_data) return g;
-  Geometry form{g.n, g.k, g.p, g.q, g.c, 0, 0, 0, 0, g.groups, {}, {}};
-  const auto convert = [](const ConvAxis& axis, std::int64_t taps, std::int64_t read, std::int64_t written,
-                          std::int64_t& window, std::int64_t& outputs) {
-    const std::int64_t before = transposed_padding(axis, taps);
-    const std::int64_t last_phase = std::min(axis.stride, written) - 1;
-    window = std::max<std::int64_t>(before + (last_phase + axis.pad_before) / axis.stride, 0) + 1;
-    outputs = ceil_div(written, axis.stride);
-    return ConvAxis{1, 1, before, outputs + window - 1 - read - before};
-  };
-  form.rows = convert(g.rows, g.r, g.p, g.h, form.r, form.p);
-  form.columns = convert(g.columns, g.s, g.q, g.w, form.s, form.q);
-  return form;
+  const SpatialAxis rows = window_axis(problem, kHeight), columns = window_axis(problem, kWidth);
+  return {g.n,          g.k,          rows.inputs,     columns.inputs, g.c,       rows.taps,
+          columns.taps, rows.outputs, columns.outputs, g.groups,       rows.conv, columns.conv};
 }
 
 /// One phase's taps along an axis. The j-th is tap first_tap + j * tap_step of the filter as it is stored, and meets

@@ -67,6 +67,29 @@ struct CostConstants {
     double split_sectors = 0.8;
   } hopper;
 
+  struct Halo {
+    double mma_slowdown = 1.05;
+    double per_operand_row = 0.26;  ///< An MMA reads both operands from shared memory.
+    double per_landed_byte = 0.002;
+    double per_row = 1.2;
+    double per_full_row = 1;
+    double per_pixel_read_alone = 0.7;
+    double per_load = 200;
+    double per_tap = 30;
+    double per_tile = 400;
+    double per_part = 300;  ///< A part is 32 channels of a warp's pixels.
+    double per_activated_part = 350;
+    double per_added_part = 500;
+    double per_summed_part = 250;
+    double per_scattered_store = 6;
+    double per_stored_sector = 4;
+    double per_prologue_byte = 0.11;
+    double per_padded_byte = 0.04;
+    double exposed_epilogue = 0.3;
+    double per_launch = 3500;  ///< Beyond kLaunchSeconds.
+    double share_of_bandwidth = 0.8;
+  } halo;
+
   struct Small {
     double per_round = 1630;
     double per_item = 941.4;

@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "convoy/gpu/arch/tma.cuh"
+#include "convoy/gpu/common/indexing/frames.cuh"
 #include "convoy/gpu/common/operands/packed_operand.cuh"
 #include "convoy/gpu/runtime/driver.cuh"
 
@@ -57,35 +58,61 @@ Status map_boxes(CUtensorMap& map, const MappedArray<Rank>& array, const std::ar
                                      array.swizzle(box[0]), array.fetch, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
 }
 
-/// The limits of map_windows().
-inline bool has_mappable_windows(const Geometry& g) {
-  const auto fits = [](const ConvAxis& axis, std::int64_t taps) {
+/// The limits of map_windows(). A map has 16 bits for a corner, which three axes share out more thinly than two.
+inline bool has_mappable_windows(const Geometry& g, const SpatialAxis& depth = {}) {
+  const std::int64_t range = has_frames(depth) ? 16 : 128;
+  const auto fits = [&](const ConvAxis& axis, std::int64_t taps) {
     const std::int64_t reach = axis.window(taps) - 1;
     const std::int64_t upper_corner = axis.pad_after - reach;
-    return axis.stride <= 8 && reach < 255 && axis.pad_before >= -127 && axis.pad_before <= 128 &&
-           upper_corner >= -128 && upper_corner <= 127;
+    return axis.stride <= 8 && reach < 2 * range - 1 && axis.pad_before > -range && axis.pad_before <= range &&
+           upper_corner >= -range && upper_corner < range;
   };
-  return fits(g.rows, g.r) && fits(g.columns, g.s);
+  return fits(g.rows, g.r) && fits(g.columns, g.s) && fits(depth.conv, depth.taps);
 }
 
-/// For copies of what one tap sees of `pixels` consecutive outputs, across rows and images. The axes are c, w, h, n.
+/// For copies of what one tap sees of `pixels` consecutive outputs, across rows, frames and images. The axes of `x` are
+/// c, w, h, n, and it has its frames as rows.
 inline Status map_windows(CUtensorMap& map, const MappedArray<4>& x, const Geometry& g, cuuint32_t channels,
-                          cuuint32_t pixels) {
+                          cuuint32_t pixels, const SpatialAxis& depth = {}) {
   const auto i = [](std::int64_t value) { return static_cast<int>(value); };
-  const std::array<int, 2> lower{i(-g.columns.pad_before), i(-g.rows.pad_before)};
-  const std::array<int, 2> upper{i(g.columns.pad_after + 1 - g.columns.window(g.s)),
-                                 i(g.rows.pad_after + 1 - g.rows.window(g.r))};
-  const std::array<cuuint32_t, 4> steps{1, static_cast<cuuint32_t>(g.columns.stride),
-                                        static_cast<cuuint32_t>(g.rows.stride), 1};
-  return tensor_map_encoders().im2col(&map, x.type(), 4, const_cast<void*>(x.data), x.extents.data(),
-                                      x.stride_bytes.data(), lower.data(), upper.data(), channels, pixels, steps.data(),
-                                      CU_TENSOR_MAP_INTERLEAVE_NONE, x.swizzle(channels), x.fetch,
+  const auto u = [](std::int64_t value) { return static_cast<cuuint32_t>(value); };
+  const std::array<int, 3> lower{i(-g.columns.pad_before), i(-g.rows.pad_before), i(-depth.conv.pad_before)};
+  const std::array<int, 3> upper{i(g.columns.pad_after + 1 - g.columns.window(g.s)),
+                                 i(g.rows.pad_after + 1 - g.rows.window(g.r)),
+                                 i(depth.conv.pad_after + 1 - depth.conv.window(depth.taps))};
+  const std::array<cuuint32_t, 5> steps{1, u(g.columns.stride), u(g.rows.stride), u(depth.conv.stride), 1};
+  const auto [c, w, rows, n] = x.extents;
+  const auto [column_bytes, row_bytes, image_bytes] = x.stride_bytes;
+  std::array<cuuint64_t, 5> extents{c, w, rows, n};
+  std::array<cuuint64_t, 4> strides{column_bytes, row_bytes, image_bytes};
+  if (has_frames(depth)) {
+    const cuuint64_t h = rows / u(depth.inputs);
+    extents = {c, w, h, u(depth.inputs), n};
+    strides = {column_bytes, row_bytes, depth.inputs > 1 ? h * row_bytes : row_bytes, image_bytes};
+  }
+  return tensor_map_encoders().im2col(&map, x.type(), has_frames(depth) ? 5 : 4, const_cast<void*>(x.data),
+                                      extents.data(), strides.data(), lower.data(), upper.data(), channels, pixels,
+                                      steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, x.swizzle(channels), x.fetch,
                                       CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
 }
 
-inline Status check_mappable_windows(const Geometry& window) {
-  if (has_mappable_windows(window)) return {};
-  return unsupported("TMA takes strides up to 8, and padding and filters up to 128 pixels");
+inline Status check_mappable_windows(const Geometry& window, const SpatialAxis& depth = {}) {
+  if (has_mappable_windows(window, depth)) return {};
+  return unsupported("TMA takes strides up to 8, and padding and filters up to 128 pixels, or 16 in 3-D");
+}
+
+/// A tap's place in its window.
+struct TapOffset {
+  int right, down, deep;
+};
+
+/// Copies with a map from map_windows(). `corner` is the first output's, from PixelIndex.
+CONVOY_DEVICE void load_tap(std::uint32_t to, const CUtensorMap& map, const Mbarrier& landed, int c,
+                            const PixelPlace& corner, const TapOffset& tap, const FrameIndex& frames) {
+  if (!frames.has_depth)
+    return load_windows(to, map, landed, c, corner.column, corner.row, corner.n, tap.right, tap.down);
+  const auto [n, frame] = frames.corner_of(corner.n);
+  load_windows(to, map, landed, c, corner.column, corner.row, frame, n, tap.right, tap.down, tap.deep);
 }
 
 /// NHWC, with the axes c, w, h, n.

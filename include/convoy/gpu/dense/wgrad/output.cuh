@@ -23,10 +23,12 @@ class GradientOutput {
   using Element = T;
 
   static std::int64_t quads_of(const Problem& problem) {
-    const Shape2d& w = problem.w.shape;
-    return w.k() * w.r() * w.s() * ceil_div(w.c(), kQuad) + (problem.filter_gradient.bias ? ceil_div(w.k(), kQuad) : 0);
+    const AnyShape& w = problem.w.shape;
+    return w.k() * w.t() * w.r() * w.s() * ceil_div(w.c(), kQuad) +
+           (problem.filter_gradient.bias ? ceil_div(w.k(), kQuad) : 0);
   }
 
+  /// A 3-D problem comes with its frames as rows.
   GradientOutput(const Call& call, void* workspace, int partials)
       : output_(call.problem, call.args), partials_(workspace, partials, quads_of(call.problem)) {
     const FilterDesc& w = call.problem.w;

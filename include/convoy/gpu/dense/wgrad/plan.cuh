@@ -120,26 +120,29 @@ struct DenseGradient : Method<typename Plan::Multiplier::Element, NoFunctor, Pas
   /// Every group gets whole vectors of channels, and dy's pixels have to be evenly spaced too.
   static GradientOperands<T> operands_of(const Request& request) {
     const Problem& problem = request.problem;
+    const TensorDesc x = frames_as_rows(problem.x), dy = frames_as_rows(problem.y);
     const auto operand = [&, groups = problem.conv.group_count()](const TensorDesc& a, bool in_place, bool copies) {
       const std::int64_t channels = round_up(a.shape.c() / groups, kVectorChannels<T>);
       return in_place ? PackedOperand(a) : PackedOperand(a, groups, channels, copies);
     };
     const InPlace in_place = Plan::in_place(request);
-    return {operand(problem.x, in_place.x, false), operand(problem.y, in_place.dy, pixel_pitch(problem.y) == 0),
-            request.device};
+    return {operand(x, in_place.x, false), operand(dy, in_place.dy, pixel_pitch(dy) == 0), request.device};
   }
 
  private:
   static Status check_fits_family(const Problem& problem) {
     constexpr int kFewestInGroup = 8;  // Under that, repacked operands would be mostly padding.
     const Geometry g = geometry_of(problem);
+    const SpatialAxis depth = spatial_axis(problem, kDepth);
     if (problem.x.empty()) return unsupported("x is empty");
+    CONVOY_TRY(check_even_rows(problem));
     if (g.groups > 1 && std::max(g.c, g.k) / g.groups < kFewestInGroup) {
       return unsupported("its groups have under ", kFewestInGroup, " channels");
     }
     // Offsets into x and dy are 64-bit, but coordinates, counts of pixels and offsets into the partials are not.
     if (std::max({g.k, g.c, g.rows.padded(g.h), g.columns.padded(g.w), g.rows.stride, g.columns.stride, g.rows.dilation,
-                  g.columns.dilation, reduction_length(problem) / 4, saturating_mul(g.r * g.s, 16),
+                  g.columns.dilation, reduction_length(problem) / 4, saturating_mul(depth.taps * g.r * g.s, 16),
+                  depth.conv.padded(depth.inputs), depth.conv.dilation, depth.inputs * g.h,
                   problem.w.shape.elements()}) > (1 << 28)) {
       return unsupported("dy has over 2^30 pixels, or an extent or the filter's size is over 2^28");
     }
@@ -164,7 +167,8 @@ struct DenseGradient : Method<typename Plan::Multiplier::Element, NoFunctor, Pas
     Status launch(const Call& call) const override {
       const Result<GradientRows> rows = operands.prepare(call);
       CONVOY_TRY(rows.status());
-      const GradientOutput<T> output(call, operands.rest_of_workspace(call), config.partials);
+      const GradientOutput<T> output({with_frames_as_rows(call.problem), call.args}, operands.rest_of_workspace(call),
+                                     config.partials);
       CONVOY_TRY(config.plan.launch(call, *rows, output, config.split_k));
       return reduction.launch(output.partials(), output, call.stream);
     }

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "convoy/gpu/common/indexing/pixel_index.cuh"
+#include "convoy/gpu/common/indexing/frames.cuh"
 #include "convoy/gpu/dense/wgrad/output.cuh"
 
 CONVOY_BEGIN_PER_FILE(gpu::dense::wgrad)
@@ -33,7 +33,7 @@ struct Tile {
 
 struct Column {
   int tap, c;
-  int down, right;  ///< From the corner of a window.
+  int down, right;  ///< From the corner of a window. In 3-D, `down` goes on through the frames.
 };
 
 struct Tiling {
@@ -48,18 +48,18 @@ struct Tiling {
   SplitK split_k;
   int split_k_blocks = 0, longer_splits = 0;
 
-  Tiling(const Geometry& g, const TileShape& tile)
-      : pixels(g),
+  Tiling(const Geometry& g, const TileShape& tile, const SpatialAxis& depth = {})
+      : pixels(with_frames_as_images(g, depth)),
         shape(tile),
         groups(g.groups),
         tap_columns(round_up(g.c / g.groups, tile.column_unit)),
         row_taps(g.s),
         rows(static_cast<int>(g.k / g.groups)),
-        columns(static_cast<int>(g.r * g.s) * tap_columns.value()),
+        columns(static_cast<int>(depth.taps * g.r * g.s) * tap_columns.value()),
         rows_first(g.k < g.c),
         inner_tiles(rows_first ? ceil_div(rows, tile.rows) : ceil_div(columns, tile.columns)),
         outer_tiles(rows_first ? ceil_div(columns, tile.columns) : ceil_div(rows, tile.rows)),
-        k_blocks(static_cast<int>(tile.keeps_to_images ? g.n * ceil_div(g.p * g.q, tile.pixels)
+        k_blocks(static_cast<int>(tile.keeps_to_images ? g.n * ceil_div(depth.outputs * g.p * g.q, tile.pixels)
                                                        : ceil_div(pixels.count, tile.pixels))),
         row_dilation(static_cast<int>(g.rows.dilation)),
         column_dilation(static_cast<int>(g.columns.dilation)) {}

@@ -26,6 +26,7 @@ struct LeanInputs {
   int channels;  ///< Those that are read at one tap.
   bool transposes_filter, has_padded_filter;
   int loaded_addend;
+  FrameIndex frames;
 };
 
 /// Gives the schedule as many stages as fit beside the epilogue's memory, and as it can use.
@@ -46,11 +47,11 @@ inline void lay_out_memory(LeanSchedule& s, Lean kind, int output_bytes, std::in
   s.epilogue_start = int{sizeof(LeanBarriers)} + s.stages * stage_bytes + static_cast<int>(kept);
 }
 
-inline LeanSchedule lean_schedule(const Request& request, const Geometry& g, const LeanInputs& inputs,
-                                  const LeanTile& tile) {
+inline LeanSchedule lean_schedule(const Request& request, const Geometry& g, const SpatialAxis& depth,
+                                  const LeanInputs& inputs, const LeanTile& tile) {
   const auto& [problem, device, options] = request;
   const auto i = [](std::int64_t value) { return static_cast<int>(value); };
-  const Shape2d& y = problem.y.shape;
+  const AnyShape& y = problem.y.shape;
   const bool is_reversed = problem.conv.flips_filter() != (problem.pass == Pass::backward_data);
   const auto taps = [&](std::int64_t count, const ConvAxis& axis) {
     return LeanTaps{is_reversed ? i(count - 1) : 0, is_reversed ? -1 : 1, i(axis.dilation)};
@@ -67,17 +68,20 @@ inline LeanSchedule lean_schedule(const Request& request, const Geometry& g, con
   s.loaded_addend = inputs.loaded_addend;
   s.addend_stages = s.loaded_addend == kNoAddend ? 0 : s.tile_channels / box_channels(size_of(problem.y.type));
 
-  s.rows = taps(g.r, g.rows);
+  s.rows = taps(depth.taps * g.r, g.rows);
+  s.frames = inputs.frames;
+  s.frame_taps = Divisor(g.r);
+  s.depth_dilation = i(depth.conv.dilation);
   s.columns = taps(g.s, g.columns);
   s.row_taps = Divisor(g.s);
   s.tap_k_blocks = Divisor(ceil_div(inputs.channels * size_of(problem.x.type), kKBlockBytes));
-  s.k_blocks = i(g.r * g.s) * s.tap_k_blocks.value();
+  s.k_blocks = i(depth.taps * g.r * g.s) * s.tap_k_blocks.value();
   s.splits = splits_of(tile.kind, tile.consumer_pixels);
   s.split_k_blocks = ceil_div(s.k_blocks, s.splits);
 
   // An MMA needs its rows evenly spaced, so a consumer's pixels of VECT_C32 must be one box.
   const int vect_c_run = s.form == InputForm::planes ? tile.consumer_pixels : 1;
-  const int plane = i(y.h() * y.w());
+  const int plane = i(y.d() * y.h() * y.w());
   s.counted = {Divisor(round_up(plane, tile.kind == Lean::planes ? kSubtilePixels : vect_c_run)), plane, i(y.n())};
   s.channel_tiles = Divisor(ceil_div(y.c(), s.tile_channels));
   const std::int64_t pixels = y.n() * s.counted.counted_plane.value();
@@ -159,7 +163,7 @@ inline double lean_seconds(const Problem& problem, const LeanSchedule& s, const 
 }
 
 inline bool lean_can_write(const Problem& problem, const OutputRoute& output, Lean kind) {
-  const TensorDesc& y = problem.y;
+  const TensorDesc y = frames_as_rows(problem.y);
   if (operand_type(y.type) != operand_type(problem.x.type) || (y.lanes > 1) != (kind == Lean::lanes)) return false;
   if (y.lanes == 1) return output.route == Route::tma;
   return output.route == Route::threads && output.unit_bytes == std::min(y.lanes, kFullAlignment) &&
@@ -169,7 +173,7 @@ inline bool lean_can_write(const Problem& problem, const OutputRoute& output, Le
 inline bool lean_can_read_planes(const Problem& problem, Lean kind) {
   const TensorDesc& x = problem.x;
   const bool has_whole_rows = x.lanes == kMmaBytes && x.shape.h() * x.shape.w() % kRowPixels == 0;
-  return may_read_planes(kind) && is_pointwise(forward_form(problem)) &&
+  return may_read_planes(kind) && x.shape.rank() == 2 && is_pointwise(forward_form(problem)) &&
          (kind == Lean::lanes ? has_whole_rows : x.lanes == 1) && has_mappable_planes(x);
 }
 
@@ -185,18 +189,23 @@ CONVOY_COLD void offer_lean_tiles(const Request& request, const Operands<T>& ope
                                   Lean kind, int consumer_pixels, Search<LeanConfig<T>>& search) {
   const auto& [problem, device, options] = request;
   const Geometry g = geometry_of(problem);
-  const bool is_matrix = is_pointwise(forward_form(problem)) && operands.x_pitch_bytes() != 0 && kind != Lean::planes;
+  const SpatialAxis depth = spatial_axis(problem, kDepth);
+  const bool is_matrix = is_pointwise(forward_form(problem)) && depth.is_pointwise() && operands.x_pitch_bytes() != 0 &&
+                         kind != Lean::planes;
   const InputForm from_pixels = is_matrix ? InputForm::matrix : InputForm::windows;
   const LeanInputs inputs{operands.reading() == InputReading::planes ? InputForm::planes : from_pixels,
-                          operands.channels(), operands.transposes_filter(), operands.has_padded_filter(),
-                          output.loaded_addend};
+                          operands.channels(),
+                          operands.transposes_filter(),
+                          operands.has_padded_filter(),
+                          output.loaded_addend,
+                          FrameIndex(window_axis(problem, kDepth))};
   const double repacking = operands.repack_seconds(device, problem.pass);
   for (const Arrangement arrangement : kArrangements) {
     if (transposes_bytes(kind, inputs.form, sizeof(T)) && arrangement == Arrangement::same_pixels) continue;
     for (int resident = 1; resident <= most_resident_blocks(kind, consumer_pixels); ++resident) {
       for (const bool keeps_filter : {true, false}) {
         const LeanTile tile{kind, consumer_pixels, arrangement, keeps_filter, resident};
-        const LeanSchedule s = lean_schedule(request, g, inputs, tile);
+        const LeanSchedule s = lean_schedule(request, g, depth, inputs, tile);
         if (!is_valid(s, tile, device)) continue;
         search.offer({operands, s, kind},
                      {repacking + lean_seconds(problem, s, inputs, tile, device),
@@ -216,11 +225,13 @@ CONVOY_COLD Status search_lean(const Request& request, Lean kind, int consumer_p
   CONVOY_TRY(check_fits_slices(problem));
   CONVOY_TRY((check_tensor_cores<T, false>(request)));
   const Geometry g = geometry_of(problem);
-  if (problem.pass == Pass::backward_data && (g.rows.stride > 1 || g.columns.stride > 1)) {
+  const SpatialAxis depth = spatial_axis(problem, kDepth);
+  if (problem.pass == Pass::backward_data && std::max({depth.conv.stride, g.rows.stride, g.columns.stride}) > 1) {
     return unsupported("it takes no data gradient with a stride");
   }
-  CONVOY_TRY(check_mappable_windows(forward_form(problem)));
-  const OutputRoute output(problem, {kind == Lean::planes, false, 1, 1});
+  if (problem.epilogue.functor && has_frames(depth)) return unsupported("it cannot tell a functor the frame");
+  CONVOY_TRY(check_mappable_windows(forward_form(problem), window_axis(problem, kDepth)));
+  const OutputRoute output(with_frames_as_rows(problem), {kind == Lean::planes, false, 1, 1});
   if (!lean_can_write(problem, output, kind)) {
     constexpr std::array kLayouts{"NHWC", "NHWC", "NCHW", "VECT_C"};
     return unsupported("it is for aligned ", kLayouts[static_cast<std::size_t>(kind)],
@@ -261,16 +272,18 @@ class LeanPlan final : public DenseKernel<T> {
     const Result<OperandAddresses> at = operands_.prepare(call);
     CONVOY_TRY(at.status());
     const Geometry window = forward_form(call.problem);
+    const SpatialAxis depth = window_axis(call.problem, kDepth);
+    const Problem flat = with_frames_as_rows(call.problem);
     LeanMaps maps{};
-    CONVOY_TRY(map_operands(maps, call.problem, window, *at));
-    CONVOY_TRY(map_outputs(maps, call));
+    CONVOY_TRY(map_operands(maps, flat, window, depth, *at));
+    CONVOY_TRY(map_outputs(maps, {flat, call.args}));
     const LeanSchedule& s = schedule_;
     const LaunchShape shape{dim3(static_cast<unsigned>(s.blocks)), s.consumers * kWarpgroupThreads + kWarpSize,
                             static_cast<std::size_t>(s.epilogue_start + s.consumers * s.epilogue_bytes), s.splits,
                             this->is_dependent()};
-    return launch_kernel(kernel_, shape, call.stream, this->head_start(call), s, PixelIndex(window),
-                         {call.problem, call.args, can_rectify(call.problem)}, maps, at->correction,
-                         functor_of<Functor>(call.problem));
+    return launch_kernel(kernel_, shape, call.stream, this->head_start(call), s,
+                         PixelIndex(with_frames_as_images(window, depth)), {flat, call.args, can_rectify(flat)}, maps,
+                         at->correction, functor_of<Functor>(call.problem));
   }
 
  private:
@@ -282,7 +295,7 @@ class LeanPlan final : public DenseKernel<T> {
     return static_cast<cuuint32_t>(kind_ == Lean::planes ? kSubtilePixels : schedule_.consumer_pixels());
   }
 
-  Status map_operands(LeanMaps& maps, const Problem& problem, const Geometry& window,
+  Status map_operands(LeanMaps& maps, const Problem& problem, const Geometry& window, const SpatialAxis& depth,
                       const OperandAddresses& at) const {
     const auto channels = static_cast<cuuint32_t>(schedule_.tile_channels);
     const std::array<cuuint32_t, 4> box{kKBlockChannels, 1, 1,
@@ -294,7 +307,8 @@ class LeanPlan final : public DenseKernel<T> {
                                   : map_planes(maps.x, problem.x, at.x.data, kSubtilePixels, kKBlockChannels, true);
     }
     if (schedule_.form == InputForm::windows) {
-      return map_windows(maps.x, mapped_pixels(x, at.x, sizeof(T), kIsTf32), window, kKBlockChannels, box_pixels());
+      return map_windows(maps.x, mapped_pixels(x, at.x, sizeof(T), kIsTf32), window, kKBlockChannels, box_pixels(),
+                         depth);
     }
     return map_boxes<2>(maps.x, mapped_matrix(x, at.x.data, sizeof(T), operands_.x_pitch_bytes(), kIsTf32),
                         {kKBlockChannels, box_pixels()});
@@ -339,7 +353,7 @@ template <class T, int N, Lean Kind, class Functor, Pass P>
 struct LeanMethod : Method<T, Functor, P> {
   using Config = LeanConfig<T>;
   static constexpr Unit kUnit = Unit::tensor_cores;
-  static constexpr Features kFeatures = Feature::input_zero_point;
+  static constexpr Features kFeatures = Feature::input_zero_point | Feature::depth;
   static constexpr bool kRoundsToTf32 = true;
 
   static std::string name() {

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "convoy/gpu/common/operands/head_start.cuh"
+#include "convoy/gpu/common/operands/tensor_maps.cuh"
 #include "convoy/gpu/dense/sm90/lean/schedule.cuh"
 
 CONVOY_BEGIN_PER_FILE(gpu::dense)
@@ -105,8 +106,9 @@ class LeanProducer {
   }
 
   CONVOY_DEVICE void load_window(std::uint32_t to, int c, const PixelPlace& at, Quotient tap) const {
-    load_windows(to, maps_.x, full(), c, at.column, at.row, at.n, tap.remainder * s_.columns.dilation,
-                 tap.quotient * s_.rows.dilation);
+    const auto [t, r] = s_.frames.has_depth ? s_.frame_taps.divide(tap.quotient) : Quotient{0, tap.quotient};
+    load_tap(to, maps_.x, full(), c, at,
+             {tap.remainder * s_.columns.dilation, r * s_.rows.dilation, t * s_.depth_dilation}, s_.frames);
   }
 
   CONVOY_DEVICE void load_filter(int stage, int k, int c, Quotient tap) const {

@@ -7,7 +7,7 @@
 #include "convoy/gpu/arch/cluster.cuh"
 #include "convoy/gpu/arch/tma.cuh"
 #include "convoy/gpu/common/epilogue/subtile_stores.cuh"
-#include "convoy/gpu/common/indexing/pixel_index.cuh"
+#include "convoy/gpu/common/indexing/frames.cuh"
 #include "convoy/gpu/common/pipeline/tma_pipeline.cuh"
 #include "convoy/gpu/dense/sm90/tile.cuh"
 
@@ -90,7 +90,10 @@ struct LeanSchedule {
   int addend_stages;  ///< Those that a tile's addend takes, each with the channels of one box.
   int pixel_stage_bytes, filter_stage_bytes, filter_start;
   Divisor tap_k_blocks, row_taps;
-  LeanTaps rows, columns;
+  LeanTaps rows, columns;  ///< The filter's rows count through all its frames.
+  FrameIndex frames;
+  Divisor frame_taps;  ///< The filter's rows in one frame.
+  int depth_dilation;
   int epilogue_start, epilogue_bytes, buffer_bytes;
   CountedImages counted;
   int splits, k_blocks, loaded_addend;

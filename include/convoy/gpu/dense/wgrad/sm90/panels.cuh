@@ -6,6 +6,7 @@
 
 #include "convoy/gpu/arch/tma.cuh"
 #include "convoy/gpu/arch/wgmma.cuh"
+#include "convoy/gpu/common/operands/tensor_maps.cuh"
 #include "convoy/gpu/common/pipeline/tma_pipeline.cuh"
 #include "convoy/gpu/dense/wgrad/tiling.cuh"
 
@@ -45,6 +46,9 @@ struct PanelSchedule {
   bool shares_panels = false;
   int stages = 0, stage_bytes = 0;
   int pipeline_offset = 0;  ///< The PanelPipeline follows the stages.
+  FrameIndex frames{};
+  Divisor frame_reach{1};  ///< What Column::down counts for one frame of the filter.
+  int depth_dilation = 0;
 };
 
 struct PanelMaps {
@@ -92,14 +96,19 @@ class PanelLoader {
       : s_(s),
         map_(of_x ? maps.x : maps.dy),
         pixels_(s.tiling.pixels),
+        frames_(s.frames),
         exists_(panel < existing_panels<T>(s, tile, of_x)) {
     const PanelSet set = of_x ? s.x : s.dy;
     const int first = (of_x ? tile.first_column : tile.first_row) + panel * kPanelSide<T>;
-    column_ = of_x ? s.tiling.column(first) : Column{0, first, 0, 0};
-    column_.c += tile.group * set.group_channels;
-    if (!of_x) {  // As windows, dy is the input of a 1x1 convolution with padding only after it.
+    const Column column = of_x ? s.tiling.column(first) : Column{0, first, 0, 0};
+    const auto [t, down] = s.frame_reach.divide(column.down);
+    channel_ = column.c + tile.group * set.group_channels;
+    tap_ = {column.right, down, t * s.depth_dilation};
+    if (!of_x) {  // As windows, dy is the input of a 1x1 convolution with padding only after it, and its frames are
+                  // images.
       pixels_.row_stride = pixels_.column_stride = 1;
       pixels_.pad_top = pixels_.pad_left = 0;
+      frames_.has_depth = false;
     }
     form_ = set.form;
     bytes_ = set.rows * kPanelRowBytes;
@@ -117,11 +126,11 @@ class PanelLoader {
     const std::uint32_t to = to_ + at.stage * s_.stage_bytes;
     const Mbarrier& full = pipeline.acquire(at, bytes_);
     if (form == PanelForm::matrix) {
-      load_box(to, map_, full, column_.c, pixel);
+      load_box(to, map_, full, channel_, pixel);
     } else if (form == PanelForm::windows) {
-      load_windows(to, map_, full, column_.c, corner.column, corner.row, corner.n, column_.right, column_.down);
+      load_tap(to, map_, full, channel_, corner, tap_, frames_);
     } else {
-      load_box(to, map_, full, in_image * kPanelSide<T>, column_.c, image);
+      load_box(to, map_, full, in_image * kPanelSide<T>, channel_, image);
     }
   }
 
@@ -129,10 +138,11 @@ class PanelLoader {
   const PanelSchedule& s_;
   const CUtensorMap& map_;
   PixelIndex pixels_;
+  FrameIndex frames_;
   bool exists_;
   PanelForm form_;
-  Column column_;
-  int bytes_;
+  TapOffset tap_;
+  int channel_, bytes_;
   std::uint32_t to_;
 };
 

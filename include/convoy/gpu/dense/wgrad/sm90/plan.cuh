@@ -20,14 +20,14 @@ class HopperPlan {
  public:
   using Multiplier = OwnMultiplier;
   using T = typename Multiplier::Element;
-  static constexpr Features kFeatures = Feature::groups | Feature::bias_gradient;
+  static constexpr Features kFeatures = Feature::groups | Feature::bias_gradient | Feature::depth;
 
   static std::string name() { return text("gradient_wgmma_", kIsCompensated ? "3xtf32_" : "", N); }
 
   static Status check(const Request& request) {
     constexpr int kFewestProducts = 128;  // A whole k-block is summed with truncation, which a short sum would show.
     if (!request.device.has_wgmma) return unsupported("this GPU, as compiled for, has no wgmma");
-    CONVOY_TRY(check_mappable_windows(geometry_of(request.problem)));
+    CONVOY_TRY(check_mappable_windows(geometry_of(request.problem), spatial_axis(request.problem, kDepth)));
     CONVOY_TRY(Multiplier::check(request));
     if (!kIsCompensated || reduction_length(request.problem) >= kFewestProducts) return {};
     return unsupported("a sum of under ", kFewestProducts, " products would miss the error bound");
@@ -35,8 +35,9 @@ class HopperPlan {
 
   static InPlace in_place(const Request& request) {
     const Problem& problem = request.problem;
-    const bool x_fits = is_pointwise(geometry_of(problem)) && has_planes(problem.x);
-    return has_planes(problem.y) && (x_fits || may_pad_dy(request)) ? InPlace{x_fits, true} : InPlace{};
+    const bool x_fits = is_pointwise(geometry_of(problem)) && spatial_axis(problem, kDepth).is_pointwise() &&
+                        has_planes(frames_as_rows(problem.x));
+    return has_planes(frames_as_rows(problem.y)) && (x_fits || may_pad_dy(request)) ? InPlace{x_fits, true} : InPlace{};
   }
 
   static std::vector<HopperPlan> configurations(const Request& request, const GradientOperands<T>& operands) {
@@ -80,8 +81,14 @@ class HopperPlan {
     dy.r = dy.s = 1;
     dy.columns.pad_after = g_.q - dy_.shape.w();
     PanelMaps maps{};
-    CONVOY_TRY(map(maps.x, s_.x, x_, rows.x, g_));
-    CONVOY_TRY(map(maps.dy, s_.dy, dy_, rows.dy, dy));
+    CONVOY_TRY(map(maps.x, s_.x, x_, rows.x, g_, depth_));
+    if (s_.dy.form == PanelForm::windows && depth_.outputs > 1) {
+      TensorDesc frames = dy_;
+      frames.shape = {g_.n * depth_.outputs, dy_.shape.c(), g_.p, dy_.shape.w()};
+      CONVOY_TRY(map(maps.dy, s_.dy, frames, {rows.dy.data, g_.p * rows.dy.row, rows.dy.row, rows.dy.column}, dy, {}));
+    } else {
+      CONVOY_TRY(map(maps.dy, s_.dy, dy_, rows.dy, dy, {}));
+    }
     PanelSchedule s = s_;
     const dim3 grid = s.tiling.split(split_k);
     s.stages = std::min(s.stages, ceil_div(s.tiling.k_blocks, split_k.splits));
@@ -125,15 +132,20 @@ class HopperPlan {
   HopperPlan(const Request& request, const GradientOperands<T>& operands, int dy_panels, int x_panels,
              bool shares_panels)
       : g_(shares_panels ? with_whole_rows(geometry_of(request.problem)) : geometry_of(request.problem)),
+        depth_(spatial_axis(request.problem, kDepth)),
         x_(operands.x().desc()),
         dy_(operands.dy().desc()),
-        s_{Tiling(g_, {dy_panels * kSide, x_panels * kSide, kSide, kSide, in_place(request).dy})} {
+        s_{Tiling(g_, {dy_panels * kSide, x_panels * kSide, kSide, kSide, in_place(request).dy}, depth_)} {
     const InPlace planes = in_place(request);
     const PanelForm pixels = shares_panels ? PanelForm::windows : PanelForm::matrix;
-    const PanelForm x_form = is_pointwise(g_) && pixel_pitch(x_) != 0 ? pixels : PanelForm::windows;
+    const PanelForm x_form =
+        is_pointwise(g_) && depth_.is_pointwise() && pixel_pitch(x_) != 0 ? pixels : PanelForm::windows;
     const auto shift = static_cast<int>(shares_panels ? g_.columns.dilation : 0);
     s_.image_k_blocks = Divisor(s_.tiling.k_blocks / (planes.dy ? g_.n : 1));
-    s_.image_pixels = static_cast<int>(g_.p * g_.q);
+    s_.image_pixels = static_cast<int>(depth_.outputs * g_.p * g_.q);
+    s_.frames = FrameIndex(depth_);
+    s_.frame_reach = Divisor(g_.r * g_.rows.dilation);
+    s_.depth_dilation = static_cast<int>(depth_.conv.dilation);
     s_.shares_panels = shares_panels;
     s_.dy = set_of(planes.dy ? PanelForm::planes : pixels, dy_panels, 0, 0, dy_);
     s_.x = set_of(planes.x ? PanelForm::planes : x_form, x_panels, shift, dy_panels * s_.dy.pitch_bytes, x_);
@@ -149,10 +161,11 @@ class HopperPlan {
   static bool may_share_panels(const Request& request) {
     constexpr int kMostDilation = 16;
     const Geometry g = geometry_of(request.problem);
-    const Geometry whole = with_whole_rows(g);
+    const SpatialAxis depth = spatial_axis(request.problem, kDepth);
+    const Geometry whole = with_frames_as_images(with_whole_rows(g), depth);
     return N == kSharingTaps * kSide && g.s == kSharingTaps && g.columns.stride == 1 &&
            g.columns.dilation <= kMostDilation && may_pad_dy(request) && !in_place(request).dy &&
-           has_mappable_windows(whole) && whole.n * whole.p * whole.q <= (1 << 30);
+           has_mappable_windows(whole, depth) && whole.n * whole.p * whole.q <= (1 << 30);
   }
 
   /// Whether TMA can read its planes, and they fill half of their k-blocks at least.
@@ -204,7 +217,7 @@ class HopperPlan {
   }
 
   static Status map(CUtensorMap& map, const PanelSet& set, const TensorDesc& read, const PixelRows& rows,
-                    const Geometry& g) {
+                    const Geometry& g, const SpatialAxis& depth) {
     constexpr bool kRounds = Multiplier::kRoundsToTf32;
     if (set.form == PanelForm::planes) return map_planes(map, read, rows.data, kSide, kSide, true, kRounds);
     // A pixel's next 128 bytes are often another block's, and fetching them here too would slow both.
@@ -217,7 +230,7 @@ class HopperPlan {
     }
     MappedArray<4> images = mapped_pixels(read.shape, rows, sizeof(T), kRounds);
     images.fetch = kFetch;
-    return map_windows(map, images, g, kSide, static_cast<cuuint32_t>(set.rows));
+    return map_windows(map, images, g, kSide, static_cast<cuuint32_t>(set.rows), depth);
   }
 
   static auto kernel_of() {
@@ -229,7 +242,8 @@ class HopperPlan {
   }
 
   Geometry g_;
-  TensorDesc x_, dy_;  ///< As the kernel reads them.
+  SpatialAxis depth_;
+  TensorDesc x_, dy_;  ///< As the kernel reads them, with their frames as rows.
   PanelSchedule s_;
   void (*kernel_)(PanelMaps, PanelSchedule, GradientOutput<T>) = kernel_of();
 };
