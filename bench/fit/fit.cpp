@@ -54,6 +54,12 @@ double dot(const Vector& a, const Vector& b) {
   return sum;
 }
 
+/// A sweep has the columns of depth for 2-D layers too.
+dev::Layer in_own_rank(const dev::Layer& layer) {
+  if (layer.x.d() > 1 || layer.y().d() > 1 || layer.w.t() > 1) return layer;
+  return {layer.name, layer.x.with_rank(2), layer.w.with_rank(2), Conv2d(layer.conv), layer.count};
+}
+
 /// Gaussian elimination, for a positive definite matrix.
 Vector solve(std::vector<Vector> matrix, Vector right) {
   for (std::size_t pivot = 0; pivot < right.size(); ++pivot) {
@@ -118,7 +124,7 @@ Result<Measurements> parse_sweep(std::string_view content) {
   std::map<std::string, std::size_t> contests;
   for (std::size_t i = 0; i < rows->size(); ++i) {
     const auto& [line, cells] = (*rows)[i];
-    const dev::Layer& layer = (*layers)[i];
+    const dev::Layer layer = in_own_rank((*layers)[i]);
     Run run;
     for (const char* option : {"pass", "dtype", "layout", "epilogue", "math", "algorithm"}) {
       const Status status = set_option(run, detail::text("--", option), cells.at(option));

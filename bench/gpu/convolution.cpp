@@ -81,9 +81,6 @@ Result<std::vector<Entry>> convolution_entries(const Run& run) {
   }
   const Result<std::vector<dev::Layer>> layers = run.layers();
   CONVOY_TRY(layers.status());
-  if (!run.sweep.empty() && layers->front().x.rank() != 2) {
-    return detail::invalid("a sweep fits the models of 2-D kernels; give it a 2-D table");
-  }
   std::vector<Entry> entries;
   for (const dev::Layer& layer : *layers) {
     if (layer.x.n() == 0) continue;  // There is nothing to time.

@@ -23,7 +23,8 @@ constexpr const char* kHeader =
 
 constexpr const char* kSweepHeader =
     "table,name,pass,dtype,layout,epilogue,math,algorithm,rank,estimate_us,measured_us,floor_us,workspace,gpu,"
-    "n,c,h,w,k,r,s,stride_h,stride_w,pad_top,pad_bottom,pad_left,pad_right,dilation_h,dilation_w,groups,count";
+    "n,c,h,w,k,r,s,stride_h,stride_w,pad_top,pad_bottom,pad_left,pad_right,dilation_h,dilation_w,groups,count,"
+    "d,t,stride_d,pad_front,pad_back,dilation_d";
 
 std::string cell(const std::string& text) {
   if (text.find_first_of(",\"\n") == std::string::npos) return text;
@@ -78,7 +79,9 @@ Status open_csv_files(const Run& run) {
 }
 
 void append_to_sweep(const Run& run, const dev::Layer& layer, const SweepRow& row) {
-  const detail::Geometry g = detail::geometry_of(layer.problem(Pass::forward, DataType::fp32, NCHW));
+  const Problem problem = layer.problem(Pass::forward, DataType::fp32, NCHW);
+  const detail::Geometry g = detail::geometry_of(problem);
+  const detail::SpatialAxis depth = detail::spatial_axis(problem, kDepth);
   std::ofstream file(run.sweep, std::ios::app);
   file << std::fixed << std::setprecision(3) << cell(run.table()) << ',' << cell(layer.name) << ',' << run.pass << ','
        << run.dtype << ',' << run.layout << ',' << run.epilogue << ',' << run.math << ',' << row.candidate.algorithm
@@ -86,7 +89,7 @@ void append_to_sweep(const Run& run, const dev::Layer& layer, const SweepRow& ro
        << row.floor_seconds * 1e6 << ',' << row.candidate.workspace_bytes << ',' << cell(gpu_name());
   for (const std::int64_t value :
        {g.n, g.c, g.h, g.w, g.k, g.r, g.s, g.rows.stride, g.columns.stride, g.rows.pad_before, g.rows.pad_after,
-        g.columns.pad_before, g.columns.pad_after, g.rows.dilation, g.columns.dilation, g.groups, layer.count}) {
+        g.columns.pad_before, g.columns.pad_after, g.rows.dilation, g.columns.dilation, g.groups, layer.count, depth.inputs, depth.taps, depth.conv.stride, depth.conv.pad_before, depth.conv.pad_after, depth.conv.dilation}) {
     file << ',' << value;
   }
   if (!(file << '\n').flush()) throw std::runtime_error("cannot write " + run.sweep);

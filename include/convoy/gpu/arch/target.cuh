@@ -55,6 +55,15 @@ inline constexpr bool kNeedsScalarKernels = std::is_same_v<T, float> || is_compi
 inline constexpr int kWarpSize = 32;
 
 CONVOY_DEVICE int lane_index() { return static_cast<int>(threadIdx.x % kWarpSize); }
+
+/// The compiler does not move this, or what is made from it, out of a loop, where those values could spill.
+CONVOY_DEVICE int fresh_lane_index() {
+  int lane = 0;
+  asm volatile("mov.u32 %0, %%laneid;" : "=r"(lane));
+  __builtin_assume(lane >= 0 && lane < kWarpSize);
+  return lane;
+}
+
 inline constexpr unsigned kAllLanes = 0xffffffffU;
 
 CONVOY_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }

@@ -60,14 +60,10 @@ CONVOY_HOST_DEVICE constexpr MatrixDescriptor transposed_matrix_descriptor(std::
   CONVOY_NAMES_64 ", %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49"
 #define CONVOY_NAMES_128 \
   CONVOY_NAMES_96 ", %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63, %64, %65"
-#define CONVOY_NAMES_160 \
-  CONVOY_NAMES_128 ", %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, %81"
-#define CONVOY_NAMES_192 \
-  CONVOY_NAMES_160 ", %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, %97"
-#define CONVOY_NAMES_256                                                                           \
-  CONVOY_NAMES_192                                                                                 \
-  ", %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, %112, %113" \
-  ", %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127, %128, %129"
+#define CONVOY_NAMES_192                                                             \
+  CONVOY_NAMES_128                                                                   \
+  ", %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, %81" \
+  ", %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, %97"
 #define CONVOY_FOUR(c, i) c(sums[i]), c(sums[(i) + 1]), c(sums[(i) + 2]), c(sums[(i) + 3])
 #define CONVOY_SIXTEEN(c, i) \
   CONVOY_FOUR(c, i), CONVOY_FOUR(c, (i) + 4), CONVOY_FOUR(c, (i) + 8), CONVOY_FOUR(c, (i) + 12)
@@ -75,9 +71,7 @@ CONVOY_HOST_DEVICE constexpr MatrixDescriptor transposed_matrix_descriptor(std::
 #define CONVOY_SUMS_64(c) CONVOY_SUMS_32(c), CONVOY_SIXTEEN(c, 16)
 #define CONVOY_SUMS_96(c) CONVOY_SUMS_64(c), CONVOY_SIXTEEN(c, 32)
 #define CONVOY_SUMS_128(c) CONVOY_SUMS_96(c), CONVOY_SIXTEEN(c, 48)
-#define CONVOY_SUMS_160(c) CONVOY_SUMS_128(c), CONVOY_SIXTEEN(c, 64)
-#define CONVOY_SUMS_192(c) CONVOY_SUMS_160(c), CONVOY_SIXTEEN(c, 80)
-#define CONVOY_SUMS_256(c) CONVOY_SUMS_192(c), CONVOY_SIXTEEN(c, 96), CONVOY_SIXTEEN(c, 112)
+#define CONVOY_SUMS_192(c) CONVOY_SUMS_128(c), CONVOY_SIXTEEN(c, 64), CONVOY_SIXTEEN(c, 80)
 
 // The descriptors are listed as outputs only so that the sums' numbers are the same for every N.
 #define CONVOY_WGMMA(n, types, flags, c)                                                                   \
@@ -121,7 +115,6 @@ CONVOY_DEFINE_WGMMA(64)
 CONVOY_DEFINE_WGMMA(96)
 CONVOY_DEFINE_WGMMA(128)
 CONVOY_DEFINE_WGMMA(192)
-CONVOY_DEFINE_WGMMA(256)
 
 // For TF32 with A in registers, as in mma.cuh, which must stay untouched until the product has been waited for. Unless
 // it `adds`, the product replaces the sums.

@@ -1,8 +1,8 @@
-// The store policy of a warp whose MMA rows are pixels. It finishes 32 pixels by 32 channels at a time, and passes them
-// through a buffer of its own, from which the lanes store them. Each pixel may lie anywhere in the output.
+// The store policy of a warp whose MMA rows are pixels. It has 16 pixels of each of up to four MMA tiles, and each pixel
+// may lie anywhere in the output. Results pass through a buffer of the warp's own, from which the lanes store them.
 //
-// A thread's value 16 m + 4 j + 2 h + e is channel 8 j + 2 t + e of pixel 16 h + 8 m + g, in lane 4 g + t. That is the
-// order of the accumulators of two MMA tiles m whose groups of 8 rows are interleaved.
+// A fragment is 16 pixels by 32 channels. A thread's value 4 j + 2 h + e of it is channel 8 j + 2 t + e of pixel
+// 8 h + g, in lane 4 g + t. Four fragments are finished at a time, because no other warp hides the cost of a branch.
 #pragma once
 
 #include <cstdint>
@@ -16,8 +16,11 @@
 
 CONVOY_BEGIN_PER_FILE(gpu)
 
-inline constexpr int kPixelTileSide = 32;
-inline constexpr int kPixelTileValues = kPixelTileSide * kPixelTileSide / kWarpSize;
+inline constexpr int kFragmentPixels = 16;
+inline constexpr int kFragmentChannels = 32;
+inline constexpr int kFragmentValues = kFragmentPixels * kFragmentChannels / kWarpSize;
+inline constexpr int kPartFragments = 4;
+inline constexpr int kPartValues = kPartFragments * kFragmentValues;
 
 /// Where 16 bytes lie among rows of 32, 64 or 128 that are swizzled as TMA does it.
 CONVOY_DEVICE int swizzled_offset(int row_bytes, int row, int byte) {
@@ -32,37 +35,39 @@ struct alignas(16) PairFactors {
 
 /// How the lanes move the output and the addends.
 struct PixelRoute {
-  bool stores_vectors = false;  ///< Otherwise each lane stores one pixel's elements, which suits planes.
-  bool loads_pairs[kAddends] = {};
+  bool stores_vectors = false;  ///< Otherwise each lane stores single elements of one pixel, which suits planes.
+  bool loads_vectors[kAddends] = {};
 
   explicit PixelRoute(const Problem& problem) {
     const std::int64_t channels = problem.y.shape.c() / problem.conv.group_count();
-    const auto has_runs = [&](const TensorDesc& t, int bytes) {
-      return has_pieces(t, true, bytes) && channels * size_of(t.type) % bytes == 0;
+    const auto has_vectors = [&](const TensorDesc* t) {
+      return t != nullptr && has_pieces(*t, true, kFullAlignment) && channels * size_of(t->type) % kFullAlignment == 0;
     };
-    stores_vectors = has_runs(problem.y, kFullAlignment);
-    for (int index = 0; index < kAddends; ++index) {
-      const TensorDesc* const z = addend_of(problem, index);
-      loads_pairs[index] = z != nullptr && has_runs(*z, 2 * size_of(z->type));
-    }
+    stores_vectors = has_vectors(&problem.y);
+    for (int index = 0; index < kAddends; ++index) loads_vectors[index] = has_vectors(addend_of(problem, index));
   }
 
   /// Each type on this route adds code to the kernel.
   static Status check(const Problem& problem) {
-    const DataType own = operand_type(problem.x.type), y = operand_type(problem.y.type);
-    // The smooth activations are compiled to the precision of the operands' type.
-    const bool suits_floats = problem.epilogue.bound_activation().is_piecewise_linear() || problem.epilogue.functor;
-    bool takes = problem.y.lanes == 1 && (y == own || (y == DataType::fp32 && suits_floats));
-    for (int index = 0; index < kAddends; ++index) {
-      const TensorDesc* const z = addend_of(problem, index);
-      takes = takes && (z == nullptr || (operand_type(z->type) == own && z->lanes == 1));
-    }
-    return takes ? Status{} : unsupported("y or an addend has lanes, or a type that it is not compiled for");
+    const auto is_usual = [&](const TensorDesc* t) {
+      return t == nullptr || (t->lanes == 1 && operand_type(t->type) == operand_type(problem.x.type));
+    };
+    if (is_usual(&problem.y) && is_usual(addend_of(problem, kResidualBefore)) && is_usual(addend_of(problem, kResidualAfter)))
+      return {};
+    return unsupported("y or a residual has lanes, or a type that it is not compiled for");
   }
 };
 
-/// `Pixels` has place(pixel) and coordinates(pixel, channel) for the tile's 32 pixels. The image of a place is -1 if
-/// that pixel is no output.
+/// Which channels a warp's fragments have. Fragment f belongs to MMA tile f >> tile_bits.
+struct FragmentOrder {
+  int first_channel;
+  int channels;  ///< Those of the tile that exist.
+  int tile_bits;
+  const PairFactors* factors;
+};
+
+/// `Pixels` has place(pixel) and coordinates(pixel, channel), where pixel 16 m + i is the warp's i-th of MMA tile m. The
+/// image of a place is -1 if that pixel is no output.
 template <class T, class Pixels>
 class PixelTile : public StorePolicy {
  public:
@@ -72,139 +77,227 @@ class PixelTile : public StorePolicy {
   static constexpr Limiter kLimiter = Limiter::special_functions;
 
   CONVOY_DEVICE PixelTile(const EpilogueArithmetic& arithmetic, const PixelRoute& route, const Pixels& pixels,
-                          char* buffer, int end_channel)
-      : e_(arithmetic), route_(route), pixels_(pixels), buffer_(buffer), end_channel_(end_channel) {}
+                          const FragmentOrder& order, char* buffer)
+      : e_(arithmetic), route_(route), pixels_(pixels), order_(order), buffer_(buffer), y_(offsets_in(e_.y)) {}
 
-  /// Asks L2 for the addends of so many channels, long before they are needed.
-  CONVOY_DEVICE void prefetch(int first_channel, int channels) const {
+  /// Asks L2 for the addends, long before they are needed.
+  CONVOY_DEVICE void prefetch() const {
     constexpr int kLineBytes = 128;
-    if (!e_.has_addends() || own_.n < 0) return;
 #pragma unroll 1
     for (int index = 0; index < kAddends; ++index) {
-      if (!route_.loads_pairs[index]) continue;
+      if (!route_.loads_vectors[index]) continue;
       const InputAccessor& z = e_.addend(index).z;
-      const int size = size_of(z.type);
-      const char* const first = static_cast<const char*>(z.data) + (offset_in(z.addressing) + first_channel) * size;
+      const LaneOffsets offsets = offsets_in(z);
 #pragma unroll 1
-      for (int byte = 0; byte < min(channels, end_channel_ - first_channel) * size; byte += kLineBytes)
-        prefetch_to_l2(first + byte);
+      for (int byte = 0; byte < order_.channels * size_of(z.type); byte += kLineBytes) {
+        if (offsets.low != kAbsent) prefetch_to_l2(static_cast<const char*>(z.data) + offsets.low + byte);
+        if (offsets.high != kAbsent) prefetch_to_l2(static_cast<const char*>(z.data) + offsets.high + byte);
+      }
     }
   }
 
-  /// `factors` are those from `first_channel` on.
+  /// Takes four fragments, from `first_fragment` on.
   template <class Acc, class Functor>
-  CONVOY_DEVICE void finish(const Acc (&accumulators)[kPixelTileValues], int first_channel, const PairFactors* factors,
-                            const Functor& functor) {
-    first_channel_ = first_channel;
-    factors_ = factors + lane_index() % 4;
-    float values[kPixelTileValues];
+  CONVOY_DEVICE void finish(const Acc* accumulators, int first_fragment, const Functor& functor) {
+    first_fragment_ = first_fragment;
+    float values[kPartValues];
     e_.template apply<T>(accumulators, values, *this, functor);
     __syncwarp();
-    if (e_.y.type == DataType::fp32) {
-      write(PackFp32{}, values);
-      return drain<4>();
-    }
     with_own_packer<T>(e_, [&](const auto& packer) { write(packer, values); });
+    __syncwarp();
     drain<Traits<T>::kBytes>();
   }
 
-  /// The sums over the pixels just stored as T, in the channel that has this lane's number.
-  [[nodiscard]] CONVOY_DEVICE Deviations sum_channel() const {
-    const unsigned existing = __ballot_sync(kAllLanes, own_.n >= 0);
-    Deviations sums[2];
+  /// Calls use(sums, channel, is_first) for each fragment just stored as T, with the sums over its pixels in this lane's
+  /// channel. Those of the first MMA tile come first.
+  template <class Use>
+  CONVOY_DEVICE void sum_channels(Use use) const {
+    const std::uint64_t existing = __ballot_sync(kAllLanes, y_.low != kAbsent) |
+                                   std::uint64_t{__ballot_sync(kAllLanes, y_.high != kAbsent)} << kWarpSize;
+#pragma unroll 2
+    for (int f = 0; f < kPartFragments; ++f) {
+      const auto pixels = static_cast<unsigned>(existing >> first_pixel_of(f));
+      Deviations sums[2];
 #pragma unroll
-    for (int pixel = 0; pixel < kPixelTileSide; ++pixel) {
-      const int offset = swizzled_offset(kPixelTileSide * sizeof(T), pixel, lane_index() * sizeof(T));
-      const float stored = to_float(*reinterpret_cast<const T*>(buffer_ + offset));
-      const double value = (existing >> pixel & 1) != 0 ? stored : 0.0F;
-      sums[pixel % 2].add({value, value * value});
+      for (int pixel = 0; pixel < kFragmentPixels; ++pixel) {
+        std::uint16_t bits = 0;
+        if ((pixels >> pixel & 1) != 0) bits = *reinterpret_cast<const std::uint16_t*>(place_in<2>(f, pixel, lane_index()));
+        const double value = to_float(T{bits});
+        sums[pixel % 2].add({value, value * value});
+      }
+      sums[0].add(sums[1]);
+      const int column = first_column_of(f) + lane_index();
+      if (column < order_.channels) use(sums[0], order_.first_channel + column, first_pixel_of(f) == 0);
     }
-    sums[0].add(sums[1]);
-    return sums[0];
   }
 
-  [[nodiscard]] CONVOY_DEVICE float multiplier(int i) const { return factors_[i / 4 % 4 * 4].multiplier[i % 2]; }
-  [[nodiscard]] CONVOY_DEVICE float bias(int i) const { return factors_[i / 4 % 4 * 4].bias[i % 2]; }
+  [[nodiscard]] CONVOY_DEVICE float multiplier(int i) const { return factors_of(i).multiplier[i % 2]; }
+  [[nodiscard]] CONVOY_DEVICE float bias(int i) const { return factors_of(i).bias[i % 2]; }
 
   [[nodiscard]] CONVOY_DEVICE bool exists(int i) const {
-    return channel_of(i) < end_channel_ && pixels_.place(pixel_of(i)).n >= 0;
+    return column_of(i) < order_.channels && pixels_.place(pixel_of(i)).n >= 0;
   }
 
   [[nodiscard]] CONVOY_DEVICE Coordinates coordinates(int i) const {
-    return pixels_.coordinates(pixel_of(i), channel_of(i));
+    return pixels_.coordinates(pixel_of(i), order_.first_channel + column_of(i));
   }
 
-  CONVOY_DEVICE void add(float (&values)[kPixelTileValues], const Addend& addend, int index) const {
-    add_as<T>(values, addend, route_.loads_pairs[index]);
+  CONVOY_DEVICE void add(float (&values)[kPartValues], const Addend& addend, int index) const {
+    __syncwarp();
+    fill<Traits<T>::kBytes>(addend.z, route_.loads_vectors[index]);
+    __syncwarp();
+    add_from_buffer<T>(values, addend);
   }
 
  private:
   static constexpr std::int64_t kAbsent = -1;
 
-  static CONVOY_DEVICE int pixel_of(int i) { return i / 2 % 2 * 16 + i / 16 * 8 + lane_index() / 4; }
-  static CONVOY_DEVICE int column_of(int i) { return i / 4 % 4 * 8 + lane_index() % 4 * 2 + i % 2; }
-  [[nodiscard]] CONVOY_DEVICE int channel_of(int i) const { return first_channel_ + column_of(i); }
+  /// The bytes to the tile's first channel, at the pixel that has this lane's number and at the one 32 further on.
+  struct LaneOffsets {
+    std::int64_t low, high;
 
-  /// Of channel 0 of the pixel that has this lane's number.
-  [[nodiscard]] CONVOY_DEVICE std::int64_t offset_in(const Addressing& tensor) const {
-    return own_.n >= 0 ? own_.n * tensor.outer + own_.row * tensor.row + own_.column * tensor.column : kAbsent;
+    /// The whole warp calls it, with pixels of one MMA tile.
+    [[nodiscard]] CONVOY_DEVICE std::int64_t of(int first_pixel, int pixel) const {
+      return __shfl_sync(kAllLanes, first_pixel < kWarpSize ? low : high, first_pixel + pixel);
+    }
+  };
+
+  template <class Void>
+  [[nodiscard]] CONVOY_DEVICE LaneOffsets offsets_in(const TensorAccessor<Void>& tensor) const {
+    const auto offset = [&, &at = tensor.addressing](int pixel) {
+      const auto [n, row, column] = pixels_.place(pixel);
+      const std::int64_t elements = n * at.outer + order_.first_channel * at.channel + row * at.row + column * at.column;
+      return n >= 0 ? elements * size_of(tensor.type) : kAbsent;
+    };
+    return {offset(lane_index()), order_.tile_bits < 2 ? offset(lane_index() + kWarpSize) : kAbsent};
   }
 
-  template <class Z>
-  CONVOY_DEVICE void add_as(float (&values)[kPixelTileValues], const Addend& addend, bool loads_pairs) const {
-    struct alignas(2 * sizeof(Z)) Pair {
-      Z element[2];
-    };
-    const InputAccessor& z = addend.z;
-    const std::int64_t own = offset_in(z.addressing);
-    Pair pairs[kPixelTileValues / 2] = {};
-    const auto load_all = [&](auto load) {
+  // `f` counts the fragments of the part.
+  [[nodiscard]] CONVOY_DEVICE int first_pixel_of(int f) const {
+    return ((first_fragment_ + f) >> order_.tile_bits) * kFragmentPixels;
+  }
+  [[nodiscard]] CONVOY_DEVICE int first_column_of(int f) const {
+    return (f & ((1 << order_.tile_bits) - 1)) * kFragmentChannels;
+  }
+
+  [[nodiscard]] CONVOY_DEVICE int pixel_of(int i) const {
+    return first_pixel_of(i / kFragmentValues) + i / 2 % 2 * 8 + lane_index() / 4;
+  }
+  [[nodiscard]] CONVOY_DEVICE int column_of(int i) const {
+    return first_column_of(i / kFragmentValues) + i / 4 % 4 * 8 + lane_index() % 4 * 2 + i % 2;
+  }
+
+  [[nodiscard]] CONVOY_DEVICE const PairFactors& factors_of(int i) const {
+    return order_.factors[first_column_of(i / kFragmentValues) / 2 + i / 4 % 4 * 4 + lane_index() % 4];
+  }
+
+  /// Where a channel of a fragment lies in the buffer.
+  template <int Bytes>
+  [[nodiscard]] CONVOY_DEVICE char* place_in(int f, int pixel, int channel) const {
+    constexpr int kRowBytes = kFragmentChannels * Bytes;
+    return buffer_ + f * kFragmentPixels * kRowBytes + swizzled_offset(kRowBytes, pixel, channel * Bytes);
+  }
+
+  /// A run of channels of one pixel: where it lies in the buffer and in a tensor, and how many of them exist.
+  struct Run {
+    char* place;
+    std::int64_t offset;
+    int channels;
+  };
+
+  /// The i-th of the 16 bytes that a lane moves, in a tensor that has vectors.
+  template <int Bytes>
+  [[nodiscard]] CONVOY_DEVICE Run vector_run(const LaneOffsets& offsets, int lane, int i) const {
+    constexpr int kVectorChannels = kFullAlignment / Bytes, kRowVectors = kFragmentChannels / kVectorChannels;
+    const int f = i / Bytes, pixel = (i % Bytes * kWarpSize + lane) / kRowVectors;
+    const int channel = lane % kRowVectors * kVectorChannels, column = first_column_of(f) + channel;
+    const std::int64_t offset = offsets.of(first_pixel_of(f), pixel);
+    return {place_in<Bytes>(f, pixel, channel), offset + column * Bytes, offset >= 0 ? order_.channels - column : 0};
+  }
+
+  /// The same for a tensor whose channels lie `step` bytes apart. Neighbouring lanes then have neighbouring pixels.
+  template <int Bytes>
+  [[nodiscard]] CONVOY_DEVICE Run scattered_run(const LaneOffsets& offsets, std::int64_t step, int i) const {
+    const int f = i / Bytes, pixel = lane_index() % kFragmentPixels;
+    const int channel = (i % Bytes * 2 + lane_index() / kFragmentPixels) * (kFullAlignment / Bytes);
+    const int column = first_column_of(f) + channel;
+    const std::int64_t offset = offsets.of(first_pixel_of(f), pixel);
+    return {place_in<Bytes>(f, pixel, channel), offset + column * step, offset >= 0 ? order_.channels - column : 0};
+  }
+
+  template <int Bytes>
+  CONVOY_DEVICE void fill(const InputAccessor& z, bool has_vectors) const {
+    const char* const data = static_cast<const char*>(z.data);
+    const LaneOffsets offsets = offsets_in(z);
+    if (has_vectors) {
+      const int lane = fresh_lane_index();
 #pragma unroll
-      for (int row = 0; row < 4; ++row) {
-        const int first = row / 2 * 16 + row % 2 * 2;
-        const std::int64_t pixel = __shfl_sync(kAllLanes, own, pixel_of(first));
-        const Z* const from = static_cast<const Z*>(z.data) + pixel + channel_of(0) * z.addressing.channel;
-        const int channels = pixel != kAbsent ? end_channel_ - channel_of(0) : 0;
-#pragma unroll
-        for (int j = 0; j < 4; ++j) load(pairs[first / 2 + 2 * j], from, 8 * j, channels);
+      for (int i = 0; i < kPartFragments * Bytes; ++i) {
+        const Run run = vector_run<Bytes>(offsets, lane, i);
+        copy_async_if(run.channels > 0, run.place, data + run.offset, true);
       }
-    };
-    if (loads_pairs) {
-      load_all([](Pair& pair, const Z* from, int c, int channels) {
-        if (c < channels) pair = *reinterpret_cast<const Pair*>(from + c);
-      });
-    } else {
-      load_all([&](Pair& pair, const Z* from, int c, int channels) {
-        if (c < channels) pair.element[0] = from[c * z.addressing.channel];
-        if (c + 1 < channels) pair.element[1] = from[(c + 1) * z.addressing.channel];
-      });
+      commit_copies();
+      return wait_for_copies<0>();
     }
-    change_each(values, [&](float value, int i) {
-      return fmaf(addend.weight, real_of(pairs[i / 2].element[i % 2], z), value);
-    });
+    const std::int64_t step = z.addressing.channel * Bytes;
+#pragma unroll 2
+    for (int i = 0; i < kPartFragments * Bytes; ++i) {
+      const Run run = scattered_run<Bytes>(offsets, step, i);
+      Words<4> words{};
+#pragma unroll
+      for (int c = 0; c < kFullAlignment / Bytes; ++c) {
+        if (c < run.channels)
+          words[c * Bytes / 4] |= *reinterpret_cast<const BitsOf<Bytes>*>(data + run.offset + c * step) << c * Bytes % 4 * 8;
+      }
+      store_words(run.place, words);
+    }
+  }
+
+  /// Where a lane's values lie in a row of eight pixels, of which a fragment has two: the place of a matrix's row for
+  /// 16 bits, and otherwise that of its j-th pair.
+  template <int Bytes>
+  [[nodiscard]] CONVOY_DEVICE char* own_place(int lane, int row, int j = 0) const {
+    if constexpr (Bytes == 2) return place_in<2>(row / 2, row % 2 * 8 + lane % 8, lane / 8 * 8);
+    else return place_in<Bytes>(row / 2, row % 2 * 8 + lane / 4, 8 * j + lane % 4 * 2);
+  }
+
+  /// The index of the first value of such a row's j-th pair.
+  static CONVOY_DEVICE int value_at(int row, int j) { return row / 2 * kFragmentValues + row % 2 * 2 + 4 * j; }
+
+  template <class Z>
+  CONVOY_DEVICE void add_from_buffer(float (&values)[kPartValues], const Addend& addend) const {
+    const int lane = fresh_lane_index();
+#pragma unroll
+    for (int row = 0; row < 2 * kPartFragments; ++row) {
+      Words<4> matrices{};
+      if constexpr (sizeof(Z) == 2) matrices = load_matrices(own_place<2>(lane, row));
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        const Z z = sizeof(Z) == 2 ? element_of<Z>(matrices, i)
+                                   : reinterpret_cast<const Z*>(own_place<sizeof(Z)>(lane, row, i / 2))[i % 2];
+        float& value = values[value_at(row, i / 2) + i % 2];
+        value = fmaf(addend.weight, real_of(z, addend.z), value);
+      }
+    }
   }
 
   template <class Packer>
-  CONVOY_DEVICE void write(const Packer& packer, const float (&values)[kPixelTileValues]) const {
-    constexpr int kRowBytes = kPixelTileSide * Packer::kBytes;
+  CONVOY_DEVICE void write(const Packer& packer, const float (&values)[kPartValues]) const {
+    constexpr int kBytes = Packer::kBytes;
+    const int lane = fresh_lane_index();
 #pragma unroll
-    for (int row = 0; row < 4; ++row) {
-      const int first = row / 2 * 16 + row % 2 * 2;
-      const float* const v = values + first;
-      const auto place = [&](int j) {
-        return buffer_ + swizzled_offset(kRowBytes, pixel_of(first), column_of(4 * j) * Packer::kBytes);
-      };
+    for (int row = 0; row < 2 * kPartFragments; ++row) {
+      const float* const v = values + value_at(row, 0);
       const auto words = pack(packer, {v[0], v[1], v[4], v[5], v[8], v[9], v[12], v[13]});
-      if constexpr (Packer::kBytes == 2) {
-        const int pixel = pixel_of(first) - lane_index() / 4 + lane_index() % 8;
-        store_matrices(shared_address(buffer_) + swizzled_offset(kRowBytes, pixel, lane_index() / 8 * 16), words);
+      if constexpr (kBytes == 2) {
+        store_matrices(shared_address(own_place<2>(lane, row)), words);
       } else {
 #pragma unroll
         for (int j = 0; j < 4; ++j) {
-          if constexpr (Packer::kBytes == 4) {
-            store_words(place(j), Words<2>{{words[2 * j], words[2 * j + 1]}});
+          if constexpr (kBytes == 4) {
+            store_words(own_place<4>(lane, row, j), Words<2>{{words[2 * j], words[2 * j + 1]}});
           } else {
-            *reinterpret_cast<std::uint16_t*>(place(j)) = element_of<std::uint16_t>(words, j);
+            *reinterpret_cast<std::uint16_t*>(own_place<1>(lane, row, j)) = element_of<std::uint16_t>(words, j);
           }
         }
       }
@@ -213,45 +306,41 @@ class PixelTile : public StorePolicy {
 
   template <int Bytes>
   CONVOY_DEVICE void drain() const {
-    constexpr int kRowBytes = kPixelTileSide * Bytes;
-    constexpr int kVectors = kRowBytes / kFullAlignment;
-    constexpr int kVectorChannels = kFullAlignment / Bytes;
-    const Addressing& y = e_.y.addressing;
-    const std::int64_t own = offset_in(y);
-    char* const first = static_cast<char*>(e_.y.data) + first_channel_ * y.channel * Bytes;
-    const int channels = end_channel_ - first_channel_;
-    __syncwarp();
+    constexpr int kRuns = kPartFragments * Bytes;
+    char* const y = static_cast<char*>(e_.y.data);
     if (route_.stores_vectors) {
-      const int vector = lane_index() % kVectors;
+      const int lane = fresh_lane_index();
+      Run runs[kRuns];
+      Words<4> vectors[kRuns];
 #pragma unroll
-      for (int i = 0; i < kVectors; ++i) {
-        const int pixel = (i * kWarpSize + lane_index()) / kVectors;
-        const std::int64_t offset = __shfl_sync(kAllLanes, own, pixel);
-        store_if(offset != kAbsent && vector * kVectorChannels < channels,
-                 first + offset * Bytes + vector * kFullAlignment,
-                 load_words<4>(buffer_ + swizzled_offset(kRowBytes, pixel, vector * kFullAlignment)));
+      for (int i = 0; i < kRuns; ++i) {
+        runs[i] = vector_run<Bytes>(y_, lane, i);
+        vectors[i] = load_words<4>(runs[i].place);
       }
+#pragma unroll
+      for (int i = 0; i < kRuns; ++i) store_if(runs[i].channels > 0, y + runs[i].offset, vectors[i]);
       return;
     }
-    char* to = first + own * Bytes;
-#pragma unroll 1
-    for (int c = 0; c < min(channels, kPixelTileSide); c += kVectorChannels) {
-      const Words<4> words = load_words<4>(buffer_ + swizzled_offset(kRowBytes, lane_index(), c * Bytes));
+    const std::int64_t step = e_.y.addressing.channel * Bytes;
+#pragma unroll 2
+    for (int i = 0; i < kRuns; ++i) {
+      if (i % Bytes * 2 * kFullAlignment / Bytes + first_column_of(i / Bytes) >= order_.channels) continue;
+      const Run run = scattered_run<Bytes>(y_, step, i);
+      const Words<4> words = load_words<4>(run.place);
 #pragma unroll
-      for (int i = 0; i < kVectorChannels; ++i, to += y.channel * Bytes) {
-        if (own != kAbsent && c + i < channels)
-          *reinterpret_cast<BitsOf<Bytes>*>(to) = element_of<BitsOf<Bytes>>(words, i);
+      for (int c = 0; c < kFullAlignment / Bytes; ++c) {
+        if (c < run.channels) *reinterpret_cast<BitsOf<Bytes>*>(y + run.offset + c * step) = element_of<BitsOf<Bytes>>(words, c);
       }
     }
   }
 
   const EpilogueArithmetic& e_;
   const PixelRoute& route_;
-  const Pixels& pixels_;
-  PixelPlace own_ = pixels_.place(lane_index());
+  Pixels pixels_;
+  FragmentOrder order_;
   char* buffer_;
-  const PairFactors* factors_ = nullptr;
-  int first_channel_ = 0, end_channel_;
+  LaneOffsets y_;
+  int first_fragment_ = 0;
 };
 
 CONVOY_END_PER_FILE

@@ -35,7 +35,7 @@ class HaloConfig {
     s.group_outputs = i(problem.y.shape.c() / window.groups);
     s.frame_rows = i(w.r());
     s.period = i(w.s());
-    s.buffer_bytes = kPixelTileSide * kPixelTileSide * size_of(problem.y.type);
+    s.buffer_bytes = kPartValues * kWarpSize * size_of(problem.y.type);
     counted_ = window;
   }
 
@@ -64,6 +64,8 @@ class HaloConfig {
     s.row_bytes = row_bytes;
     s.load_rows = s.consumer_pixels + halo_;
     s.k_blocks = ceil_div(s.group_inputs * Traits<T>::kBytes, row_bytes);
+    s.tap_k_blocks = Divisor(s.k_blocks);
+    s.row_loads = Divisor(std::min(s.period, s.column_taps.most_taps().value()));
     s.k_block_mmas = row_bytes / kMmaBytes;
     s.last_mmas = tap_mmas() - (s.k_blocks - 1) * s.k_block_mmas;
     s.group_tiles = Divisor(ceil_div(s.group_outputs, channels));
@@ -78,8 +80,7 @@ class HaloConfig {
   [[nodiscard]] int shared_bytes() const { return s.buffer_start + kHaloConsumerWarps * s.buffer_bytes; }
 
   [[nodiscard]] StatisticsPartials statistics(void* workspace) const {
-    const int image_tiles = s.counted.counted_plane.value() / (kMostConsumers * s.consumer_pixels);
-    const int shares = features_.has(Feature::statistics) ? std::min(s.walkers, image_tiles) * kHaloConsumerWarps : 0;
+    const int shares = features_.has(Feature::statistics) ? std::min(s.walkers, s.image_tiles.value()) * kHaloConsumerWarps : 0;
     return {shares > 0 ? static_cast<Deviations*>(at_byte(workspace, operands.memory().scratch)) : nullptr, window.n,
             window.k, shares};
   }
@@ -131,6 +132,8 @@ class HaloConfig {
     s.walkers = std::clamp(device.multiprocessors / s.channel_tiles.value(), 1, s.tiles);
     // Phases differ in their taps, so each block has to meet them all in turn.
     while (s.walkers < s.tiles && std::gcd(s.walkers, s.phases.value()) > 1) --s.walkers;
+    s.walker_count = Divisor(s.walkers);
+    s.image_tiles = Divisor(ceil_div(counted_plane, tile_pixels));
     return true;
   }
 
@@ -144,21 +147,23 @@ class HaloConfig {
     const int free = shared_bytes - int{sizeof(HaloHeader)} - overhang - kHaloConsumerWarps * s.buffer_bytes;
     const int pixel_stages = kMostConsumers * s.pixel_stage_bytes;
     const std::int64_t all_stages = taps_ * s.k_blocks;
-    s.keeps_filter =
-        s.tiles > s.walkers && !s.has_phases() && all_stages * s.filter_stage_bytes + 3 * pixel_stages <= free;
+    if (s.tiles > s.walkers && !s.has_phases() && all_stages * s.filter_stage_bytes + 3 * pixel_stages <= free)
+      s.kept_filter_bytes = i(all_stages * s.filter_stage_bytes);
     for (s.pixel_stages = kMostPixelStages;; --s.pixel_stages) {
       const int room = std::max(free - s.pixel_stages * pixel_stages, 0) / s.filter_stage_bytes;
-      s.filter_stages = s.keeps_filter ? i(all_stages) : std::min(room, kMostFilterStages);
+      s.filter_stages = s.keeps_filter() ? i(all_stages) : std::min(room, kMostFilterStages);
       const int as_far_ahead = std::min((s.pixel_stages - 1) * taps_of_load() + 1, kMostFilterStages);
-      if (room >= (s.keeps_filter ? s.filter_stages : as_far_ahead) || s.pixel_stages == kFewestStages) break;
+      if (room >= (s.keeps_filter() ? s.filter_stages : as_far_ahead) || s.pixel_stages == kFewestStages) break;
     }
     s.filter_start = int{sizeof(HaloHeader)} + s.pixel_stages * pixel_stages;
     s.buffer_start = s.filter_start + s.filter_stages * s.filter_stage_bytes + overhang;
-    // The groups of 8 rows go to the MMA tiles in turn, which gives each warp consecutive pixels.
-    s.pixel_matrix = matrix_descriptor(s.row_bytes, 8 * s.consumer_pixels / kMmaRows).moved(sizeof(HaloHeader) / 16);
+    s.pixel_matrix = matrix_descriptor(s.row_bytes).moved(sizeof(HaloHeader) / 16);
     s.filter_matrix = matrix_descriptor(s.row_bytes).moved(s.filter_start / 16);
-    if (s.tiles > s.walkers) s.lead = s.keeps_filter ? INT32_MAX : s.filter_stages / 2 / taps_of_load();
-    return s.keeps_filter || s.filter_stages > kFewestStages;
+    s.row_step = s.row_bytes / 16;
+    s.pixel_step = s.pixel_stage_bytes / 16;
+    s.filter_step = s.filter_stage_bytes / 16;
+    if (s.tiles > s.walkers) s.lead = s.keeps_filter() ? INT32_MAX : s.filter_stages / 2 / taps_of_load();
+    return s.keeps_filter() || s.filter_stages > kFewestStages;
   }
 
   /// A tile takes as long as the slowest of the tensor cores, of shared memory, of the loads, and of a consumer's own
@@ -176,7 +181,7 @@ class HaloConfig {
         std::max(c.mma_slowdown * pixel_mma_clocks(problem.x.type, device) / kKBlockMmas * s.tile_channels,
                  c.per_operand_row * (kMmaRows + s.tile_channels));
     const double pixel_rows = kMostConsumers * loads * s.load_rows;
-    const double filter_rows = s.keeps_filter ? 0 : taps * s.k_blocks * filter_box_rows();
+    const double filter_rows = s.keeps_filter() ? 0 : taps * s.k_blocks * filter_box_rows();
     const double fullness = 1.0 * tap_mmas() / (s.k_blocks * kKBlockMmas);
     const double copying = (pixel_rows + filter_rows) * (c.per_row + c.per_full_row * fullness) +
                            pixel_rows * fullness * c.per_pixel_read_alone / s.channel_tiles.value();
@@ -188,7 +193,7 @@ class HaloConfig {
         (features_.has(Feature::statistics) ? c.per_summed_part : 0) +
         (problem.epilogue.residual_before || problem.epilogue.residual_after ? c.per_added_part : 0);
     const double epilogue =
-        c.per_tile + per_part * ceil_div(std::min(s.tile_channels, s.group_outputs), kPixelTileSide);
+        c.per_tile + per_part * ceil_div(mma_tiles << tile_bits_of(s.tile_channels), kPartFragments);
     const double per_byte = features_.has(Feature::prologue) ? c.per_prologue_byte : c.per_padded_byte;
     const double rewriting = transforms() ? loads * s.load_rows * s.row_bytes * per_byte : 0;
     const double path = own_mmas * mma + loads * c.per_load + taps * s.k_blocks * c.per_tap + rewriting + epilogue;
@@ -207,7 +212,7 @@ class HaloConfig {
     const auto& c = cost_constants.halo;
     const auto apart =
         static_cast<double>(addressing_of(problem.y).column * s.pixels.column_spread * size_of(problem.y.type));
-    return std::min(s.group_outputs, kPixelTileSide) *
+    return 2 * std::min(s.group_outputs, kFragmentChannels) *
            (c.per_scattered_store + c.per_stored_sector * std::min(apart, 32.0));
   }
 
@@ -220,8 +225,6 @@ class HaloConfig {
 inline Status check_fits_halo(const Problem& problem) {
   CONVOY_TRY(PixelRoute::check(problem));
   const Features features = features_of(problem);
-  if (features.has(Feature::statistics) && size_of(problem.y.type) != 2)
-    return unsupported("it finds the statistics only of a 16-bit output");
   const std::int64_t group_bytes = problem.x.shape.c() / problem.conv.group_count() * size_of(problem.x.type);
   if (features.has(Feature::prologue) &&
       group_bytes % (features.has(Feature::groups) ? kMmaBytes : kFullAlignment) != 0)
@@ -241,15 +244,14 @@ CONVOY_COLD void offer_halo_tiles(const Request& request, const HaloConfig<T>& b
   const int bytes = base.s.group_inputs * Traits<T>::kBytes, outputs = base.s.group_outputs;
   int widest = kKBlockBytes;
   while (widest / 2 >= std::max(bytes, kMmaBytes)) widest /= 2;
-  // Rows of half the length fit some channel counts exactly.
-  const int narrowest = bytes < 3 * kKBlockBytes && round_up(bytes, widest) - bytes >= widest / 2 && widest > kMmaBytes
-                            ? widest / 2
-                            : widest;
+  // Rows of half the length fit some channel counts exactly, and give the longest tiles more stages.
+  const bool halves_fit = bytes < 3 * kKBlockBytes && round_up(bytes, widest) - bytes >= widest / 2;
   for (int shape = 0; shape < kHaloShapeCount; ++shape) {
     const int channels = kHaloShapes[shape].channels;
-    if (channels > round_up(outputs, kPixelTileSide) || (channels == kPixelTileSide && outputs > 3 * channels))
+    if (channels > round_up(outputs, kFragmentChannels) || (channels == kFragmentChannels && outputs > 5 * channels))
       continue;
-    for (int row_bytes = widest; row_bytes >= narrowest; row_bytes /= 2) {
+    const bool may_halve = widest == kKBlockBytes && (halves_fit || kHaloShapes[shape].mma_tiles > 2);
+    for (int row_bytes = widest; row_bytes >= (may_halve ? widest / 2 : widest); row_bytes /= 2) {
       HaloConfig<T> config = base;
       if (config.set_tile(shape, row_bytes, request.device))
         search.offer(config, config.cost(request.problem, request.device));
@@ -317,8 +319,9 @@ class HaloPlan final : public DenseKernel<T> {
       return PaddedAxis{static_cast<int>(given.inputs), given.resampling.padding_mode};
     };
     const Features features = features_of(call.problem);
+    const bool is_padded = spatial_axis(call.problem, kDepth).is_padded() || spatial_axis(call.problem, kHeight).is_padded() || spatial_axis(call.problem, kWidth).is_padded();
     return {features.has(Feature::prologue),
-            features.has(Feature::padding_mode),
+            features.has(Feature::padding_mode), is_padded,
             {call.problem, call.args},
             x,
             axis(kDepth),

@@ -30,7 +30,7 @@ template <class T>
 CONVOY_DEVICE void load_filter(const HaloSchedule& s, const CUtensorMap& map) {
   const HaloChannels channels = s.own_channels();
   auto& pipeline = halo_header().filter;
-  if (s.keeps_filter) pipeline.acquire({}, s.filter_stages * s.filter_stage_bytes);
+  if (s.keeps_filter()) pipeline.acquire({}, s.kept_filter_bytes);
   PipelineState state;
 #pragma unroll 1
   for (int index = s.first_tile(); index < s.tiles; index += s.walkers) {
@@ -39,13 +39,13 @@ CONVOY_DEVICE void load_filter(const HaloSchedule& s, const CUtensorMap& map) {
 #pragma unroll 1
       for (int tap = load.first_tap; tap < tile.columns.count; tap += s.period, state.advance(s.filter_stages)) {
         const Mbarrier& full =
-            s.keeps_filter ? pipeline.full_barriers[0] : pipeline.acquire(state, s.filter_stage_bytes);
+            s.keeps_filter() ? pipeline.full_barriers[0] : pipeline.acquire(state, s.filter_stage_bytes);
         load_box(shared_address(shared_memory()) + s.filter_start + state.stage * s.filter_stage_bytes, map, full,
                  channels.filter_channel + load.k_block * s.row_bytes / Traits<T>::kBytes,
                  tile.columns.first_tap + tap * s.column_taps.tap_step, load.filter_row, channels.filter_row);
       }
     });
-    if (s.keeps_filter) return;
+    if (s.keeps_filter()) return;
   }
 }
 

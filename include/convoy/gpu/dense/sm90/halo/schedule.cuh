@@ -20,16 +20,15 @@ inline constexpr int kHaloConsumerWarps = kMostConsumers * kWarpgroupWarps;
 inline constexpr int kMmaRows = 64;
 inline constexpr int kMostPixelStages = 8;
 inline constexpr int kMostFilterStages = 16;
-inline constexpr int kMostHaloChannels = 256;
+inline constexpr int kMostHaloChannels = 128;
 
-/// A consumer has one or two MMA tiles, each of 64 pixels by all the tile's channels.
+/// A consumer has up to four MMA tiles, each of 64 pixels by all the tile's channels.
 struct HaloShape {
   int channels, mma_tiles;
 };
 
-/// The kernel has a main loop for each of these. They share their registers, which ptxas allows only if any two ranges
-/// of accumulators are nested or apart.
-inline constexpr HaloShape kHaloShapes[] = {{32, 2}, {64, 2}, {96, 2}, {128, 2}, {64, 1}, {96, 1}, {128, 1}, {256, 1}};
+/// The kernel has a main loop for each of these.
+inline constexpr HaloShape kHaloShapes[] = {{128, 2}, {96, 2}, {64, 4}, {64, 2}, {32, 4}, {32, 2}, {128, 1}};
 inline constexpr int kHaloShapeCount = sizeof(kHaloShapes) / sizeof(HaloShape);
 
 template <int Index>
@@ -37,6 +36,11 @@ inline constexpr int kShapeChannels = kHaloShapes[Index].channels;
 
 template <int Index>
 inline constexpr int kShapeMmaTiles = kHaloShapes[Index].mma_tiles;
+
+/// An MMA tile of so many channels has the registers of 2^bits fragments.
+CONVOY_HOST_DEVICE constexpr int tile_bits_of(int channels) {
+  return channels > 2 * kFragmentChannels ? 2 : channels / (2 * kFragmentChannels);
+}
 
 struct alignas(1024) HaloHeader {
   TmaPipeline<kMostPixelStages> pixels[kMostConsumers];
@@ -77,12 +81,14 @@ struct HaloSchedule {
 
   int shape = 0;  ///< An index into kHaloShapes.
   int tile_channels = 0, consumer_pixels = 0;
+  Divisor row_loads{}, tap_k_blocks{};  ///< For load().
   Divisor channel_tiles{}, group_tiles{}, phases{};
   int group_inputs = 0, group_outputs = 0;
   bool is_transposed = false, x_is_variant = false;
 
   /// A block keeps to its channels, and takes every walkers-th of the tiles that have them.
   int tiles = 0, walkers = 0;
+  Divisor image_tiles{}, walker_count{};  ///< For the statistics.
 
   bool shares_loads = false;
   int period = 1;                                     ///< The loads for one k-block of a row of the filter.
@@ -93,10 +99,13 @@ struct HaloSchedule {
   int row_bytes = 0, load_rows = 0;
   int pixel_stages = 0, pixel_stage_bytes = 0;
   int filter_stages = 0, filter_stage_bytes = 0, filter_start = 0;
-  bool keeps_filter = false;  ///< All of it stays in shared memory, with a stage for each of a tile's loads of it.
+  int kept_filter_bytes = 0;  ///< All of it may stay in shared memory, with a stage for each of a tile's loads of it.
   MatrixDescriptor pixel_matrix{}, filter_matrix{};  ///< Of the first stages, if shared memory started at address 0.
+  std::uint32_t row_step = 0, pixel_step = 0, filter_step = 0;  ///< A row and the two stages, as a descriptor counts.
   int buffer_start = 0, buffer_bytes = 0;
   int lead = 0;  ///< The loads by which the first consumer starts ahead, to multiply during the other's epilogue.
+
+  [[nodiscard]] CONVOY_HOST_DEVICE bool keeps_filter() const { return kept_filter_bytes > 0; }
 
   [[nodiscard]] bool has_phases() const {
     return frame_taps.is_strided() || row_taps.is_strided() || column_taps.is_strided();
@@ -138,27 +147,36 @@ struct HaloSchedule {
     return shares_loads ? tile.columns.first_offset : 0;
   }
 
+  [[nodiscard]] CONVOY_DEVICE int loads_of(const HaloTile& tile) const {
+    return tile.frames.count * tile.rows.count * k_blocks * min(period, tile.columns.count);
+  }
+
+  [[nodiscard]] CONVOY_DEVICE HaloLoad load_at(const HaloTile& tile, int t, int r, int k_block, int tap) const {
+    return {{tile.columns.first_offset - first_shift(tile) + tap * column_taps.offset_step,
+             tile.rows.first_offset + r * row_taps.offset_step, tile.frames.first_offset + t * frame_taps.offset_step},
+            k_block,
+            (tile.frames.first_tap + t * frame_taps.tap_step) * frame_rows + tile.rows.first_tap + r * row_taps.tap_step,
+            tap};
+  }
+
   /// Every warp goes through a tile's loads in this order.
   template <class Each>
   CONVOY_DEVICE void for_each_load(const HaloTile& tile, Each each) const {
-    const int loads = min(period, tile.columns.count);
-    if (loads == 0 || tile.rows.count == 0) return;
 #pragma unroll 1
-    for (int t = 0, r = 0, k_block = 0, tap = 0; t < tile.frames.count;) {
-      each(HaloLoad{
-          {tile.columns.first_offset - first_shift(tile) + tap * column_taps.offset_step,
-           tile.rows.first_offset + r * row_taps.offset_step, tile.frames.first_offset + t * frame_taps.offset_step},
-          k_block,
-          (tile.frames.first_tap + t * frame_taps.tap_step) * frame_rows + tile.rows.first_tap + r * row_taps.tap_step,
-          tap});
-      if (++tap < loads) continue;
-      tap = 0;
-      if (++k_block < k_blocks) continue;
-      k_block = 0;
-      if (++r < tile.rows.count) continue;
-      r = 0;
-      ++t;
+    for (int left = loads_of(tile), t = 0, r = 0, k_block = 0, tap = 0; left > 0; --left) {
+      each(load_at(tile, t, r, k_block, tap));
+      tap = tap + 1 < min(period, tile.columns.count) ? tap + 1 : 0;
+      if (tap == 0) k_block = k_block + 1 < k_blocks ? k_block + 1 : 0;
+      if ((tap | k_block) == 0) r = r + 1 < tile.rows.count ? r + 1 : 0;
+      if ((tap | k_block | r) == 0) ++t;
     }
+  }
+
+  /// One of those by its number, in the forward pass.
+  [[nodiscard]] CONVOY_DEVICE HaloLoad load(const HaloTile& tile, int index) const {
+    const Quotient by_tap = row_loads.divide(index), by_k_block = tap_k_blocks.divide(by_tap.quotient);
+    const auto [t, r] = row_taps.most_taps().divide(by_k_block.quotient);
+    return load_at(tile, t, r, by_k_block.remainder, by_tap.remainder);
   }
 
   [[nodiscard]] CONVOY_DEVICE int pixel_stage_start(int consumer, int stage) const {

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "convoy/gpu/arch/named_barriers.cuh"
 #include "convoy/gpu/common/indexing/padded_axis.cuh"
 #include "convoy/gpu/common/prologue/pieces.cuh"
 #include "convoy/gpu/dense/sm90/halo/schedule.cuh"
@@ -11,7 +12,7 @@
 CONVOY_BEGIN_PER_FILE(gpu::dense)
 
 struct HaloTransform {
-  bool has_prologue, repeats_pixels;
+  bool has_prologue, repeats_pixels, is_padded;
   BoundPrologue prologue;
   PixelRows x;  ///< It has its frames as rows.
   PaddedAxis frames, rows, columns;
@@ -20,87 +21,115 @@ struct HaloTransform {
   [[nodiscard]] CONVOY_DEVICE bool is_needed() const { return has_prologue || repeats_pixels; }
 };
 
-/// A thread takes the same 16 bytes of every few rows. All of a tile's pixels lie in one image.
+/// A whole consumer makes one for each load. All of a tile's pixels lie in one image.
 template <class T>
 class StageTransform {
  public:
-  CONVOY_DEVICE StageTransform(const HaloSchedule& s, const HaloTransform& how, int first_pixel, int first_channel,
-                               const HaloLoad& load)
+  CONVOY_DEVICE StageTransform(const HaloSchedule& s, const HaloTransform& how, int first_pixel, const HaloLoad& load,
+                               char* stage)
       : s_(s),
         how_(how),
         tap_(load.offset),
         start_(s.counted.counted_plane.divide(first_pixel)),
-        byte_(member() * kFullAlignment & (s.row_bytes - 1)),
-        channel_(first_channel + (load.k_block * s.row_bytes + byte_) / Traits<T>::kBytes) {}
+        channel_(s.own_channels().input + load.k_block * s.row_bytes / Traits<T>::kBytes),
+        stage_(stage) {}
 
   /// `await()` returns when the stage has landed.
   template <class Await>
-  CONVOY_DEVICE void run(char* stage, Await await) const {
-    const bool has_channels = channel_ < how_.channels;
+  CONVOY_DEVICE void run(Await await) const {
     if constexpr (Traits<T>::kIs16Bit) {
       if (how_.has_prologue) {
-        const PrologueFactors<kVectorChannels> factors(how_.prologue, start_.quotient, has_channels ? channel_ : 0);
+        // The channels that TMA has filled with zeros stay so.
+        const int byte = member() * kFullAlignment & (s_.row_bytes - 1), c = channel_ + byte / Traits<T>::kBytes;
+        const PrologueFactors<kVectorChannels> factors(how_.prologue, start_.quotient, c < how_.channels ? c : 0);
         await();
-        if (has_channels) rewrite_all(stage, factors);
-        return;
+        if (how_.repeats_pixels) {
+          repeat_pixels();
+          meet();
+        }
+        if (c < how_.channels) apply(factors);
+        if (how_.is_padded) {
+          meet();
+          restore_zeros();
+        }
+        return hand_over();
       }
     }
     await();
-#pragma unroll 1
-    for (int row = first_row(); row < s_.load_rows && has_channels; row += row_step()) {
-      const Source source = source_of(row);
-      if (source.address != nullptr) store_words(place_of(stage, row), load_words<4>(source.address));
-    }
+    repeat_pixels();
+    hand_over();
   }
 
  private:
   static constexpr int kVectorChannels = kFullAlignment / Traits<T>::kBytes;
-
-  struct Source {
-    bool has_landed;
-    const char* address;  ///< Of the pixel that the padding repeats here, if any.
-  };
+  static constexpr int kMostVectors = kKBlockBytes / kFullAlignment;
 
   static CONVOY_DEVICE int member() { return thread_index() % kWarpgroupThreads; }
-  [[nodiscard]] CONVOY_DEVICE int row_bits() const { return 31 - __clz(s_.row_bytes); }
-  [[nodiscard]] CONVOY_DEVICE int first_row() const { return member() * kFullAlignment >> row_bits(); }
-  [[nodiscard]] CONVOY_DEVICE int row_step() const { return kWarpgroupThreads * kFullAlignment >> row_bits(); }
+  static CONVOY_DEVICE void meet() { sync_threads(kConsumerBarrier + thread_index() / kWarpgroupThreads, kWarpgroupThreads); }
 
-  [[nodiscard]] CONVOY_DEVICE char* place_of(char* stage, int row) const {
-    return stage + swizzled_offset(s_.row_bytes, row, byte_);
+  static CONVOY_DEVICE void hand_over() {
+    async_proxy_fence();
+    meet();
   }
 
-  [[nodiscard]] CONVOY_DEVICE Source source_of(int row) const {
-    if (row >= s_.load_rows || start_.remainder + row >= s_.counted.plane) return {};
-    const PixelPlace corner = s_.pixels.window(start_.remainder + row);
-    const int d = corner.n * s_.frames.stride - s_.frames.pad_front + tap_.deep;
-    const int h = corner.row + tap_.down, w = corner.column + tap_.right;
-    if (how_.frames.holds(d) && how_.rows.holds(h) && how_.columns.holds(w)) return {true, nullptr};
-    if (!how_.repeats_pixels) return {};
-    const int frame = how_.frames.source(d), line = how_.rows.source(h), column = how_.columns.source(w);
-    if ((frame | line | column) < 0) return {};
-    const PixelRows& x = how_.x;
-    return {false, x.data + start_.quotient * x.outer + (frame * how_.rows.extent + line) * x.row + column * x.column +
-                       channel_ * Traits<T>::kBytes};
+  [[nodiscard]] CONVOY_DEVICE char* place_of(int row, int byte) const {
+    return stage_ + swizzled_offset(s_.row_bytes, row, byte);
   }
 
-  CONVOY_DEVICE void rewrite_all(char* stage, const PrologueFactors<kVectorChannels>& factors) const {
-    constexpr int kAtOnce = 3;
+  /// A thread looks at one row of the stage at a time. If that is padding, it calls each(row, frame, line, column) with
+  /// the pixel that is repeated there. One of the three is -1 for zeros.
+  template <class Each>
+  CONVOY_DEVICE void for_each_row_of_padding(Each each) const {
 #pragma unroll 1
-    for (int first = first_row(); first < s_.load_rows; first += kAtOnce * row_step()) {
+    for (int row = member(); row < s_.load_rows; row += kWarpgroupThreads) {
+      const PixelPlace corner = s_.pixels.window(start_.remainder + row);
+      const int d = corner.n * s_.frames.stride - s_.frames.pad_front + tap_.deep;
+      const int h = corner.row + tap_.down, w = corner.column + tap_.right;
+      if (how_.frames.holds(d) && how_.rows.holds(h) && how_.columns.holds(w)) continue;
+      each(row, how_.frames.source(d), how_.rows.source(h), how_.columns.source(w));
+    }
+  }
+
+  CONVOY_DEVICE void repeat_pixels() const {
+    const int bytes = min(s_.row_bytes, (how_.channels - channel_) * Traits<T>::kBytes);
+    for_each_row_of_padding([&, &x = how_.x](int row, int frame, int line, int column) {
+      if ((frame | line | column) < 0) return;
+      const char* const from = x.data + start_.quotient * x.outer + (frame * how_.rows.extent + line) * x.row +
+                               column * x.column + channel_ * Traits<T>::kBytes;
+      Words<4> vectors[kMostVectors];
+#pragma unroll
+      for (int i = 0; i < kMostVectors; ++i) vectors[i] = load_if(i * kFullAlignment < bytes, from + i * kFullAlignment);
+#pragma unroll
+      for (int i = 0; i < kMostVectors; ++i) {
+        if (i * kFullAlignment < bytes) store_words(place_of(row, i * kFullAlignment), vectors[i]);
+      }
+    });
+  }
+
+  CONVOY_DEVICE void restore_zeros() const {
+    for_each_row_of_padding([&](int row, int frame, int line, int column) {
+#pragma unroll
+      for (int byte = 0; byte < kKBlockBytes; byte += kFullAlignment) {
+        if ((frame | line | column) < 0 && byte < s_.row_bytes) store_words(stage_ + row * s_.row_bytes + byte, Words<4>{});
+      }
+    });
+  }
+
+  /// A thread takes the same 16 bytes of every few rows, which are all swizzled alike.
+  CONVOY_DEVICE void apply(const PrologueFactors<kVectorChannels>& factors) const {
+    constexpr int kAtOnce = 3, kStep = kWarpgroupThreads * kFullAlignment;
+    const int end = s_.load_rows * s_.row_bytes;
+#pragma unroll 1
+    for (int first = swizzled_offset(s_.row_bytes, 0, member() * kFullAlignment); first < end; first += kAtOnce * kStep) {
       Words<4> vectors[kAtOnce] = {};
-      bool exists[kAtOnce];
 #pragma unroll
       for (int i = 0; i < kAtOnce; ++i) {
-        const Source source = source_of(first + i * row_step());
-        exists[i] = source.has_landed || source.address != nullptr;
-        if (source.has_landed) vectors[i] = load_words<4>(place_of(stage, first + i * row_step()));
-        if (source.address != nullptr) vectors[i] = load_words<4>(source.address);
+        if (first + i * kStep < end) vectors[i] = load_words<4>(stage_ + first + i * kStep);
       }
       apply_prologue<T, kVectorChannels>(how_.prologue.activation, factors, vectors);
 #pragma unroll
       for (int i = 0; i < kAtOnce; ++i) {
-        if (exists[i]) store_words(place_of(stage, first + i * row_step()), vectors[i]);
+        if (first + i * kStep < end) store_words(stage_ + first + i * kStep, vectors[i]);
       }
     }
   }
@@ -109,7 +138,8 @@ class StageTransform {
   const HaloTransform& how_;
   TapOffset tap_;
   Quotient start_;  ///< The image, and the first pixel in it.
-  int byte_, channel_;
+  int channel_;
+  char* stage_;
 };
 
 CONVOY_END_PER_FILE

@@ -1,0 +1,125 @@
+// The halo kernel's main loop, for one consumer.
+#pragma once
+
+#include <cstdint>
+
+#include "convoy/gpu/dense/sm90/halo/schedule.cuh"
+
+CONVOY_BEGIN_PER_FILE(gpu::dense)
+
+inline constexpr int kHaloAccumulators = 2 * kPartValues;
+
+template <class T>
+class HaloMainLoop {
+ public:
+  using Acc = Accumulator<T>;
+
+  CONVOY_DEVICE HaloMainLoop(const HaloSchedule& s, int consumer) : s_(s), consumer_(consumer) {}
+
+  [[nodiscard]] CONVOY_DEVICE char* next_stage() const {
+    return shared_memory() + s_.pixel_stage_start(consumer_, pixel_state_.stage);
+  }
+
+  CONVOY_DEVICE void await_next_stage() const { pixel_pipeline().wait_until_full(pixel_state_); }
+
+  /// Adds the products of a tile's next loads, of which there is at least one, and waits for them.
+  template <int Shape = 0>
+  CONVOY_DEVICE void multiply(Acc (&accumulators)[kHaloAccumulators], const HaloTile& tile, int loads) {
+    if constexpr (Shape + 1 < kHaloShapeCount) {
+      if (s_.shape != Shape) return multiply<Shape + 1>(accumulators, tile, loads);
+    }
+    constexpr int kChannels = kShapeChannels<Shape>, kTiles = kShapeMmaTiles<Shape>;
+    regroup<kChannels, kTiles>(accumulators);
+    multiply_in<kChannels, kTiles>(accumulators, tile, loads);
+    regroup<kChannels, kTiles>(accumulators);
+  }
+
+ private:
+  static constexpr int kNone = -1;
+
+  [[nodiscard]] CONVOY_DEVICE auto& pixel_pipeline() const { return halo_header().pixels[consumer_]; }
+
+  template <int N>
+  static CONVOY_DEVICE auto& of_tile(Acc (&accumulators)[kHaloAccumulators], int mma_tile) {
+    return reinterpret_cast<Acc(&)[N / 2]>(accumulators[mma_tile * kFragmentValues << tile_bits_of(N)]);
+  }
+
+  /// ptxas serialises all MMAs if one's registers start within another's. Adding a zero that it cannot see gives the
+  /// narrow tiles registers of their own.
+  template <int N, int MmaTiles>
+  static CONVOY_DEVICE void regroup([[maybe_unused]] Acc (&accumulators)[kHaloAccumulators]) {
+    if constexpr (tile_bits_of(N) < tile_bits_of(kMostHaloChannels)) {
+#pragma unroll
+      for (int i = 0; i < N / 2 * MmaTiles; ++i) accumulators[i] += static_cast<Acc>(blockIdx.y);
+    }
+  }
+
+  /// The stages that the MMAs in flight are reading for the last time.
+  struct Used {
+    int pixels = kNone, filter = kNone;
+  };
+
+  CONVOY_DEVICE void release(const Used& used) const {
+    if (used.pixels != kNone) pixel_pipeline().release(used.pixels);
+    if (used.filter != kNone) halo_header().filter.release(used.filter);
+  }
+
+  template <int N, int MmaTiles>
+  CONVOY_DEVICE void multiply_in(Acc (&accumulators)[kHaloAccumulators], const HaloTile& tile, int loads) {
+    const MatrixDescriptor stages =
+        s_.pixel_matrix.moved(matrix_address(shared_memory()) + consumer_ * s_.pixel_stages * s_.pixel_step +
+                              s_.first_shift(tile) * s_.row_step);
+    const int row_loads = min(s_.period, tile.columns.count);
+    Used used;
+#pragma unroll 1
+    do {
+      await_next_stage();
+      multiply_taps<N, MmaTiles>(accumulators, stages.moved(pixel_state_.stage * s_.pixel_step), tile.columns.count,
+                                 k_block_ + 1 < s_.k_blocks ? s_.k_block_mmas : s_.last_mmas, used);
+      used.pixels = pixel_state_.stage;
+      pixel_state_.advance(s_.pixel_stages);
+      first_tap_ = first_tap_ + 1 < row_loads ? first_tap_ + 1 : 0;
+      if (first_tap_ == 0) k_block_ = k_block_ + 1 < s_.k_blocks ? k_block_ + 1 : 0;
+    } while (--loads > 0);
+    wait_for_wgmma<0>();
+#pragma unroll
+    for (int m = 0; m < MmaTiles; ++m) pin_registers(of_tile<N>(accumulators, m));
+    release(used);
+  }
+
+  /// One tap's MMAs stay in flight while the next one's are issued, so each stage is released a tap late. Their count
+  /// is made a constant, because a branch takes longer than a narrow MMA.
+  template <int N, int MmaTiles, int Mmas = kKBlockMmas>
+  CONVOY_DEVICE void multiply_taps(Acc (&accumulators)[kHaloAccumulators], MatrixDescriptor pixels, int taps, int mmas,
+                                   Used& used) {
+    if constexpr (Mmas > 1) {
+      if (mmas != Mmas) return multiply_taps<N, MmaTiles, Mmas - 1>(accumulators, pixels, taps, mmas, used);
+    }
+    const MatrixDescriptor filters = s_.filter_matrix.moved(matrix_address(shared_memory()));
+    int tap = first_tap_;
+#pragma unroll 1
+    do {
+      if (!s_.keeps_filter()) halo_header().filter.wait_until_full(filter_state_);
+      const MatrixDescriptor filter = filters.moved(filter_state_.stage * s_.filter_step);
+      begin_wgmma();
+#pragma unroll
+      for (int i = 0; i < Mmas * MmaTiles; ++i) {
+        const int m = i % MmaTiles, depth = i / MmaTiles * kMmaBytes / 16;
+        wgmma<T>(of_tile<N>(accumulators, m), pixels.moved(m * kMmaRows * s_.row_step + depth), filter.moved(depth));
+      }
+      commit_wgmma();
+      wait_for_wgmma<1>();
+      release(used);
+      used = {kNone, s_.keeps_filter() ? kNone : filter_state_.stage};
+      filter_state_.advance(s_.filter_stages);
+      pixels = pixels.moved(s_.shift_step * s_.row_step);
+    } while ((tap += s_.period) < taps);
+  }
+
+  const HaloSchedule& s_;
+  int consumer_;
+  PipelineState pixel_state_, filter_state_;
+  int first_tap_ = 0, k_block_ = 0;  ///< Of the next load. Both come back to 0 at the end of a tile.
+};
+
+CONVOY_END_PER_FILE
