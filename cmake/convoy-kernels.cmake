@@ -1,4 +1,4 @@
-# convoy_add_kernels(TYPES <fp32|fp16|bf16|int8>...
+# convoy_add_kernels(TYPES <fp32|fp16|bf16|int8|e4m3|e5m2>...
 #                    [PASSES <forward|backward_data|backward_filter>...]
 #                    [FAMILIES <FewChannel|Dense|Winograd|Grouped|Depthwise|Own|Cudnn|Direct>...]
 #                    [CONVERSIONS] [PREPROCESSING])
@@ -13,10 +13,10 @@ function(convoy_kernel_parts result)
   set(${result}
       "Dense dense/family.cuh BasicHopperDense<false> fp32|fp16|bf16|int8 forward|backward_data"
       "Dense dense/family.cuh BasicLeanDense<false> fp32|fp16|bf16|int8 forward|backward_data"
-      "Dense dense/family.cuh HaloDense fp16|bf16|int8 forward|backward_data"
-      "Dense dense/family.cuh BasicPortableDense<true> fp32|fp16|bf16|int8 forward|backward_data"
+      "Dense dense/family.cuh HaloDense fp16|bf16|int8|e4m3|e5m2 forward|backward_data"
+      "Dense dense/family.cuh BasicPortableDense<true> fp32|fp16|bf16|int8|e4m3|e5m2 forward|backward_data"
       "Dense dense/wgrad/family.cuh DenseFilterGradient fp32|fp16|bf16 backward_filter"
-      "Depthwise depthwise/family.cuh Depthwise fp32|fp16|bf16|int8 forward|backward_data"
+      "Depthwise depthwise/family.cuh Depthwise fp32|fp16|bf16|int8|e4m3|e5m2 forward|backward_data"
       "Depthwise depthwise/family.cuh Depthwise fp32|fp16|bf16 backward_filter"
       "Grouped grouped/family.cuh Grouped fp32|fp16|bf16|int8 forward|backward_data|backward_filter"
       "FewChannel few_channel/family.cuh FewChannel fp32|fp16|bf16|int8 forward|backward_data"
@@ -50,8 +50,10 @@ function(convoy_add_kernels_of_type type passes families with_images)
   set(fp16 Half)
   set(bf16 BFloat16)
   set(int8 std::int8_t)
+  set(e4m3 E4M3)
+  set(e5m2 E5M2)
   set(element ${${type}})
-  if(type STREQUAL "int8")
+  if(NOT type MATCHES "fp32|fp16|bf16")
     list(REMOVE_ITEM passes backward_filter)
   endif()
   set(sources ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/kernels)
@@ -86,7 +88,7 @@ function(convoy_add_kernels_of_type type passes families with_images)
   list(JOIN families ", " families)
   convoy_add_kernel_source(${type}_candidates
                            "#define CONVOY_LISTED_FAMILIES ${families}\n#include \"${sources}/candidates.cuh\"" "${list_body}")
-  if(with_images)
+  if(with_images AND NOT type MATCHES "e4m3|e5m2")
     convoy_add_kernel_source(${type}_images "#include \"${sources}/image_candidates.cuh\""
                              "template const Kernels& prebuilt::image_candidates<${element}>(bool);\n")
   endif()
@@ -95,7 +97,7 @@ endfunction()
 function(convoy_add_kernels)
   cmake_parse_arguments(PARSE_ARGV 0 arg "CONVERSIONS;PREPROCESSING" "" "TYPES;PASSES;FAMILIES")
   if(arg_UNPARSED_ARGUMENTS OR NOT arg_TYPES)
-    message(FATAL_ERROR "convoy_add_kernels(${ARGV}): start with TYPES and a list of fp32, fp16, bf16 or int8")
+    message(FATAL_ERROR "convoy_add_kernels(${ARGV}): start with TYPES and a list of fp32, fp16, bf16, int8, e4m3 or e5m2")
   endif()
   if(NOT CMAKE_CUDA_COMPILER_LOADED)
     message(FATAL_ERROR "convoy_add_kernels: CUDA is not enabled; add it to the LANGUAGES of project()")
@@ -112,7 +114,7 @@ function(convoy_add_kernels)
   foreach(list IN ITEMS arg_TYPES arg_PASSES arg_FAMILIES)
     list(REMOVE_DUPLICATES ${list})
   endforeach()
-  convoy_bits_of(types TYPES "${arg_TYPES}" fp32 fp16 bf16 int8)
+  convoy_bits_of(types TYPES "${arg_TYPES}" fp32 fp16 bf16 int8 e4m3 e5m2)
   convoy_bits_of(calls PASSES "${arg_PASSES}" forward backward_data backward_filter)
   convoy_bits_of(unused FAMILIES "${arg_FAMILIES}" FewChannel Dense Winograd Grouped Depthwise Own Cudnn Direct)
 

@@ -46,7 +46,8 @@ if(CONVOY_WARNINGS_AS_ERRORS)
 endif()
 
 if(CONVOY_HAS_CUDA)
-  convoy_add_kernels(TYPES fp32 fp16 bf16 int8 PASSES forward backward_data backward_filter CONVERSIONS PREPROCESSING)
+  convoy_add_kernels(TYPES fp32 fp16 bf16 int8 e4m3 e5m2 PASSES forward backward_data backward_filter
+                     CONVERSIONS PREPROCESSING)
   target_link_libraries(convoy_kernels PRIVATE convoy_warnings)
 endif()
 

@@ -13,7 +13,7 @@ template <class T>
 const Kernels& in_every_pass() {
   static const Kernels all = [] {
     Kernels kernels = gpu_kernels<T>().with(gpu_kernels<Pass::backward_data, T>());
-    if constexpr (!is_integer(data_type_of<T>)) kernels = kernels.with(gpu_kernels<Pass::backward_filter, T>());
+    if constexpr (!is_quantized(data_type_of<T>)) kernels = kernels.with(gpu_kernels<Pass::backward_filter, T>());
     return kernels;
   }();
   return all;
@@ -26,6 +26,8 @@ const Kernels& all_gpu_kernels(DataType input) {
     case DataType::fp32: return in_every_pass<float>();
     case DataType::fp16: return in_every_pass<Half>();
     case DataType::bf16: return in_every_pass<BFloat16>();
+    case DataType::e4m3: return in_every_pass<E4M3>();
+    case DataType::e5m2: return in_every_pass<E5M2>();
     default: return in_every_pass<std::int8_t>();
   }
 }

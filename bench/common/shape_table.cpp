@@ -67,7 +67,7 @@ Problem Layer::problem(Pass pass, DataType type, Layout layout) const {
     return Problem::backward_filter(input, output, {type, with_rank(layout == NHWC ? KRSC : KCRS, w.rank()), w}, conv);
   }
   const FilterLayout usual = std::array{KCRS, KRSC, KCRS_VECT_C4, KCRS_VECT_C32}.at(static_cast<std::size_t>(layout));
-  const FilterDesc filter(type, with_rank(usual, w.rank()), w);
+  const FilterDesc filter(is_fp8(type) ? DataType::e4m3 : type, with_rank(usual, w.rank()), w);
   return pass == Pass::forward ? Problem::forward(input, filter, output, conv)
                                : Problem::backward_data(output, filter, input, conv);
 }

@@ -56,18 +56,24 @@ BuiltEngine build(cudnnHandle_t builder, const cudnn::EngineConfig& engine) {
 }
 
 /// A value that passes from one operation to the next without being stored.
-cudnn::Descriptor intermediate(const Shape2d& shape, std::int64_t id) {
-  const Strides2d strides = TensorDesc(DataType::fp32, NHWC, shape).strides;
+cudnn::Descriptor intermediate(const AnyShape& shape, std::int64_t id) {
+  const TensorDesc packed(DataType::fp32, with_rank(NHWC, shape.rank()), shape);
+  std::vector<std::int64_t> extents, strides;
+  for (int axis = 0; axis < shape.axes(); ++axis) {
+    extents.push_back(shape[axis]);
+    strides.push_back(packed.strides[axis]);
+  }
   return cudnn::Descriptor(CUDNN_BACKEND_TENSOR_DESCRIPTOR)
       .set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
-      .set(CUDNN_ATTR_TENSOR_DIMENSIONS, {shape[0], shape[1], shape[2], shape[3]})
-      .set(CUDNN_ATTR_TENSOR_STRIDES, {strides[0], strides[1], strides[2], strides[3]})
+      .set(CUDNN_ATTR_TENSOR_DIMENSIONS, extents)
+      .set(CUDNN_ATTR_TENSOR_STRIDES, strides)
       .set(CUDNN_ATTR_TENSOR_UNIQUE_ID, CUDNN_TYPE_INT64, id)
       .set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, CUDNN_TYPE_INT64, std::int64_t{16})
       .set(CUDNN_ATTR_TENSOR_IS_VIRTUAL, CUDNN_TYPE_BOOLEAN, char{1})
       .finalize("an intermediate");
 }
 
+/// Without a bias, the sums are multiplied by 1, since cuDNN's FP8 engines expect a scale.
 std::vector<cudnn::Descriptor> fused_operations(const Problem& problem) {
   const EpilogueDesc& e = problem.epilogue;
   cudnn::Descriptor value = intermediate(problem.y.shape, 0);
@@ -82,12 +88,9 @@ std::vector<cudnn::Descriptor> fused_operations(const Problem& problem) {
           .finalize("the convolution")};
   const bool is_leaky = e.activation == Activation::leaky_relu;
   const std::size_t count = 2 + (is_leaky ? 1 : 0) + (e.residual_after ? 1 : 0);
-  // Adds the addend, or without one applies the leaky ReLU.
-  const auto append = [&](const std::optional<cudnn::Descriptor>& addend) {
+  const auto append = [&](cudnnPointwiseMode_t mode, const std::optional<cudnn::Descriptor>& addend) {
     cudnn::Descriptor function(CUDNN_BACKEND_POINTWISE_DESCRIPTOR);
-    function
-        .set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE,
-             addend ? CUDNN_POINTWISE_ADD : CUDNN_POINTWISE_RELU_FWD)
+    function.set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, mode)
         .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT);
     if (!addend) function.set(CUDNN_ATTR_POINTWISE_RELU_LOWER_CLIP_SLOPE, CUDNN_TYPE_DOUBLE, double{e.negative_slope});
     cudnn::Descriptor operation(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR);
@@ -99,19 +102,35 @@ std::vector<cudnn::Descriptor> fused_operations(const Problem& problem) {
                 : intermediate(problem.y.shape, static_cast<std::int64_t>(operations.size()));
     operations.push_back(operation.set(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, value).finalize("an operation"));
   };
-  append(
-      cudnn::tensor(TensorDesc(e.bias.value_or(ChannelValuesDesc{}).type, NHWC, {1, problem.y.shape.c(), 1, 1}), 'b'));
-  if (is_leaky) append({});
-  if (e.residual_after) append(cudnn::tensor(*e.residual_after, 'z'));
+  if (e.bias) {
+    append(CUDNN_POINTWISE_ADD, cudnn::tensor(TensorDesc(e.bias->type, NHWC, {1, problem.y.shape.c(), 1, 1}), 'b'));
+  } else {
+    append(
+        CUDNN_POINTWISE_MUL,
+        cudnn::tensor(detail::with_rank(TensorDesc(DataType::fp32, NHWC, {1, 1, 1, 1}), problem.y.shape.rank()), 'b'));
+  }
+  if (is_leaky) append(CUDNN_POINTWISE_RELU_FWD, {});
+  if (e.residual_after) append(CUDNN_POINTWISE_ADD, cudnn::tensor(*e.residual_after, 'z'));
   return operations;
+}
+
+const void* one_on_the_device() {
+  static const std::shared_ptr<char> memory = [] {
+    constexpr float kOne = 1;
+    std::shared_ptr<char> made = allocate(sizeof(kOne));
+    check(cudaMemcpy(made.get(), &kOne, sizeof(kOne), cudaMemcpyHostToDevice));
+    return made;
+  }();
+  return memory.get();
 }
 
 BuiltEngine build_fused(cudnnHandle_t builder, const cudnn::EngineConfig& engine) {
   const Result<cudnn::ExecutionPlan> plan = cudnn::ExecutionPlan::make(builder, engine);
   if (!plan.ok()) return {};
-  return {plan->workspace_bytes(), [built = *plan](cudnnHandle_t handle, const Arguments& a) {
+  return {plan->workspace_bytes(),
+          [built = *plan, one = one_on_the_device()](cudnnHandle_t handle, const Arguments& a) {
             std::vector<std::int64_t> ids{'x', 'w', 'y', 'b', 'z'};
-            std::vector<const void*> addresses{a.x, a.w, a.y, a.bias, a.residual_after};
+            std::vector<const void*> addresses{a.x, a.w, a.y, a.bias != nullptr ? a.bias : one, a.residual_after};
             ids.resize(a.residual_after != nullptr ? 5 : 4);
             addresses.resize(ids.size());
             check(built.run(handle, ids, addresses, a.workspace));
@@ -126,7 +145,8 @@ std::vector<Engine> fused_engines(cudnnHandle_t handle, const Problem& problem) 
   for (const cudnn::EngineConfig& engine : cudnn::list_engines(
            handle, fused_operations(problem), {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_B, CUDNN_HEUR_MODE_FALLBACK})) {
     if (!seen.insert(name_of(engine)).second) continue;
-    engines.push_back({name_of(engine), [engine](cudnnHandle_t builder) { return build_fused(builder, engine); }});
+    engines.push_back({(problem.epilogue.bias ? "" : "scaled_") + name_of(engine),
+                       [engine](cudnnHandle_t builder) { return build_fused(builder, engine); }});
   }
   return engines;
 }

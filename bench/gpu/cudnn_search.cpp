@@ -104,9 +104,10 @@ std::optional<Contestant> cudnn_at_its_best(const Operands& operands, const Run&
   // A search that is cut short has then tried the heuristics' favourites and the legacy algorithms.
   constexpr std::ptrdiff_t kFavourites = 8;
   std::vector<Engine> engines = graph_engines(cudnn_handles()[0], problem, run.dtype == "fp32");
-  const std::vector<Engine> legacy = legacy_engines(problem, run.dtype == "fp32");
-  engines.insert(engines.begin() + std::min(kFavourites, engines.end() - engines.begin()), legacy.begin(),
-                 legacy.end());
+  const std::vector<Engine> others = is_fp8(problem.x.type) ? fused_engines(cudnn_handles()[0], problem)
+                                                            : legacy_engines(problem, run.dtype == "fp32");
+  engines.insert(engines.begin() + std::min(kFavourites, engines.end() - engines.begin()), others.begin(),
+                 others.end());
   if (run.math_mode() == Math::strict) {
     const auto is_barred = [](const Engine& engine) { return !engine.sums_directly; };
     engines.erase(std::remove_if(engines.begin(), engines.end(), is_barred), engines.end());

@@ -35,8 +35,11 @@ __global__ void compare_kernel(const float* expected, Array actual, std::size_t 
   actual.data = static_cast<const char*>(actual.data) + blockIdx.y * pitch;
   float worst = 0;
   for (std::int64_t i = first_item(); i < actual.count(); i += item_step()) {
-    const float error = fabsf(actual[actual.coordinates(i)] - expected[i]);
-    if (error == 0 || (is_integer(actual.type) && error <= 1)) continue;
+    const float found = actual[actual.coordinates(i)];
+    float error = fabsf(found - expected[i]);
+    // What rounding to FP8 costs would hide any other error, so it is not counted.
+    if (actual.type == DataType::e4m3) error -= fabsf(to_float(to_e4m3(expected[i])) - expected[i]);
+    if (error <= 0 || (is_integer(actual.type) && error <= 1)) continue;
     worst = isnan(error) ? INFINITY : fmaxf(worst, error / (fabsf(expected[i]) + typical));
   }
   if (__float_as_int(worst) > totals->worst_bits) atomicMax(&totals->worst_bits, __float_as_int(worst));

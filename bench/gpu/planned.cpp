@@ -12,7 +12,7 @@ double tolerance_of(const Run& run) {
   const double roundings = run.epilogue == "upsample" || run.epilogue == "norm_silu" || run.pass == "block" ? 2 : 1;
   if (dtype == "fp16") return run.math_mode() == Math::fp16_accumulate ? 6e-3 : roundings * 1e-3;
   if (dtype == "bf16") return roundings * 8e-3;
-  if (dtype == "tf32") return 4e-3;
+  if (dtype == "tf32" || dtype == "fp8") return 4e-3;
   return dtype == "fp32" ? 2e-5 : 0;
 }
 

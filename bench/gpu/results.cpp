@@ -87,9 +87,29 @@ void append_to_sweep(const Run& run, const dev::Layer& layer, const SweepRow& ro
        << run.dtype << ',' << run.layout << ',' << run.epilogue << ',' << run.math << ',' << row.candidate.algorithm
        << ',' << row.rank << ',' << row.estimated_seconds * 1e6 << ',' << row.measured_seconds * 1e6 << ','
        << row.floor_seconds * 1e6 << ',' << row.candidate.workspace_bytes << ',' << cell(gpu_name());
-  for (const std::int64_t value :
-       {g.n, g.c, g.h, g.w, g.k, g.r, g.s, g.rows.stride, g.columns.stride, g.rows.pad_before, g.rows.pad_after,
-        g.columns.pad_before, g.columns.pad_after, g.rows.dilation, g.columns.dilation, g.groups, layer.count, depth.inputs, depth.taps, depth.conv.stride, depth.conv.pad_before, depth.conv.pad_after, depth.conv.dilation}) {
+  for (const std::int64_t value : {g.n,
+                                   g.c,
+                                   g.h,
+                                   g.w,
+                                   g.k,
+                                   g.r,
+                                   g.s,
+                                   g.rows.stride,
+                                   g.columns.stride,
+                                   g.rows.pad_before,
+                                   g.rows.pad_after,
+                                   g.columns.pad_before,
+                                   g.columns.pad_after,
+                                   g.rows.dilation,
+                                   g.columns.dilation,
+                                   g.groups,
+                                   layer.count,
+                                   depth.inputs,
+                                   depth.taps,
+                                   depth.conv.stride,
+                                   depth.conv.pad_before,
+                                   depth.conv.pad_after,
+                                   depth.conv.dilation}) {
     file << ',' << value;
   }
   if (!(file << '\n').flush()) throw std::runtime_error("cannot write " + run.sweep);

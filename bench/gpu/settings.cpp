@@ -19,7 +19,7 @@ const char* const kUsage =
   --batch N         replaces the table's batch size
   --pass P          forward (default), backward_data or backward_filter
                     cmn, cmn_calls, fused, convert or block
-  --dtype T         fp32, tf32, fp16 (default), bf16 or int8
+  --dtype T         fp32, tf32, fp16 (default), bf16, int8 or fp8, which is E4M3 in and out
   --layout L        nchw, nhwc (default), vect4 or vect32
   --csv OUT         appends a row for each layer
   --charts FOLDER   draws each run's speed-up by layer and its roofline, as SVG, from the rows in --csv
@@ -116,7 +116,7 @@ Status set_option(Run& run, const std::string& name, const std::string& value) {
       {"--charts", {&Run::charts, {}}},
       {"--pass",
        {&Run::pass, {"forward", "backward_data", "backward_filter", "cmn", "cmn_calls", "fused", "convert", "block"}}},
-      {"--dtype", {&Run::dtype, {"fp32", "tf32", "fp16", "bf16", "int8"}}},
+      {"--dtype", {&Run::dtype, {"fp32", "tf32", "fp16", "bf16", "int8", "fp8"}}},
       {"--layout", {&Run::layout, {"nchw", "nhwc", "vect4", "vect32"}}},
       {"--csv", {&Run::csv, {}}},
       {"--sweep", {&Run::sweep, {}}},
@@ -203,6 +203,7 @@ Result<std::vector<dev::Layer>> Run::layers() const {
 DataType Run::type() const {
   if (dtype == "fp16") return DataType::fp16;
   if (dtype == "bf16") return DataType::bf16;
+  if (dtype == "fp8") return DataType::e4m3;
   return dtype == "int8" ? DataType::int8 : DataType::fp32;
 }
 

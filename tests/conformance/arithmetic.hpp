@@ -28,6 +28,8 @@ constexpr const char* to_string(Data data) {
 CONVOY_HOST_DEVICE inline float rounded_to(DataType type, float value) {
   if (type == DataType::fp16) return to_float(to_half(value));
   if (type == DataType::bf16) return to_float(to_bfloat16(value));
+  if (type == DataType::e4m3) return to_float(to_e4m3(value));
+  if (type == DataType::e5m2) return to_float(to_e5m2(value));
   return type == DataType::fp32 ? value : fminf(fmaxf(rintf(value), -128), 127);
 }
 

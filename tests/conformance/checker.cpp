@@ -12,6 +12,7 @@ using detail::text;
 // The error that accumulation may add, as the manual promises it. An integer sum is only rounded to FP32.
 constexpr double kFp32Error = 1e-5;
 constexpr double kNarrowError = 2e-4;
+constexpr double kFp8Error = 1e-3;
 constexpr double kIntegerError = 0x1p-23;
 
 /// A power of two that keeps most INT8 outputs from saturating, which would hide a wrong sum.
@@ -66,7 +67,7 @@ void Checker::check_types(const dev::Layer& layer, Pass pass, Tally& tally) {
   const bool is_exact = scope_.data == Data::integers;
   std::vector<std::pair<DataType, DataType>> types;  // Each with the precision of its values.
   for (const DataType type : scope_.types) {
-    if (!is_integer(type) || pass != Pass::backward_filter) types.emplace_back(type, type);
+    if (!is_quantized(type) || pass != Pass::backward_filter) types.emplace_back(type, type);
     if (type == DataType::fp32 && !is_exact) types.emplace_back(type, DataType::fp16);  // Which TF32 holds.
   }
   std::optional<Expected> expected;
@@ -77,6 +78,7 @@ void Checker::check_types(const dev::Layer& layer, Pass pass, Tally& tally) {
       Problem problem = layer.problem(pass, type, layout);
       if (is_exact && is_integer(type)) problem.epilogue.alpha = int8_alpha(problem);
       // Rounding the output to a narrower type would hide the error of a sum.
+      if (is_fp8(type) && layout != NCHW) problem.y.type = DataType::bf16;
       if (!is_exact) (pass == Pass::backward_filter ? problem.w.type : problem.y.type) = DataType::fp32;
       if (expected && expected->bias) problem.filter_gradient.bias = ChannelValuesDesc{DataType::fp32, layer.w.k()};
       const std::string label = text(layer.name, " ", pass, " ", type, type == precision ? " " : " as tf32 ", layout);
@@ -105,6 +107,7 @@ std::optional<Checker::Expected> Checker::expect(const Problem& problem, const V
   if (values.data == Data::integers) return Expected{values, Math::tf32 | Math::fp16_accumulate, 0, *output, {}};
   Expected expected{values, Math::tf32, kNarrowError, *output, {}};
   if (values.precision == DataType::fp32) expected = {values, Math::standard, kFp32Error, *output, {}};
+  if (is_fp8(values.precision)) expected.error = kFp8Error;
   if (values.precision == DataType::int8) expected.error = kIntegerError;
   if (problem.pass == Pass::backward_filter) {
     expected.bias = computed(bias_sums_, Reference::of_bias(problem), values, true);

@@ -14,7 +14,8 @@ namespace convoy::conformance {
 
 struct Scope {
   std::vector<Pass> passes{Pass::forward, Pass::backward_data, Pass::backward_filter};
-  std::vector<DataType> types{DataType::fp32, DataType::fp16, DataType::bf16, DataType::int8};
+  std::vector<DataType> types{DataType::fp32, DataType::fp16, DataType::bf16,
+                              DataType::int8, DataType::e4m3, DataType::e5m2};
   std::vector<Layout> layouts{NCHW, NHWC, NCHW_VECT_C4, NCHW_VECT_C32};
   std::vector<std::string> left_out;  ///< Algorithms.
   double most_products = 1e18;        ///< A layer with more is passed over.

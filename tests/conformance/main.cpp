@@ -18,7 +18,7 @@ constexpr const char* kUsage = R"(usage: convoy_conformance [OPTION VALUE]... TA
   --on gpu|cpu        default gpu
   --threads N         rows checked side by side; default 1
   --pass P,...        forward, backward_data, backward_filter
-  --dtype T,...       fp32, fp16, bf16, int8
+  --dtype T,...       fp32, fp16, bf16, int8, e4m3, e5m2
   --layout L,...      nchw, nhwc, nchw_vect4, nchw_vect32
   --without NAME,...  algorithms to leave out
   --most-products N   passes over rows with more multiply-adds

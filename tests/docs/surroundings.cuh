@@ -12,6 +12,7 @@
 extern __half *x_data, *w_data, *y_data;
 extern float *bias, *dbias, *floats, *filter_floats;
 extern std::int8_t* bytes;
+extern convoy::E4M3* fp8_data;
 extern void *packed, *workspace;
 extern cudaStream_t stream;
 

@@ -155,7 +155,8 @@ DrawnProblem draw_problem(const std::uint8_t* bytes, std::size_t size) {
   problem.pass = dice.pick({Pass::forward, Pass::backward_data, Pass::backward_filter, Pass::forward});
   const bool is_filter_gradient = problem.pass == Pass::backward_filter;
   const DataType type =
-      dice.pick({DataType::fp16, DataType::fp32, is_filter_gradient ? DataType::bf16 : DataType::int8});
+      dice.pick({DataType::fp16, DataType::fp32,
+                 is_filter_gradient ? DataType::bf16 : dice.pick({DataType::int8, DataType::int8, DataType::e4m3})});
   const DataType result = dice.one_in(4) ? DataType::fp32 : type;
   const Layout layout = draw_layout(dice);
   Shape2d x;

@@ -45,7 +45,7 @@ TEST(DryRunIn3d, AlignedChannelsLastNeedsNoWorkspace) {
 
 TEST(DryRunIn3d, RandomFusions) {
   for (int seed = 0; seed < scaled_count(200); ++seed) {
-    const Case plain = random_case(seed, kOperandTypes[seed % kOperandTypes.size()]);
+    const Case plain = random_case(seed, seed % 7 == 6 ? DataType::e4m3 : kOperandTypes[seed % kOperandTypes.size()]);
     const Case c = with_random_fusions(seed % 3 == 0 ? in_random_rank(plain) : plain);
     const Problem problem = Instance(cpu(), c, Data::small_integers).problem();
     const PaperGpu gpu(described_gpus()[seed / 4 % described_gpus().size()]);

@@ -88,13 +88,14 @@ Status run_on_made_up_addresses(const Plan& plan, const Options& options) {
 
 Kernels PaperGpu::kernels(DataType input) const {
   const Kernels& usual = dev::all_gpu_kernels(input);
-  const detail::Passes* const passes = usual.passes(input);
-  return {this, usual.algorithms(), {passes, passes, passes, passes}};
+  Kernels::PassesByType passes;
+  passes.fill(usual.passes(input));
+  return {this, usual.algorithms(), passes};
 }
 
 Result<Plan> PaperGpu::dry_run(const Problem& problem, const Options& options) const {
   runtime_record() = {device_, {}, 0, {}};
-  Result<Plan> plan = make_plan(problem, kernels(problem.x.type), options);
+  Result<Plan> plan = make_plan(problem, kernels(detail::convolved_type(problem)), options);
   CONVOY_TRY(plan.status());
   Status status = check_figures(*plan, options);
   if (status.ok()) status = run_on_made_up_addresses(*plan, options);

@@ -30,6 +30,8 @@ class PaperGpu final : public detail::Backend {
     return {};
   }
 
+  Status clear(void* /*data*/, std::size_t /*bytes*/, Stream /*stream*/) const override { return {}; }
+
   Result<std::shared_ptr<Allocator>> make_allocator(int /*ordinal*/) const override {
     return detail::unsupported("a paper GPU has no memory");
   }

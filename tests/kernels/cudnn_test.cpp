@@ -35,6 +35,20 @@ TEST_F(CudnnFallback, IsChosenWhereOnlyTheGeneralKernelIsLeft) {
   for (const DataType type : kOperandTypes) EXPECT_EQ(chosen_for(dense(type, NHWC)), "cudnn") << to_string(type);
 }
 
+TEST_F(CudnnFallback, TakesVolumes) {
+  for (const Layout layout : {NCHW, NHWC}) {
+    Case c = dense(DataType::fp16, layout);
+    c.set_depth({5, 3, 2, 1, 1, 1});
+    EXPECT_EQ(chosen_for(c), "cudnn");
+    c.movement.flip = true;
+    c.epilogue.bias = DataType::fp32;
+    c.epilogue.residual_after = c.y;
+    Takers takers;
+    check_case(gpu(), c, takers, "cudnn");
+    EXPECT_FALSE(takers.empty());
+  }
+}
+
 TEST_F(CudnnFallback, IsNotChosenOverATunedKernel) {
   const Instance instance(gpu(), Case({1, 3, 64, 64}, {32, 3, 3, 3}).as(DataType::fp16, NHWC), Data::random);
   const Result<Plan> plan = make_plan(instance.problem(), gpu().kernels(DataType::fp16));

@@ -2,6 +2,7 @@
 #include <string>
 
 #include "tests/support/gradient_harness.hpp"
+#include "tests/support/small_gpu.hpp"
 
 namespace convoy::test {
 namespace {
@@ -140,6 +141,23 @@ TEST_F(Depthwise, RandomWideImages) {
   for (int seed = 0; seed < count; ++seed)
     check(random_case(seed, seed % 3 == 0 ? DataType::int8 : DataType::fp16, limits));
   EXPECT_GE(taken_by("depthwise_banded", Pass::backward_data), count / 2);
+}
+
+TEST_F(Depthwise, RandomVolumesNeedNoPass) {
+  SmallGpu without_passes(SmallGpu::Age::same);
+  CaseLimits limits;
+  limits.most_inputs = 1;
+  limits.most_outputs = 2;
+  limits.groups = 12;
+  const int count = scaled_count(80);
+  int taken = 0;
+  for (int seed = 0; seed < count && !HasFailure(); ++seed) {
+    const Case c = in_random_rank(random_case(seed, kOperandTypes.at(seed % 4), limits));
+    Takers takers;
+    check_case(without_passes, seed % 3 == 0 ? c.backward_data() : c, takers, "depthwise_tiled");
+    taken += takers.empty() ? 0 : 1;
+  }
+  EXPECT_GE(taken, count / 2);
 }
 
 TEST_F(Depthwise, RandomOneDimension) {

@@ -68,8 +68,8 @@ TEST_F(GpuNorms, EveryLayoutAndSizeOfPlane) {
       for (const DataType type : {DataType::fp32, DataType::bf16, DataType::int8}) {
         SCOPED_TRACE(detail::text(type, " ", layout, " ", extents[1]));
         Storage storage;
- storage.type = type;
- storage.layout = layout;
+        storage.type = type;
+        storage.layout = layout;
         if (type == DataType::bf16 && extents[0] == 2) storage.gaps = {4, 4, 4, 4};
         check(storage, extents, type == DataType::fp32 ? 1000 : 3);
       }

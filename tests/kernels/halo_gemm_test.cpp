@@ -39,6 +39,12 @@ class HaloGemm : public ::testing::TestWithParam<DataType> {
     if (seed % 2 == 1) c = in_random_rank(c);
     if (seed % 6 == 2) c.x.gaps = c.y.gaps = {0, 16, 0, 0};
     if (is_integer(GetParam())) c.y.quantization.scale = 4;
+    if (is_fp8(GetParam())) {
+      c.y.type =
+          std::array{DataType::e4m3, DataType::bf16, DataType::fp32, DataType::fp16, DataType::e5m2}[seed / 2 % 5];
+      c.y.quantization.scale = is_fp8(c.y.type) ? 2 : 1;
+      c.epilogue.amax = c.scales_are_in_memory = seed % 3 != 1;
+    }
     c.epilogue.bias = c.epilogue.scale = DataType::fp32;
     c.epilogue.activation = static_cast<Activation>(seed / 2 % 7);
     if (seed % 9 == 1) c.epilogue.residual_before = c.y;
@@ -69,7 +75,9 @@ class HaloGemm : public ::testing::TestWithParam<DataType> {
   }
 };
 
-INSTANTIATE_TEST_SUITE_P(, HaloGemm, ::testing::Values(DataType::fp16, DataType::bf16, DataType::int8),
+INSTANTIATE_TEST_SUITE_P(, HaloGemm,
+                         ::testing::Values(DataType::fp16, DataType::bf16, DataType::int8, DataType::e4m3,
+                                           DataType::e5m2),
                          [](const auto& type) { return to_string(type.param); });
 
 TEST_P(HaloGemm, Forward) {
@@ -92,7 +100,7 @@ TEST_P(HaloGemm, FusionsInTheLoaderAndTheEpilogue) {
     c.epilogue.statistics = is_16_bit() && seed % 3 != 1;
     if (is_16_bit() && seed % 5 < 3)
       c.prologue = {DataType::fp32, seed % 3 == 0 ? c.x.type : DataType::fp32, seed % 8 == 1,
-                    static_cast<Activation>(seed % 7)};
+                    static_cast<Activation>(seed % 7), std::nullopt};
     Takers takers;
     check_case(machine, c, takers, kHalo);
     taken += check_configurations(machine, c, kHalo) > 0 ? 1 : 0;
@@ -108,6 +116,7 @@ TEST_P(HaloGemm, EveryShapeOfTileOnManyBlocks) {
 }
 
 TEST_P(HaloGemm, TheLeanKernelHasDepthToo) {
+  if (is_fp8(GetParam())) GTEST_SKIP() << "it has no FP8";
   SmallGpu without_passes(SmallGpu::Age::same);
   Takers takers;
   for (int seed = 1; seed < 2 * scaled_count(40) + 8 && !HasFailure(); seed += 2) {

@@ -111,7 +111,7 @@ TEST_P(Lowered, UpsamplingIsFoldedUnlessTheModeIsStrict) {
   EXPECT_NE(folded.find("runs as 4 plain 2-D convolution(s), with the upsampling folded"), std::string::npos) << folded;
   check_case(machine(), c);
   c.math = Math::strict;
-  EXPECT_EQ(explanation(c).find("folded"), std::string::npos);
+  EXPECT_EQ(explanation(c).find("upsampling folded"), std::string::npos);
   check_case(machine(), c);
 }
 

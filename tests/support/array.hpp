@@ -45,7 +45,7 @@ struct Array {
   const double& operator[](const Index& at) const { return values[position(at)]; }
 };
 
-/// The nearest value of the type, ties to even. Floats overflow to infinity and integers saturate.
+/// The nearest value of the type, ties to even. Integers and FP8 saturate, and other floats overflow to infinity.
 double round_to(DataType type, double value);
 
 /// `value` must be one of the type.

@@ -25,6 +25,7 @@ Storage random_storage(Random& random, DataType type, bool tidy) {
     storage.quantization.scale = pick(random, {1.0F, 0.5F, 2.0F});
     storage.quantization.zero_point = static_cast<std::int32_t>(uniform(random, -9, 9));
   }
+  if (is_fp8(type)) storage.quantization.scale = pick(random, {1.0F, 0.25F, 2.0F});
   if (type == DataType::uint8) storage.quantization.zero_point += 120;
   return storage;
 }
@@ -55,8 +56,9 @@ void draw_epilogue(Case& c, Random& random, bool tidy) {
   EpilogueCase& e = c.epilogue;
   const auto float_type = [&] { return pick(random, {DataType::fp32, DataType::fp16, DataType::bf16}); };
   const auto residual = [&] {
-    Storage z =
-        random_storage(random, pick(random, {c.y.type, c.y.type, float_type(), DataType::int8, DataType::uint8}), tidy);
+    const DataType byte = is_fp8(c.x.type) ? DataType::e4m3 : DataType::int8,
+                   other_byte = is_fp8(c.x.type) ? DataType::e5m2 : DataType::uint8;
+    Storage z = random_storage(random, pick(random, {c.y.type, c.y.type, float_type(), byte, other_byte}), tidy);
     if (one_in(random, 2)) z.layout = c.y.layout;
     if (one_in(random, 6)) z.broadcast_axis = static_cast<int>(uniform(random, 0, kPixelAxes));
     return z;
@@ -99,7 +101,8 @@ Case::Case(const dev::Layer& layer) : Case(extents_of(layer.x), extents_of(layer
 
 Case Case::as(DataType type, Layout layout) const {
   Case c = *this;
-  c.x.type = c.w.type = c.y.type = type;
+  c.x.type = c.y.type = type;
+  c.w.type = is_fp8(type) ? DataType::e4m3 : type;
   c.x.layout = c.y.layout = layout;
   c.w.filter_layout = std::array{KCRS, KRSC, KCRS_VECT_C4, KCRS_VECT_C32}[static_cast<std::size_t>(layout)];
   return c;
@@ -187,7 +190,8 @@ std::ostream& operator<<(std::ostream& out, const Case& c) {
     if (!c.is_plain()) out << "; up " << r.upsampling << " shuffle " << r.shuffle << ' ' << to_string(r.padding_mode);
   }
   out << "; prologue " << c.prologue.scale.has_value() << c.prologue.shift.has_value()
-      << static_cast<int>(c.prologue.activation) << " statistics " << e.statistics;
+      << static_cast<int>(c.prologue.activation) << " quantised " << c.prologue.quantized.value_or(0) << " statistics "
+      << e.statistics << " amax " << e.amax << " scales in memory " << c.scales_are_in_memory;
   return out << "; groups " << m.groups << " flip " << m.flip << "\n  alpha " << e.alpha << " beta " << e.beta
              << " scale " << e.scale.has_value() << " bias " << e.bias.has_value() << " residuals "
              << e.residual_before.has_value() << e.residual_after.has_value() << " in place "
@@ -203,17 +207,21 @@ Case random_case(std::uint64_t seed, DataType type, const CaseLimits& limits) {
   draw_geometry(c, random, limits, tidy);
   c.x = random_storage(random, integer ? pick(random, {DataType::int8, DataType::uint8}) : type, tidy);
   const bool odd_filter = integer && limits.odd_filter_types && one_in(random, 3);
-  c.w = random_storage(random, odd_filter ? pick(random, {DataType::int8, DataType::uint8}) : type, tidy);
+  c.w = random_storage(random, odd_filter ? pick(random, {DataType::int8, DataType::uint8}) : detail::filter_type(type),
+                       tidy);
   c.channel_zero_points = odd_filter && one_in(random, 2);
   c.w.quantization.scale = 1;
   if (!odd_filter || c.channel_zero_points) c.w.quantization.zero_point = 0;
   const DataType other = integer ? pick(random, {DataType::uint8, DataType::int32, DataType::fp16, DataType::fp32})
                                  : pick(random, {DataType::fp32, DataType::fp32, DataType::fp16, DataType::int8});
-  c.y = random_storage(random, one_in(random, 2) ? type : other, tidy);
+  const DataType of_fp8 = std::array{DataType::bf16, DataType::fp32, DataType::e4m3, DataType::fp16}[seed / 3 % 4];
+  c.y = random_storage(random, one_in(random, 2) ? type : (is_fp8(type) ? of_fp8 : other), tidy);
   if (!one_in(random, 3)) c.y.layout = c.x.layout;
   if (!tidy && one_in(random, 8)) c.x.broadcast_axis = static_cast<int>(uniform(random, 0, 3));
   if (!one_in(random, 3)) draw_epilogue(c, random, tidy);
   c.math = pick(random, {Math::standard, Math::standard, Math::strict, Math::tf32});
+  c.epilogue.amax = is_fp8(type) && one_in(random, 2);
+  c.scales_are_in_memory = is_fp8(type) && one_in(random, 2);
   return c;
 }
 
@@ -264,13 +272,15 @@ Case with_random_fusions(Case c) {
     if (shuffles) r.shuffle = pick(random, {1, 2, 2, axis == kWidth ? 3 : 1});
     c.w_extents[0] *= r.shuffle;
   }
-  c.epilogue.statistics = one_in(random, 3);
-  if (is_integer(c.x.type) || one_in(random, 2)) return c;
+  c.epilogue.statistics = one_in(random, 3) && !is_fp8(c.y.type);
+  if (is_quantized(c.x.type) || one_in(random, 2)) return c;
   if (!one_in(random, 4)) c.prologue.scale = pick(random, {DataType::fp32, c.x.type});
   if (!one_in(random, 4)) c.prologue.shift = pick(random, {DataType::fp32, c.x.type});
   c.prologue.is_shared = one_in(random, 4);
   c.prologue.activation =
       pick(random, {A::identity, A::clamp, A::leaky_relu, A::silu, A::silu, A::gelu, A::hard_swish, A::sigmoid});
+  // The last bits of a smooth activation would now and then move an input by a whole step of FP8.
+  if (c.prologue.quantized) c.prologue.activation = pick(random, {A::identity, A::clamp, A::leaky_relu});
   return c;
 }
 

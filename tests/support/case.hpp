@@ -28,12 +28,14 @@ struct EpilogueCase {
   float lower = -2;
   float upper = 6;
   bool statistics = false;
+  bool amax = false;
 };
 
 struct PrologueCase {
   std::optional<DataType> scale, shift;
   bool is_shared = false;                        ///< All images have the same scales and shifts.
   Activation activation = Activation::identity;  ///< It has the epilogue's parameters.
+  std::optional<float> quantized;                ///< The scale of its E4M3 result.
 };
 
 /// The outermost axis of a 3-D case.
@@ -54,7 +56,8 @@ struct Case {
   std::array<Resampling, 3> resampling{};
   PrologueCase prologue;
   Storage x, w, y;
-  bool channel_zero_points = false;  ///< For the filter.
+  bool channel_zero_points = false;   ///< For the filter.
+  bool scales_are_in_memory = false;  ///< Those of all FP8 tensors.
   EpilogueCase epilogue;
   Math math = Math::standard;
   std::uint64_t seed = 1;

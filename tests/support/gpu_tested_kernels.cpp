@@ -39,6 +39,8 @@ const Kernels& tested_gpu_kernels(DataType input) {
     case DataType::fp32: return tested<float>();
     case DataType::fp16: return tested<Half>();
     case DataType::bf16: return tested<BFloat16>();
+    case DataType::e4m3:
+    case DataType::e5m2: return dev::all_gpu_kernels(input);
     default: return tested<std::int8_t>();
   }
 }

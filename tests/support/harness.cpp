@@ -30,7 +30,7 @@ void check_plan(Machine& machine, Instance& instance, const Plan& plan) {
 
 void check_instance(Machine& machine, Instance& instance, Takers& takers, const std::string& only) {
   const Problem& problem = instance.problem();
-  const Kernels& kernels = machine.kernels(problem.x.type);
+  const Kernels& kernels = machine.kernels(detail::convolved_type(problem));
   int took = 0;
   for (const std::string& name : kernels.names(problem)) {
     if (name.rfind(only, 0) != 0) continue;

@@ -13,6 +13,12 @@ Array real_values(Array stored, const Quantization& quantization) {
   return stored;
 }
 
+double stored_as(const Storage& storage, double real) {
+  const double steps = real / storage.quantization.scale;
+  if (!is_integer(storage.type)) return round_to(storage.type, steps);
+  return round_to(storage.type, (std::isnan(real) ? 0 : std::nearbyint(steps)) + storage.quantization.zero_point);
+}
+
 double root_mean_square(const Array& array) {
   double sum = 0;
   for (const double value : array.values) sum += std::isfinite(value) ? value * value : 0;
@@ -87,6 +93,8 @@ Instance::Instance(Machine& machine, const Case& c, Data data, const Given& give
   if (e.statistics)
     statistics_.emplace(machine, Buffer::Kind::tensor, Storage{}, Index{c.x_extents[0], c.y_extents()[1], 1, 2});
 
+  if (e.amax) amax_.emplace(machine, Buffer::Kind::tensor, Storage{}, Index{1, 1, 1, 1});
+
   const Array sums = convolve(x, w, c);
   expected_ = Array(c.y_extents());
   EXPECT_EQ(sums.values.size(), expected_.values.size());
@@ -95,7 +103,9 @@ Instance::Instance(Machine& machine, const Case& c, Data data, const Given& give
   }
   for_each_index(expected_.extents, [&](const Index& at) {
     const Index summed = before_shuffle(at, c);
-    expected_[at] = finish(sums[summed], summed[1], at);
+    const double real = finish(sums[summed], summed[1], at);
+    if (std::isnan(real) || std::fabs(real) > expected_amax_) expected_amax_ = std::fabs(real);
+    expected_[at] = stored_as(c.y, real);
   });
   magnitude_ = typical_sum * (e.scale ? root_mean_square(scale_.real) : 1) + root_mean_square(bias_.real) +
                root_mean_square(residual_before_.real) + root_mean_square(residual_after_.real);
@@ -142,12 +152,13 @@ Array Instance::through_prologue(Array x) {
   const Index extents{p.is_shared ? 1 : x.extents[0], x.extents[1], 1, 1};
   input_scale_ = make_values(p.scale, extents, {}, true);
   input_shift_ = make_values(p.shift, extents, {}, false);
-  if (!p.scale && !p.shift && p.activation == Activation::identity) return x;
+  if (!p.scale && !p.shift && !p.quantized && p.activation == Activation::identity) return x;
   for_each_index(x.extents, [&](const Index& at) {
     const Index channel{p.is_shared ? 0 : at[0], at[1], 0, 0};
     const double affine =
         x[at] * (p.scale ? input_scale_.real[channel] : 1) + (p.shift ? input_shift_.real[channel] : 0);
-    x[at] = round_to(case_.x.type, activate(p.activation, case_.epilogue, affine));
+    const double value = activate(p.activation, case_.epilogue, affine);
+    x[at] = p.quantized ? *p.quantized * round_to(DataType::e4m3, value / *p.quantized) : round_to(case_.x.type, value);
   });
   return x;
 }
@@ -162,7 +173,7 @@ Instance::Operand Instance::make_residual(const std::optional<Storage>& storage,
 
 double Instance::finish(double sum, std::int64_t filter, const Index& at) const {
   const EpilogueCase& e = case_.epilogue;
-  const auto [scale, zero_point] = case_.y.quantization;
+  const Quantization& y = case_.y.quantization;
   const Index channel{0, filter, 0, 0};
   double value = e.alpha * sum;
   if (scale_.buffer) value *= scale_.real[channel];
@@ -170,9 +181,8 @@ double Instance::finish(double sum, std::int64_t filter, const Index& at) const 
   if (residual_before_.buffer) value += residual_before_.real[at];
   value = activate(e.activation, e, value);
   if (residual_after_.buffer) value += residual_after_.real[at];
-  if (old_output_) value += e.beta * scale * ((*old_output_)[at] - zero_point);
-  if (is_integer(case_.y.type)) value = (std::isnan(value) ? 0 : std::nearbyint(value / scale)) + zero_point;
-  return round_to(case_.y.type, value);
+  if (old_output_) value += e.beta * y.scale * ((*old_output_)[at] - y.zero_point);
+  return value;
 }
 
 void Instance::describe() {
@@ -183,6 +193,7 @@ void Instance::describe() {
   if (e.bias) built = built.bias({bias_.data(), *e.bias, k});
   if (statistics_)
     built = built.statistics(static_cast<Moments*>(statistics_->data()), case_.x_extents[0] * case_.y_extents()[1]);
+  if (amax_) built = built.amax(static_cast<float*>(amax_->data()));
   built = activated(built, e.activation, e);
 
   const PrologueCase& p = case_.prologue;
@@ -190,6 +201,7 @@ void Instance::describe() {
   Prologue prologue = activated(Prologue{}, p.activation, e);
   if (p.scale) prologue = prologue.scale({input_scale_.data(), *p.scale, input_values});
   if (p.shift) prologue = prologue.shift({input_shift_.data(), *p.shift, input_values});
+  if (p.quantized) prologue = prologue.quantized(*p.quantized);
 
   const auto like_y = [&](const Buffer& buffer) { return case_.in_rank(buffer.tensor(), case_.y_shape().d()); };
   problem_ =
@@ -199,6 +211,10 @@ void Instance::describe() {
   if (zero_points_.buffer) problem_.w.channel_zero_points = k;
   if (residual_before_.buffer) problem_.epilogue.residual_before = like_y(*residual_before_.buffer);
   if (residual_after_.buffer) problem_.epilogue.residual_after = like_y(*residual_after_.buffer);
+  detail::for_each_tensor(problem_, [&](TensorDesc& t) {
+    if (is_fp8(t.type)) place_scale(t.quantization);
+  });
+  if (problem_.prologue.quantization) place_scale(*problem_.prologue.quantization);
   arguments_ = Arguments(built.pointers());
   arguments_.input_scale = input_scale_.data();
   arguments_.input_shift = input_shift_.data();
@@ -210,6 +226,14 @@ void Instance::describe() {
   arguments_.residual_after = residual_after_.data();
 }
 
+/// Both factors differ from 1, so that neither can be forgotten.
+void Instance::place_scale(Quantization& quantization) {
+  if (!case_.scales_are_in_memory) return;
+  Buffer& memory = scales_.emplace_back(*machine_, Buffer::Kind::tensor, Storage{}, Index{1, 1, 1, 1});
+  memory.write(Array({1, 1, 1, 1}, quantization.scale / 8));
+  quantization = {8, 0, static_cast<const float*>(memory.data())};
+}
+
 Options Instance::options(const std::string& algorithm) const {
   Options options;
   options.math = case_.math;
@@ -219,6 +243,7 @@ Options Instance::options(const std::string& algorithm) const {
 
 void Instance::reset_output() {
   if (statistics_) statistics_->poison();
+  if (amax_) amax_->poison();
   if (old_output_) {
     y_.write(*old_output_);
   } else {
@@ -233,10 +258,13 @@ double Instance::relative_error() const {
   // FP16 sums are short, and FP32 adds them up.
   if (case_.x.type == DataType::fp16 && allows(case_.math, Math::fp16_accumulate))
     relative += epsilon_of(DataType::fp16);
+  // Tensor cores keep 14 bits of each short sum of FP8 products.
+  if (is_fp8(case_.w.type)) relative += 0x1p-12;
   // Where the prologue's FP32 result lies near a tie, it may round the other way. That is rare.
-  if (!problem_.prologue.is_none()) relative += epsilon_of(case_.x.type) / 16;
+  if (!problem_.prologue.is_none() && !is_fp8(case_.w.type)) relative += epsilon_of(case_.x.type) / 16;
   // A folded filter's weights are rounded to its type.
-  if (detail::features_of(problem_).has(detail::Feature::upsampling) && case_.math != Math::strict)
+  if (detail::features_of(problem_).has(detail::Feature::upsampling) && case_.math != Math::strict &&
+      !is_fp8(case_.w.type))
     relative += epsilon_of(case_.x.type) / 2;
   return relative;
 }
@@ -288,6 +316,12 @@ double Instance::relative_error() const {
   const double allowed = (arithmetic + step / 2) * (std::sqrt(count) + 8);
   if (result && std::sqrt(squares) > allowed) {
     return ::testing::AssertionFailure() << "the error's norm is " << std::sqrt(squares) << ", over " << allowed;
+  }
+  if (result && amax_) {
+    const double found = amax_->read_output().values[0];
+    const double bound = 20 * arithmetic * case_.y.quantization.scale;
+    if (std::isnan(expected_amax_) ? !std::isnan(found) : !(std::fabs(found - expected_amax_) <= bound))
+      return ::testing::AssertionFailure() << "amax is " << found << ", not " << expected_amax_;
   }
   return result && statistics_ ? statistics_are_right(*statistics_, actual) : result;
 }

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "convoy/core/problem.hpp"
 #include "tests/support/case.hpp"
@@ -53,6 +54,7 @@ class Instance {
   Array through_prologue(Array x);
   Operand make_residual(const std::optional<Storage>& storage, bool in_place);
   void describe();
+  void place_scale(Quantization& quantization);
   [[nodiscard]] double finish(double sum, std::int64_t filter, const Index& at) const;
   [[nodiscard]] double relative_error() const;
   [[nodiscard]] ::testing::AssertionResult statistics_are_right(const Buffer& statistics, const Array& stored) const;
@@ -64,7 +66,9 @@ class Instance {
   Buffer x_, w_, y_;
   Operand zero_points_, scale_, bias_, residual_before_, residual_after_;
   Operand input_scale_, input_shift_;
-  std::optional<Buffer> statistics_;
+  std::optional<Buffer> statistics_, amax_;
+  std::vector<Buffer> scales_;
+  double expected_amax_ = 0;
   std::optional<Array> old_output_;
   Array expected_;
   double magnitude_ = 0;  ///< The root mean square of the terms that make up an output, in y's units.

@@ -31,7 +31,7 @@ class Cpu : public Machine {
   Status run(const Plan& plan, const Arguments& args) override { return plan.run(args, context_); }
 
   Status run_once(const Problem& problem, const Arguments& args, const Options& options) override {
-    return convoy::run_once(problem, args, kernels(problem.x.type), context_, options);
+    return convoy::run_once(problem, args, kernels(detail::convolved_type(problem)), context_, options);
   }
 
   Result<PreparedFilter> prepare_filter(const Plan& plan, const void* w, void* buffer, std::size_t bytes) override {
@@ -91,7 +91,7 @@ class Gpu final : public Machine {
   Status run(const Plan& plan, const Arguments& args) override { return plan.run(args, stream_); }
 
   Status run_once(const Problem& problem, const Arguments& args, const Options& options) override {
-    return convoy::run_once(problem, args, kernels(problem.x.type), stream_, options);
+    return convoy::run_once(problem, args, kernels(detail::convolved_type(problem)), stream_, options);
   }
 
   Result<PreparedFilter> prepare_filter(const Plan& plan, const void* w, void* buffer, std::size_t bytes) override {

@@ -141,7 +141,8 @@ Status preprocess(Machine& machine, const ImageBatch& images, const RaggedDesc& 
 
 ::testing::AssertionResult is_rounded(const Array& stored, const Array& real, const Storage& storage) {
   if (stored.extents != real.extents) return ::testing::AssertionFailure() << "the extents differ";
-  const auto [scale, zero_point] = storage.quantization;
+  const float scale = storage.quantization.scale;
+  const std::int32_t zero_point = storage.quantization.zero_point;
   for (std::size_t i = 0; i < real.values.size(); ++i) {
     const double slack = 0x1p-21 * (4 + std::abs(real.values[i]));
     const double least = round_to(storage.type, (real.values[i] - slack) / scale + zero_point);

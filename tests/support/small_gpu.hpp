@@ -63,6 +63,10 @@ class SmallGpu final : public Machine {
     Status check_reachable(const char* name, const void* data, int ordinal) const override {
       return real().check_reachable(name, data, ordinal);
     }
+    Status clear(void* data, std::size_t bytes, Stream stream) const override {
+      return real().clear(data, bytes, stream);
+    }
+
     Status copy(void* to, const void* from, std::size_t bytes, Stream stream) const override {
       return real().copy(to, from, bytes, stream);
     }

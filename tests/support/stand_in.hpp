@@ -47,6 +47,10 @@ struct StandInMachine final : detail::Backend {
     return detail::cpu::CpuBackend{}.copy(to, from, bytes, stream);
   }
 
+  Status clear(void* data, std::size_t bytes, Stream stream) const override {
+    return detail::cpu::CpuBackend{}.clear(data, bytes, stream);
+  }
+
   Result<std::shared_ptr<Allocator>> make_allocator(int ordinal) const override {
     return detail::cpu::CpuBackend{}.make_allocator(ordinal);
   }

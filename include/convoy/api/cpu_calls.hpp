@@ -22,7 +22,7 @@ Status conv2d(const Tensor<X, XOrder>& x, const Filter<W, WOrder>& w, const Tens
               CpuContext& cpu, const Options& options = {}) {
   return run_once(detail::forward_problem(x, w, y, conv, epilogue, prologue),
                   detail::forward_arguments(x, w, y, epilogue, prologue),
-                  detail::cpu_candidates<Pass::forward, Functor, detail::Operand<X>>(), cpu, options);
+                  detail::cpu_candidates<Pass::forward, Functor, detail::OperandOfCall<X, W>>(), cpu, options);
 }
 
 template <class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout YOrder, class Functor>
@@ -45,7 +45,7 @@ Result<Plan> plan_conv2d(const Tensor<X, XOrder>& x, const Filter<W, WOrder>& w,
                          const BasicEpilogue<Functor>& epilogue, CpuContext& cpu, Options options = {}) {
   options.context = &cpu;
   return make_plan(detail::forward_problem(x, w, y, conv, epilogue, prologue),
-                   detail::cpu_candidates<Pass::forward, Functor, detail::Operand<X>>(), options);
+                   detail::cpu_candidates<Pass::forward, Functor, detail::OperandOfCall<X, W>>(), options);
 }
 
 template <class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout YOrder,

@@ -40,7 +40,7 @@ template <class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout 
 Status conv2d_backward_data(const Tensor<X, XOrder>& dy, const Filter<W, WOrder>& w, const Tensor<Y, YOrder>& dx,
                             const detail::ConvFor<XOrder>& conv, const BasicEpilogue<Functor>& epilogue,
                             CpuContext& cpu, const Options& options = {}) {
-  return conv_transpose2d(dy, w, dx, conv.output_padding(0), epilogue, cpu, options);
+  return conv_transpose2d(dy, w, dx, detail::gradient_conv<W>(conv), epilogue, cpu, options);
 }
 
 template <class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout YOrder>
@@ -55,7 +55,7 @@ Result<Plan> plan_conv2d_backward_data(const Tensor<X, XOrder>& dy, const Filter
                                        const Tensor<Y, YOrder>& dx, const detail::ConvFor<XOrder>& conv,
                                        const BasicEpilogue<Functor>& epilogue, CpuContext& cpu,
                                        const Options& options = {}) {
-  return plan_conv_transpose2d(dy, w, dx, conv.output_padding(0), epilogue, cpu, options);
+  return plan_conv_transpose2d(dy, w, dx, detail::gradient_conv<W>(conv), epilogue, cpu, options);
 }
 
 /// dw = gradient of conv2d(x, w) with respect to w, summed in FP32 in a fixed order.

@@ -29,7 +29,8 @@ CONVOY_LOCAL Status conv2d(const Tensor<X, XOrder>& x, const Filter<W, WOrder>& 
                            const Options& options = {}) {
   return run_once(detail::forward_problem(x, w, y, conv, epilogue, prologue),
                   detail::forward_arguments(x, w, y, epilogue, prologue),
-                  detail::gpu_kernels<Pass::forward, Chosen, Functor, XOrder, YOrder, X>(), stream, options);
+                  detail::gpu_kernels<Pass::forward, Chosen, Functor, XOrder, YOrder, detail::OperandOfCall<X, W>>(),
+                  stream, options);
 }
 
 template <class Chosen = family::All, class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout YOrder,
@@ -55,7 +56,8 @@ CONVOY_LOCAL Result<Plan> plan_conv2d(const Tensor<X, XOrder>& x, const Filter<W
                                       const Prologue& prologue, const BasicEpilogue<Functor>& epilogue,
                                       const Options& options = {}) {
   return make_plan(detail::forward_problem(x, w, y, conv, epilogue, prologue),
-                   detail::gpu_kernels<Pass::forward, Chosen, Functor, XOrder, YOrder, X>(), options);
+                   detail::gpu_kernels<Pass::forward, Chosen, Functor, XOrder, YOrder, detail::OperandOfCall<X, W>>(),
+                   options);
 }
 
 template <class Chosen = family::All, class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout YOrder,

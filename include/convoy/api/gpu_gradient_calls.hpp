@@ -51,7 +51,7 @@ CONVOY_LOCAL Status conv2d_backward_data(const Tensor<X, XOrder>& dy, const Filt
                                          const Tensor<Y, YOrder>& dx, const detail::ConvFor<XOrder>& conv,
                                          const BasicEpilogue<Functor>& epilogue, Stream stream = nullptr,
                                          const Options& options = {}) {
-  return conv_transpose2d<Chosen>(dy, w, dx, conv.output_padding(0), epilogue, stream, options);
+  return conv_transpose2d<Chosen>(dy, w, dx, detail::gradient_conv<W>(conv), epilogue, stream, options);
 }
 
 template <class Chosen = family::All, class X, Layout XOrder, class W, FilterLayout WOrder, class Y, Layout YOrder>
@@ -69,7 +69,7 @@ CONVOY_LOCAL Result<Plan> plan_conv2d_backward_data(const Tensor<X, XOrder>& dy,
                                                     const detail::ConvFor<XOrder>& conv = {},
                                                     const BasicEpilogue<Functor>& epilogue = {},
                                                     const Options& options = {}) {
-  return plan_conv_transpose2d<Chosen>(dy, w, dx, conv.output_padding(0), epilogue, options);
+  return plan_conv_transpose2d<Chosen>(dy, w, dx, detail::gradient_conv<W>(conv), epilogue, options);
 }
 
 /// dw = gradient of conv2d(x, w) with respect to w, summed in FP32 in a fixed order.

@@ -16,7 +16,7 @@ Status queue_statistics(StatisticsPass pass, Stream stream, ContextState& contex
   CONVOY_TRY(gpu.status());
   CONVOY_TRY(gpu->check_reachable("x", pass.data));
   CONVOY_TRY(gpu->check_reachable("statistics", pass.moments));
-  const StatisticsKernels<Piece> kernels;
+  const StatisticsKernels<void, Piece> kernels;
   const std::size_t bytes = kernels.scratch_for(pass.desc);
   const auto allocator = context.allocator(*instance<CudaBackend>(), gpu->ordinal);
   if (bytes > 0 && allocator.ok()) pass.scratch = (*allocator)->allocate(bytes, stream);

@@ -44,7 +44,7 @@ Status check_choose_and_launch(const Call& given, const Kernels& kernels, const 
   Call call{in_2d ? *in_2d : given.problem, given.args, given.stream, given.threads};
   const Result<Site> site = kernels.backend().current_site();
   CONVOY_TRY(site.status());
-  if (call.problem.writes_nothing()) return {};
+  if (call.problem.writes_nothing() && !call.problem.epilogue.amax) return {};
   const auto found = cached_choice(call.problem, kernels, options, *site, context);
   CONVOY_TRY(found.status());
   const Choice& choice = **found;

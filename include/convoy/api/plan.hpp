@@ -150,7 +150,7 @@ class Plan {
                              " that this run needs, or plan with a lower options.workspace_limit");
     }
     CONVOY_TRY(detail::check_arguments(problem_, args, prepared_filter_bytes(), workspace));
-    if (problem_.writes_nothing()) return {};
+    if (problem_.writes_nothing() && !problem_.epilogue.amax) return {};
 #if !defined(NDEBUG)  // Asking the driver about each pointer costs more than a launch.
     CONVOY_TRY(choice_->check_reachable(problem_, args, prepared_filter_bytes()));
     if (workspace > 0) {

@@ -24,8 +24,9 @@ Problem forward_problem(const Tensor<X, XOrder>& x, const Filter<W, WOrder>& w, 
                         const AnyConv& conv, const BasicEpilogue<Functor>& epilogue, const Prologue& prologue = {}) {
   require_one_rank<XOrder, WOrder, YOrder>();
   static_assert(!std::is_const_v<Y>, "convoy: y is written, so its elements cannot be const");
-  static_assert(std::is_same_v<Operand<X>, Operand<W>> && size_of(data_type_of<X>) == size_of(data_type_of<W>),
-                "convoy: x and w must both be FP32, both FP16, both BF16 or both 8-bit integers");
+  static_assert(std::is_same_v<FilterElement<OperandOfCall<X, W>>, Operand<W>> && data_type_of<X> != DataType::int32 &&
+                    data_type_of<W> != DataType::int32,
+                "convoy: x and w must both be FP32, both FP16, both BF16 or both 8-bit integers, or else w E4M3");
   return Problem::forward(x.desc(), w.desc(), y.desc(), conv, epilogue.desc(), prologue.desc());
 }
 
@@ -42,6 +43,13 @@ Arguments forward_arguments(const X& x, const W& w, const Y& y, const AnyEpilogu
   return args;
 }
 
+/// What makes a data gradient's Conv from that of the forward call.
+template <class W, int Rank>
+Conv<Rank> gradient_conv(const Conv<Rank>& forward) {
+  static_assert(!is_fp8(data_type_of<W>), "convoy: there are no gradients in FP8; keep BF16 or FP16 copies for them");
+  return forward.output_padding(0);
+}
+
 template <class X, class W, class Y, class AnyEpilogue>
 Problem transposed_problem(const X& x, const W& w, const Y& y, const AnyConv& conv, const AnyEpilogue& epilogue) {
   Problem problem = forward_problem(x, w, y, conv, epilogue);
@@ -54,7 +62,7 @@ Problem backward_filter_problem(const Tensor<X, XOrder>& x, const Tensor<Y, YOrd
                                 const AnyConv& conv, const FilterGradient& gradient) {
   require_one_rank<XOrder, WOrder, YOrder>();
   static_assert(!std::is_const_v<W>, "convoy: dw is written, so its elements cannot be const");
-  static_assert(!is_integer(data_type_of<X>) && data_type_of<X> == data_type_of<Y>,
+  static_assert(!is_quantized(data_type_of<X>) && data_type_of<X> == data_type_of<Y>,
                 "convoy: x and dy must both be FP32, both FP16 or both BF16");
   static_assert(data_type_of<W> == data_type_of<X> || data_type_of<W> == DataType::fp32,
                 "convoy: dw must have x's type, or be FP32");

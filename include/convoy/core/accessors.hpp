@@ -55,12 +55,14 @@ struct TensorAccessor {
   TensorAccessor(const TensorDesc& desc, Void* address)
       : data(address), addressing(addressing_of(desc)), quantization(desc.quantization), type(desc.type) {}
 
+  template <bool MayBeFp8 = true>
   [[nodiscard]] CONVOY_HOST_DEVICE float load(const Coordinates& at) const {
-    return load_real(data, addressing.offset(at), type, quantization);
+    return load_real<MayBeFp8>(data, addressing.offset(at), type, quantization);
   }
 
+  template <bool MayBeFp8 = true>
   CONVOY_HOST_DEVICE void store(const Coordinates& at, float value) const {
-    store_real(data, addressing.offset(at), type, quantization, value);
+    store_real<MayBeFp8>(data, addressing.offset(at), type, quantization, value);
   }
 };
 
@@ -123,16 +125,18 @@ struct GradientAccessor {
 
  private:
   CONVOY_HOST_DEVICE void put(void* data, std::int64_t index, DataType type, float sum) const {
-    store_real(data, index, type, {}, alpha * sum + (accumulates ? load_real(data, index, type) : 0));
+    store_float(data, index, type, alpha * sum + (accumulates ? load_float(data, index, type) : 0));
   }
 };
 
-/// One factor of a product: a float, or an 8-bit integer less its zero point.
+/// One factor of a product: a float with no scale, or an 8-bit integer less its zero point.
 template <class T>
 CONVOY_HOST_DEVICE Accumulator<T> load_factor(const void* data, std::int64_t index, [[maybe_unused]] DataType type,
                                               [[maybe_unused]] std::int32_t zero_point) {
   if constexpr (std::is_integral_v<T>) {
     return load_byte(data, index, type) - zero_point;
+  } else if constexpr (Traits<T>::kIsFp8) {
+    return load_fp8(data, index, type);
   } else {
     return to_float(load_element<T>(data, index));
   }

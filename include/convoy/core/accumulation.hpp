@@ -34,8 +34,9 @@ struct Accumulation {
   std::int64_t mmas;       ///< Tensor-core instructions in a row, which truncate.
   std::int64_t additions;  ///< Ordinary additions and multiply-adds in a row, which round to nearest.
 
+  /// FP8 is counted as the FP16 to which most GPUs widen it.
   static Accumulation on_tensor_cores(std::int64_t products, DataType operand) {
-    return {products, ceil_div(products, kMmaBytes / size_of(operand)), 0};
+    return {products, ceil_div(products, kMmaBytes / size_of(is_fp8(operand) ? DataType::fp16 : operand)), 0};
   }
 
   static Accumulation on_ordinary_cores(std::int64_t products) { return {products, 0, products}; }

@@ -40,6 +40,7 @@ class Backend {
   virtual Result<Device> describe(int ordinal) const = 0;
   virtual Status check_reachable(const char* name, const void* data, int ordinal) const = 0;
   virtual Status copy(void* to, const void* from, std::size_t bytes, Stream stream) const = 0;
+  virtual Status clear(void* data, std::size_t bytes, Stream stream) const = 0;
   virtual Result<std::shared_ptr<Allocator>> make_allocator(int ordinal) const = 0;
 
   virtual Result<Site> current_site() const {

@@ -1,6 +1,7 @@
 // The epilogue's arithmetic for one element: the definition that every faster form must agree with.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <optional>
 #include <type_traits>
@@ -20,12 +21,32 @@ const Functor& functor_of(const Problem& problem) {
   }
 }
 
+/// The bits of a magnitude, which as integers are in the magnitudes' order, with NaN on top.
+CONVOY_HOST_DEVICE inline std::uint32_t magnitude_bits(float value) {
+  return bit_cast<std::uint32_t>(value) & 0x7fffffffU;
+}
+
+/// Any number of threads may call it at once. Few of them find anything to write.
+CONVOY_HOST_DEVICE inline void raise_to(float* largest, std::uint32_t bits) {
+#if defined(__CUDA_ARCH__)
+  auto* const word = reinterpret_cast<std::uint32_t*>(largest);
+  if (bits > *static_cast<volatile std::uint32_t*>(word)) atomicMax(word, bits);
+#else
+  auto& shared = *reinterpret_cast<std::atomic<float>*>(largest);
+  float seen = shared.load();
+  while (bits > magnitude_bits(seen) && !shared.compare_exchange_weak(seen, bit_cast<float>(bits))) {
+  }
+#endif
+}
+
 /// An epilogue with its addresses and its output.
 struct BoundEpilogue {
   OutputAccessor y;
   InputAccessor residual_before, residual_after;
   const void* scale;
   const void* bias;
+  const float* input_scale;  ///< These two are null unless the operands are FP8.
+  float* amax;
   std::int64_t channels;         ///< Real ones.
   std::int64_t stored_channels;  ///< With the spare lanes of VECT_C, which are written as real zero.
   float alpha;                   ///< With the input's scale folded in.
@@ -40,9 +61,11 @@ struct BoundEpilogue {
         residual_after(accessor(problem.epilogue.residual_after, args.residual_after)),
         scale(args.scale),
         bias(args.bias),
+        input_scale(convolved_quantization(problem).scale_data),
+        amax(args.amax),
         channels(problem.y.shape.c()),
         stored_channels(round_up(channels, problem.y.lanes)),
-        alpha(problem.epilogue.alpha * problem.x.quantization.scale),
+        alpha(problem.epilogue.alpha * convolved_quantization(problem).scale),
         beta(problem.epilogue.beta),
         scale_type(problem.epilogue.scale.value_or(ChannelValuesDesc{}).type),
         bias_type(problem.epilogue.bias.value_or(ChannelValuesDesc{}).type),
@@ -50,30 +73,33 @@ struct BoundEpilogue {
         stores_exact_sum(problem.y.type == DataType::int32 && has_no_epilogue(problem)) {}
 
   [[nodiscard]] CONVOY_HOST_DEVICE float multiplier_of(std::int64_t k) const {
-    return scale != nullptr ? alpha * load_real(scale, k, scale_type) : alpha;
+    return scale != nullptr ? alpha * load_float(scale, k, scale_type) : alpha;
   }
 
   [[nodiscard]] CONVOY_HOST_DEVICE float bias_of(std::int64_t k) const {
-    return bias != nullptr ? load_real(bias, k, bias_type) : 0;
+    return bias != nullptr ? load_float(bias, k, bias_type) : 0;
   }
 
   /// Runs the whole epilogue on one sum, of 32 or 64 bits, and stores it. `at.c` may be a spare lane.
 #if defined(__NVCC__)
 #pragma nv_exec_check_disable  // The functor may be host code only, or device code only.
 #endif
-  template <class Sum, class Functor>
+  template <bool HasFp8Operands = false, class Sum, class Functor>
   CONVOY_HOST_DEVICE void finish(Sum sum, const Coordinates& at, const Functor& functor) const {
-    if (at.c >= channels) return y.store(at, 0);
+    if (at.c >= channels) return y.store<HasFp8Operands>(at, 0);
     if constexpr (std::is_integral_v<Sum>) {
       if (stores_exact_sum) return store_element(y.data, y.addressing.offset(at), saturate_to_int32(sum));
     }
-    float value[1] = {static_cast<float>(sum) * multiplier_of(at.c) + bias_of(at.c)};
-    if (residual_before.data != nullptr) value[0] += residual_before.load(at);
+    float value[1] = {static_cast<float>(sum)};
+    if (HasFp8Operands && input_scale != nullptr) value[0] *= *input_scale;
+    value[0] = value[0] * multiplier_of(at.c) + bias_of(at.c);
+    if (residual_before.data != nullptr) value[0] += residual_before.load<HasFp8Operands>(at);
     activation.apply(value);
     float result = functor(value[0], at);
-    if (residual_after.data != nullptr) result += residual_after.load(at);
-    if (beta != 0) result += beta * y.load(at);
-    y.store(at, result);
+    if (residual_after.data != nullptr) result += residual_after.load<HasFp8Operands>(at);
+    if (beta != 0) result += beta * y.load<HasFp8Operands>(at);
+    if (HasFp8Operands && amax != nullptr) raise_to(amax, magnitude_bits(result));
+    y.store<HasFp8Operands>(at, result);
   }
 
  private:

@@ -25,7 +25,7 @@ struct ImageChannelValues {
   }
 
   [[nodiscard]] CONVOY_HOST_DEVICE float value_or(std::int64_t n, std::int64_t c, float absent) const {
-    return data != nullptr ? load_real(data, n * image_step + c, type) : absent;
+    return data != nullptr ? load_float(data, n * image_step + c, type) : absent;
   }
 };
 
@@ -54,7 +54,7 @@ struct BoundPrologue {
     return result;
   }
 
-  /// The result still has to be rounded to x's type.
+  /// The result still has to be rounded or quantised.
   CONVOY_HOST_DEVICE float operator()(float x, std::int64_t n, std::int64_t c) const {
     float value[1] = {fmaf(x, scale.value_or(n, c, 1), shift.value_or(n, c, 0))};
     activation.apply(value);

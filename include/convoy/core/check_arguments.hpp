@@ -27,6 +27,13 @@ inline TensorDesc aligned_bytes(std::size_t count) {
   return flat_array(DataType::uint8, static_cast<std::int64_t>(count), kFullAlignment);
 }
 
+/// Visits a tensor's scale, if that lies in memory.
+template <class Visit>
+Status visit_scale(const char* name, const Quantization& quantization, Visit visit) {
+  return quantization.scale_data != nullptr ? visit(name, flat_array({DataType::fp32, 1}), quantization.scale_data)
+                                            : Status{};
+}
+
 /// Calls `visit(name, desc, address)` on each buffer that a run reads, until one fails.
 template <class Visit>
 Status for_each_input(const Problem& problem, const Arguments& args, std::size_t prepared_bytes, Visit visit) {
@@ -48,7 +55,12 @@ Status for_each_input(const Problem& problem, const Arguments& args, std::size_t
   if (e.bias) CONVOY_TRY(visit_channels("bias", e.bias->type, args.bias));
   if (e.residual_before) CONVOY_TRY(visit("residual_before", *e.residual_before, args.residual_before));
   if (e.residual_after) CONVOY_TRY(visit("residual_after", *e.residual_after, args.residual_after));
-  return {};
+  if (!is_fp8(problem.w.type)) return {};
+  for (const auto* z : {&e.residual_before, &e.residual_after}) {
+    if (*z) CONVOY_TRY(visit_scale("a residual's scale", (*z)->quantization, visit));
+  }
+  CONVOY_TRY(visit_scale("x's scale", convolved_quantization(problem), visit));
+  return visit_scale("y's scale", problem.y.quantization, visit);
 }
 
 /// Calls `visit(name, desc, address)` on each buffer that a run writes, until one fails.
@@ -58,6 +70,7 @@ Status for_each_output(const Problem& problem, const Arguments& args, Visit visi
   const auto& bias = problem.filter_gradient.bias;
   CONVOY_TRY(problem.pass == Pass::backward_filter ? visit("dw", problem.w, args.dw) : visit("y", problem.y, args.y));
   if (statistics) CONVOY_TRY(visit("statistics", array_of_moments(*statistics), args.statistics));
+  if (problem.epilogue.amax) CONVOY_TRY(visit("amax", flat_array({DataType::fp32, 1}), args.amax));
   return bias ? visit("dbias", flat_array(*bias), args.dbias) : Status{};
 }
 
@@ -101,6 +114,7 @@ inline Status check_nothing_is_ignored(const Problem& problem, const Arguments& 
   CONVOY_TRY(check("input_scale", problem.prologue.scale.has_value(), args.input_scale));
   CONVOY_TRY(check("input_shift", problem.prologue.shift.has_value(), args.input_shift));
   CONVOY_TRY(check("statistics", e.statistics.has_value(), args.statistics));
+  CONVOY_TRY(check("amax", e.amax, args.amax));
   CONVOY_TRY(check("scale", e.scale.has_value(), args.scale));
   CONVOY_TRY(check("bias", e.bias.has_value(), args.bias));
   CONVOY_TRY(check("residual_before", e.residual_before.has_value(), args.residual_before));

@@ -177,6 +177,8 @@ inline Status check_dense_batch(const ImageBatch& batch, const NormalizeDesc& ho
 inline Status check_preprocessing(const Preprocessing& job) {
   const ImageBatch& batch = job.batch;
   CONVOY_TRY(check_output("y", job.y));
+  if (is_fp8(job.y.type))
+    return unsupported("y is ", job.y.type, "; make it fp16, and let the first prologue quantise it");
   if (job.y.type == DataType::int32) return unsupported("y is int32; make it fp32, fp16, bf16, int8 or uint8");
   CONVOY_TRY(check_normalize(job.how, batch.channels, batch.type, "y", job.y));
   CONVOY_TRY(check_address("y", job.y, job.data));

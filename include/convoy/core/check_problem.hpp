@@ -54,15 +54,21 @@ inline Status check_zero_point(const char* name, DataType type, std::int32_t zer
                  " and ", highest_of(type));
 }
 
+inline Status check_quantization(const char* name, DataType type, const Quantization& quantization) {
+  const auto& [scale, zero_point, scale_data] = quantization;
+  if (!is_finite(scale) || scale <= 0) return invalid(name, " has scale ", scale, "; it must be finite and positive");
+  if (scale_data != nullptr && !is_fp8(type))
+    return invalid(name, " is ", type, " with a scale in memory; only FP8 tensors have one, so give its value");
+  if (is_integer(type)) return check_zero_point(name, type, zero_point);
+  if (zero_point == 0 && (scale == 1 || is_fp8(type))) return {};
+  return invalid(name, " is ", type, " with scale ", scale, " and zero point ", zero_point,
+                 "; only integer tensors have both, and FP8 ones a scale, so use the epilogue's alpha and bias");
+}
+
 inline Status check_tensor(const char* name, const TensorDesc& tensor) {
   if (tensor.defect != nullptr) return invalid(name, " is ", tensor.defect);
   CONVOY_TRY(check_array(name, tensor, traits_of(tensor.layout)));
-  const auto [scale, zero_point] = tensor.quantization;
-  if (!is_finite(scale) || scale <= 0) return invalid(name, " has scale ", scale, "; it must be finite and positive");
-  if (is_integer(tensor.type)) return check_zero_point(name, tensor.type, zero_point);
-  if (scale == 1 && zero_point == 0) return {};
-  return invalid(name, " is ", tensor.type, " with scale ", scale, " and zero point ", zero_point,
-                 "; only integer tensors have those, so use the epilogue's alpha and bias");
+  return check_quantization(name, tensor.type, tensor.quantization);
 }
 
 inline Status check_filter(const FilterDesc& w) {
@@ -78,12 +84,36 @@ inline Status check_filter(const FilterDesc& w) {
                  " output channels");
 }
 
-inline Status check_types(DataType x, DataType w, DataType y) {
-  if (x == DataType::int32 || operand_type(x) != operand_type(w)) {
+/// Only kernels for FP8 operands are compiled for FP8 results, and those are not compiled for integer ones.
+inline Status check_fp8_results(const Problem& problem) {
+  const bool has_fp8_operands = is_fp8(convolved_type(problem));
+  Status status;
+  for_each_output_sized(problem, [&](const TensorDesc& t) {
+    if (has_fp8_operands ? !is_integer(t.type) : !is_fp8(t.type)) return;
+    status = unsupported(&t == &problem.y ? "y" : "a residual", " is ", t.type, " and w is ", problem.w.type,
+                         "; make it fp32, fp16 or bf16, and convert() it or let the next prologue quantise it");
+  });
+  CONVOY_TRY(status);
+  if (problem.epilogue.amax && !has_fp8_operands)
+    return unsupported("the epilogue has amax and w is ", problem.w.type, "; only FP8 convolutions give it");
+  if (!problem.epilogue.statistics || !is_fp8(problem.y.type)) return {};
+  return unsupported("y is ", problem.y.type, " with statistics; make y fp32, fp16 or bf16");
+}
+
+inline Status check_types(const Problem& problem) {
+  const DataType x = convolved_type(problem), w = problem.w.type;
+  if (problem.prologue.quantization && w != DataType::e4m3)
+    return unsupported("the prologue quantises x to e4m3 and w is ", w, "; make w e4m3");
+  if ((is_fp8(x) || is_fp8(w)) && filter_type(x) != w) {
+    return unsupported("x is ", x, " and w is ", w,
+                       "; make w e4m3, and x e4m3 or e5m2, or let the prologue quantise a wider x");
+  }
+  if (x == DataType::int32 || filter_type(x) != operand_type(w)) {
     return unsupported("x is ", x, " and w is ", w, "; make both fp32, both fp16, both bf16 or both 8-bit integers");
   }
-  if (y == DataType::int32 && !is_integer(x)) return unsupported("y is int32 and x is ", x, "; make y fp32");
-  return {};
+  if (problem.y.type == DataType::int32 && !is_integer(x))
+    return unsupported("y is int32 and x is ", x, "; make y fp32");
+  return check_fp8_results(problem);
 }
 
 /// One thread would work on such a sum for minutes, and its FP32 total would have stopped growing long before.
@@ -96,7 +126,7 @@ inline Status check_length_of_sums(const Problem& problem) {
 
 inline Status check_channel_values(const char* name, const std::optional<ChannelValuesDesc>& values, std::int64_t k) {
   if (!values) return {};
-  if (is_integer(values->type)) {
+  if (is_quantized(values->type)) {
     return invalid(name, " is ", values->type, "; give it in real units, as fp32, fp16 or bf16");
   }
   if (values->count == k) return {};
@@ -124,9 +154,10 @@ inline Status check_moments(std::int64_t count, const AnyShape& tensor) {
 
 inline Status check_prologue(const PrologueDesc& prologue, const TensorDesc& x) {
   if (prologue.is_none()) return {};
-  if (is_integer(x.type)) return unsupported("x is ", x.type, " with a prologue; make x fp32, fp16 or bf16");
+  if (is_quantized(x.type)) return unsupported("x is ", x.type, " with a prologue; make x fp32, fp16 or bf16");
+  if (prologue.quantization) CONVOY_TRY(check_quantization("the prologue", DataType::e4m3, *prologue.quantization));
   const auto check = [&](const char* name, const std::optional<ChannelValuesDesc>& values) {
-    if (!values || is_integer(values->type)) return check_channel_values(name, values, 0);
+    if (!values || is_quantized(values->type)) return check_channel_values(name, values, 0);
     if (values->count == x.shape.c() || values->count == saturating_mul(x.shape.n(), x.shape.c())) return Status{};
     return invalid(name, " has ", values->count, " values; give one for each of x's ", x.shape.c(),
                    " channels, or that for each of its ", x.shape.n(), " images");
@@ -169,7 +200,7 @@ inline Status check_epilogue(const Problem& problem) {
 inline Status check_backward_filter(const Problem& problem) {
   const FilterDesc& dw = problem.w;
   const DataType type = problem.x.type;
-  if (is_integer(type) || problem.y.type != type || (dw.type != type && dw.type != DataType::fp32)) {
+  if (is_quantized(type) || problem.y.type != type || (dw.type != type && dw.type != DataType::fp32)) {
     return unsupported("x is ", type, ", dy is ", problem.y.type, " and dw is ", dw.type,
                        "; make x and dy both fp32, both fp16 or both bf16, and dw the same or fp32");
   }
@@ -199,7 +230,7 @@ inline Status check_problem(const Problem& problem) {
     return invalid("filter_gradient is set but the pass is ", problem.pass, "; use the epilogue instead");
   }
   CONVOY_TRY(check_filter(problem.w));
-  CONVOY_TRY(check_types(problem.x.type, problem.w.type, problem.y.type));
+  CONVOY_TRY(check_types(problem));
   // Before y itself, whose extents are probably output_shape()'s answer to the same mistake.
   CONVOY_TRY(problem.pass == Pass::forward ? check_geometry(problem) : check_transposed_geometry(problem));
   CONVOY_TRY(check_tensor("y", problem.y));

@@ -21,7 +21,14 @@ struct Conversion {
 
   [[nodiscard]] bool keeps_bits() const {
     return from.type == to.type && from.quantization.scale == to.quantization.scale &&
-           from.quantization.zero_point == to.quantization.zero_point;
+           from.quantization.zero_point == to.quantization.zero_point &&
+           from.quantization.scale_data == to.quantization.scale_data;
+  }
+
+  template <class Visit>
+  Status for_each_scale(Visit visit) const {
+    CONVOY_TRY(visit_scale("from's scale", from.quantization, visit));
+    return visit_scale("to's scale", to.quantization, visit);
   }
 };
 
@@ -43,7 +50,12 @@ inline Status check_conversion(const Conversion& job) {
   }
   CONVOY_TRY(check_address("from", job.from, job.source));
   CONVOY_TRY(check_address("to", job.to, job.destination));
-  return check_apart({"to", job.to, job.destination}, {"from", job.from, job.source});
+  const auto check_input = [&](const char* name, const ArrayDesc& desc, const void* data) {
+    CONVOY_TRY(check_address(name, desc, data));
+    return check_apart({"to", job.to, job.destination}, {name, desc, data});
+  };
+  CONVOY_TRY(job.for_each_scale(check_input));
+  return check_input("from", job.from, job.source);
 }
 
 /// Calls copy(conversion) on 2-D conversions that together make up a valid one of any rank, until one fails.

@@ -82,10 +82,53 @@ CONVOY_HOST_DEVICE inline BFloat16 to_bfloat16(float value) {
 #endif
 }
 
-/// How an integer stands for a real number: real = scale * (integer - zero_point).
+CONVOY_HOST_DEVICE inline float to_float(E5M2 value) {
+  return to_float(Half{static_cast<std::uint16_t>(value.bits << 8)});
+}
+
+CONVOY_HOST_DEVICE inline float to_float(E4M3 value) {
+  const unsigned magnitude = value.bits & 0x7fU;
+  const unsigned half = magnitude == 0x7fU ? 0x7fffU : (value.bits & 0x80U) << 8 | magnitude << 7;
+  return 256 * to_float(Half{static_cast<std::uint16_t>(half)});
+}
+
+namespace detail {
+
+/// `type` is e4m3 or e5m2.
+CONVOY_HOST_DEVICE inline std::uint8_t fp8_bits(float value, DataType type) {
+  const bool is_e4m3 = type == DataType::e4m3;
+  const std::uint32_t fraction = is_e4m3 ? 3 : 2, rebias = is_e4m3 ? 127 - 7 : 127 - 15;
+  const std::uint32_t bits = bit_cast<std::uint32_t>(value),
+                      largest = bit_cast<std::uint32_t>(is_e4m3 ? 448.0F : 57344.0F);
+  std::uint32_t magnitude = bits & 0x7fffffffU;
+  if (magnitude > 0x7f800000U) return 0x7f;
+  if (magnitude > largest) magnitude = largest;
+  const std::uint32_t exponent = magnitude >> 23;
+  std::uint32_t result = 0;
+  if (exponent > rebias) {
+    result = shift_to_nearest(magnitude - (rebias << 23), 23 - fraction);
+  } else if (exponent >= rebias - fraction) {  // Subnormal: the hidden bit becomes explicit.
+    result = shift_to_nearest((magnitude & 0x7fffffU) | 0x800000U, 24 + rebias - fraction - exponent);
+  }
+  return static_cast<std::uint8_t>(result | (bits >> 24 & 0x80U));
+}
+
+}  // namespace detail
+
+// These two round to nearest, ties to even. Overflow and infinity give the largest finite value, and NaN stays NaN.
+CONVOY_HOST_DEVICE inline E4M3 to_e4m3(float value) { return {detail::fp8_bits(value, DataType::e4m3)}; }
+CONVOY_HOST_DEVICE inline E5M2 to_e5m2(float value) { return {detail::fp8_bits(value, DataType::e5m2)}; }
+
+/// How an integer or an FP8 element stands for a real number: real = scale * (element - zero_point).
 struct Quantization {
   float scale = 1;
-  std::int32_t zero_point = 0;
+  std::int32_t zero_point = 0;        ///< For integers only.
+  const float* scale_data = nullptr;  ///< For FP8 only: a second factor, which each run reads where the tensor lies.
+
+  [[nodiscard]] CONVOY_HOST_DEVICE float whole_scale() const {
+    return scale_data != nullptr ? scale * *scale_data : scale;
+  }
+  [[nodiscard]] bool is_none() const { return scale == 1 && zero_point == 0 && scale_data == nullptr; }
 };
 
 namespace detail {
@@ -131,29 +174,43 @@ CONVOY_HOST_DEVICE inline std::int32_t load_byte(const void* data, std::int64_t 
   return type == DataType::int8 ? (byte ^ 0x80) - 0x80 : byte;
 }
 
-/// The real value of element `index` of an array whose type is known only at run time.
-CONVOY_HOST_DEVICE inline float load_real(const void* data, std::int64_t index, DataType type,
-                                          Quantization quantization = {}) {
-  switch (type) {
-    case DataType::fp32: return load_element<float>(data, index);
-    case DataType::fp16: return to_float(load_element<Half>(data, index));
-    case DataType::bf16: return to_float(load_element<BFloat16>(data, index));
-    case DataType::int32:
-      return quantization.scale *
-             static_cast<float>(std::int64_t{load_element<std::int32_t>(data, index)} - quantization.zero_point);
-    default: return quantization.scale * static_cast<float>(load_byte(data, index, type) - quantization.zero_point);
-  }
+/// Element `index` of an FP32, FP16 or BF16 array whose type is known only at run time.
+CONVOY_HOST_DEVICE inline float load_float(const void* data, std::int64_t index, DataType type) {
+  if (type == DataType::fp32) return load_element<float>(data, index);
+  const auto bits = load_element<std::uint16_t>(data, index);
+  return type == DataType::fp16 ? to_float(Half{bits}) : to_float(BFloat16{bits});
 }
 
-CONVOY_HOST_DEVICE inline void store_real(void* data, std::int64_t index, DataType type, Quantization quantization,
-                                          float value) {
-  switch (type) {
-    case DataType::fp32: return store_element(data, index, value);
-    case DataType::fp16: return store_element(data, index, to_half(value));
-    case DataType::bf16: return store_element(data, index, to_bfloat16(value));
-    case DataType::int32: return store_element(data, index, quantize(value, quantization, type));
-    default: return store_element(data, index, static_cast<std::uint8_t>(quantize(value, quantization, type)));
-  }
+CONVOY_HOST_DEVICE inline void store_float(void* data, std::int64_t index, DataType type, float value) {
+  if (type == DataType::fp32) return store_element(data, index, value);
+  store_element(data, index, type == DataType::fp16 ? to_half(value).bits : to_bfloat16(value).bits);
+}
+
+CONVOY_HOST_DEVICE inline float load_fp8(const void* data, std::int64_t index, DataType type) {
+  const auto bits = load_element<std::uint8_t>(data, index);
+  return type == DataType::e4m3 ? to_float(E4M3{bits}) : to_float(E5M2{bits});
+}
+
+/// The real value of an element of any type. A kernel whose operands are not FP8 meets none, and can leave that out.
+template <bool MayBeFp8 = true>
+CONVOY_HOST_DEVICE float load_real(const void* data, std::int64_t index, DataType type,
+                                   Quantization quantization = {}) {
+  if (MayBeFp8 && is_fp8(type)) return quantization.whole_scale() * load_fp8(data, index, type);
+  if (!is_integer(type)) return load_float(data, index, type);
+  if (type != DataType::int32)
+    return quantization.scale * static_cast<float>(load_byte(data, index, type) - quantization.zero_point);
+  return quantization.scale *
+         static_cast<float>(std::int64_t{load_element<std::int32_t>(data, index)} - quantization.zero_point);
+}
+
+template <bool MayBeFp8 = true>
+CONVOY_HOST_DEVICE void store_real(void* data, std::int64_t index, DataType type, Quantization quantization,
+                                   float value) {
+  if (MayBeFp8 && is_fp8(type)) return store_element(data, index, fp8_bits(value / quantization.whole_scale(), type));
+  if (!is_integer(type)) return store_float(data, index, type, value);
+  const std::int32_t integer = quantize(value, quantization, type);
+  if (type == DataType::int32) return store_element(data, index, integer);
+  store_element(data, index, static_cast<std::uint8_t>(integer));
 }
 
 }  // namespace detail

@@ -41,8 +41,9 @@ inline double nominal_bytes(const Problem& problem) {
 
 /// The larger of the times to move the nominal bytes and to do the nominal operations, at the device's peak rates.
 inline double roofline_seconds(const Problem& problem, const Device& device, Math math = Math::standard) {
-  const bool may_use_tensor_cores = problem.x.type != DataType::fp32 || allows(math, Math::tf32);
-  const double rate = std::max(device.fp32_rate, may_use_tensor_cores ? device.tensor_rate(problem.x.type) : 0);
+  const bool may_use_tensor_cores = detail::convolved_type(problem) != DataType::fp32 || allows(math, Math::tf32);
+  const double rate =
+      std::max(device.fp32_rate, may_use_tensor_cores ? device.tensor_rate(detail::convolved_type(problem)) : 0);
   return std::max(nominal_bytes(problem) / device.bytes_per_second, nominal_operations(problem) / rate);
 }
 

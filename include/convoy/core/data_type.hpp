@@ -8,6 +8,8 @@
 
 struct __half;         // NOLINT(bugprone-reserved-identifier): CUDA's own name
 struct __nv_bfloat16;  // NOLINT(bugprone-reserved-identifier)
+struct __nv_fp8_e4m3;  // NOLINT(bugprone-reserved-identifier)
+struct __nv_fp8_e5m2;  // NOLINT(bugprone-reserved-identifier)
 
 namespace convoy {
 
@@ -21,7 +23,17 @@ struct BFloat16 {
   std::uint16_t bits;
 };
 
-enum class DataType : std::uint8_t { fp32, fp16, bf16, int8, uint8, int32 };
+/// FP8 that reaches 448, and has no infinity. Interchangeable with __nv_fp8_e4m3.
+struct E4M3 {
+  std::uint8_t bits;
+};
+
+/// FP8 that reaches 57,344, with one bit of precision less. Interchangeable with __nv_fp8_e5m2.
+struct E5M2 {
+  std::uint8_t bits;
+};
+
+enum class DataType : std::uint8_t { fp32, fp16, bf16, int8, uint8, int32, e4m3, e5m2 };
 
 CONVOY_HOST_DEVICE constexpr int size_of(DataType type) {
   if (type == DataType::fp32 || type == DataType::int32) return 4;
@@ -32,6 +44,11 @@ CONVOY_HOST_DEVICE constexpr bool is_integer(DataType type) {
   return type == DataType::int8 || type == DataType::uint8 || type == DataType::int32;
 }
 
+CONVOY_HOST_DEVICE constexpr bool is_fp8(DataType type) { return type == DataType::e4m3 || type == DataType::e5m2; }
+
+/// Whether a tensor of this type has a scale.
+CONVOY_HOST_DEVICE constexpr bool is_quantized(DataType type) { return is_integer(type) || is_fp8(type); }
+
 constexpr const char* to_string(DataType type) {
   switch (type) {
     case DataType::fp32: return "fp32";
@@ -40,6 +57,8 @@ constexpr const char* to_string(DataType type) {
     case DataType::int8: return "int8";
     case DataType::uint8: return "uint8";
     case DataType::int32: return "int32";
+    case DataType::e4m3: return "e4m3";
+    case DataType::e5m2: return "e5m2";
   }
   return "an unknown type";
 }
@@ -51,8 +70,12 @@ inline constexpr bool is_one_of = (std::is_same_v<T, Others> || ...);
 
 template <class T>
 constexpr DataType deduce_data_type() {
-  static_assert(is_one_of<T, float, Half, __half, BFloat16, __nv_bfloat16, std::int8_t, std::uint8_t, std::int32_t>,
-                "convoy: the element type must be float, __half, __nv_bfloat16, int8_t, uint8_t or int32_t");
+  static_assert(is_one_of<T, float, Half, __half, BFloat16, __nv_bfloat16, std::int8_t, std::uint8_t, std::int32_t,
+                          E4M3, __nv_fp8_e4m3, E5M2, __nv_fp8_e5m2>,
+                "convoy: the element type must be float, __half, __nv_bfloat16, int8_t, uint8_t, int32_t, "
+                "__nv_fp8_e4m3 or __nv_fp8_e5m2");
+  if (is_one_of<T, E4M3, __nv_fp8_e4m3>) return DataType::e4m3;
+  if (is_one_of<T, E5M2, __nv_fp8_e5m2>) return DataType::e5m2;
   if (is_one_of<T, Half, __half>) return DataType::fp16;
   if (is_one_of<T, BFloat16, __nv_bfloat16>) return DataType::bf16;
   if (is_one_of<T, std::int8_t>) return DataType::int8;
@@ -69,6 +92,16 @@ namespace detail {
 
 /// Kernels are instantiated per operand type, and INT8 and UINT8 share theirs.
 constexpr DataType operand_type(DataType input) { return input == DataType::uint8 ? DataType::int8 : input; }
+
+inline constexpr int kOperandTypes = 6;
+
+/// Counts fp32, fp16, bf16, int8, e4m3 and e5m2.
+constexpr int operand_index(DataType input) {
+  return is_fp8(input) ? 4 + (input == DataType::e5m2 ? 1 : 0) : static_cast<int>(operand_type(input));
+}
+
+/// The operand type of the filter that goes with an input.
+constexpr DataType filter_type(DataType input) { return is_fp8(input) ? DataType::e4m3 : operand_type(input); }
 
 CONVOY_HOST_DEVICE constexpr std::int32_t lowest_of(DataType integer) {
   if (integer == DataType::int32) return INT32_MIN;

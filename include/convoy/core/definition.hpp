@@ -34,6 +34,7 @@ class DefinedOutputs {
   DefinedOutputs(const Problem& problem, const Arguments& args)
       : frame_(problem, args),
         prologue_(problem, args),
+        quantization_(convolved_quantization(problem)),
         epilogue_(problem, args),
         order_(problem.y),
         depth_(spatial_axis(problem, kDepth)),
@@ -59,19 +60,20 @@ class DefinedOutputs {
     epilogue.y.data = at_byte(epilogue.y.data, at.d * y_step_);
     epilogue.residual_before.data = at_byte(epilogue.residual_before.data, at.d * before_step_);
     epilogue.residual_after.data = at_byte(epilogue.residual_after.data, at.d * after_step_);
-    if (at.c >= epilogue.channels) return epilogue.y.store(at, 0);
+    if (at.c >= epilogue.channels) return epilogue.y.store<kIsFp8>(at, 0);
     if constexpr (P == Pass::forward) {
       const Coordinates summed = unshuffled(at);
       epilogue.scale = at_byte(epilogue.scale, (summed.c - at.c) * size_of(epilogue.scale_type));
       epilogue.bias = at_byte(epilogue.bias, (summed.c - at.c) * size_of(epilogue.bias_type));
-      epilogue.finish(forward_sum(summed), at, functor);
+      epilogue.finish<kIsFp8>(forward_sum(summed), at, functor);
     } else {
-      epilogue.finish(transposed_sum(at), at, functor);
+      epilogue.finish<kIsFp8>(transposed_sum(at), at, functor);
     }
   }
 
  private:
   using Wide = typename LongSum<T>::Wide;
+  static constexpr bool kIsFp8 = Traits<T>::kIsFp8;
 
   [[nodiscard]] CONVOY_HOST_DEVICE Coordinates unshuffled(const Coordinates& at) const {
     const std::int64_t deep = depth_.resampling.shuffle, high = rows_.resampling.shuffle,
@@ -107,15 +109,15 @@ class DefinedOutputs {
 
   [[nodiscard]] CONVOY_HOST_DEVICE Accumulator<T> input(const void* frame, const Coordinates& at) const {
     const InputAccessor& x = frame_.x;
-    const Accumulator<T> value = load_factor<T>(frame, x.addressing.offset(at), x.type, x.quantization.zero_point);
     if constexpr (!std::is_integral_v<T>) {
-      if (!prologue_.is_none()) {
+      if (kIsFp8 ? !is_fp8(x.type) : !prologue_.is_none()) {
+        const float value = load_float(frame, x.addressing.offset(at), kIsFp8 ? x.type : Traits<T>::kType);
         T rounded{};
-        store_real(&rounded, 0, Traits<T>::kType, {}, prologue_(value, at.n, at.c));
+        store_real(&rounded, 0, Traits<T>::kType, quantization_, prologue_(value, at.n, at.c));
         return to_float(rounded);
       }
     }
-    return value;
+    return load_factor<T>(frame, x.addressing.offset(at), x.type, x.quantization.zero_point);
   }
 
   [[nodiscard]] CONVOY_HOST_DEVICE Wide transposed_sum(const Coordinates& at) const {
@@ -133,6 +135,7 @@ class DefinedOutputs {
 
   OutputSum<T, P> frame_;  ///< The first frame of each operand.
   BoundPrologue prologue_;
+  Quantization quantization_;  ///< Of the prologue's result.
   BoundEpilogue epilogue_;
   OutputOrder order_;
   SpatialAxis depth_, rows_, columns_;

@@ -48,7 +48,7 @@ struct ArrayDesc {
 
 struct TensorDesc : ArrayDesc {
   Layout layout = Layout::nchw;
-  Quantization quantization;     ///< For integer types only.
+  Quantization quantization;     ///< For integer and FP8 types only.
   const char* defect = nullptr;  ///< Set by a slice that does not exist, so that the call it is passed to can refuse.
 
   TensorDesc() = default;

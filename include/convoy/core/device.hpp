@@ -42,6 +42,8 @@ struct Device {
       case DataType::fp32: return tensor_tf32_rate;
       case DataType::fp16: return tensor_fp16_rate;
       case DataType::bf16: return tensor_bf16_rate;
+      case DataType::e4m3:
+      case DataType::e5m2: return has_wgmma ? tensor_int8_rate : tensor_fp16_rate;  // Most others widen it.
       default: return tensor_int8_rate;
     }
   }

@@ -122,7 +122,7 @@ using OutputSum = std::conditional_t<P == Pass::forward, DirectSum<T>, Transpose
 /// innermost, so that neighbours in the count read side by side in NHWC.
 template <class T>
 struct GradientSums {
-  static_assert(!std::is_integral_v<T>, "convoy: a filter gradient needs FP32, FP16 or BF16");
+  static_assert(!is_quantized(Traits<T>::kType), "convoy: a filter gradient needs FP32, FP16 or BF16");
 
   Geometry g;
   InputAccessor x, dy;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <tuple>
 #include <type_traits>
 
 #include "convoy/core/data_type.hpp"
@@ -20,6 +21,7 @@ struct Traits {
   static constexpr bool kIsFp32 = kType == DataType::fp32;
   static constexpr bool kIs16Bit = kType == DataType::fp16 || kType == DataType::bf16;
   static constexpr bool kIsInteger = is_integer(kType);
+  static constexpr bool kIsFp8 = is_fp8(kType);
 
   /// The products that one MMA adds to an accumulator.
   static constexpr int kMmaDepth = kMmaBytes / kBytes;
@@ -33,13 +35,19 @@ struct Traits {
 template <class T>
 using Accumulator = typename Traits<T>::Accumulator;
 
-template <DataType Type>
-using OperandFor = std::conditional_t<
-    is_integer(Type), std::int8_t,
-    std::conditional_t<Type == DataType::fp16, Half, std::conditional_t<Type == DataType::bf16, BFloat16, float>>>;
+template <int Index>
+using OperandAt = std::tuple_element_t<Index, std::tuple<float, Half, BFloat16, std::int8_t, E4M3, E5M2>>;
 
-/// The type that kernels are instantiated on for input elements of type T: float, Half, BFloat16 or int8_t.
+/// The type that kernels are instantiated on for input elements of type T. INT32, which is no input, gets INT8's.
 template <class T>
-using Operand = OperandFor<data_type_of<T>>;
+using Operand = OperandAt<operand_index(is_integer(data_type_of<T>) ? DataType::int8 : data_type_of<T>)>;
+
+/// The same for a call whose prologue may quantise x, as an FP8 filter beside a wider x shows.
+template <class X, class W>
+using OperandOfCall = Operand<std::conditional_t<is_fp8(data_type_of<W>) && !is_quantized(data_type_of<X>), W, X>>;
+
+/// The elements of the filter in a kernel for operands T.
+template <class T>
+using FilterElement = std::conditional_t<std::is_same_v<T, E5M2>, E4M3, T>;
 
 }  // namespace convoy::detail

@@ -85,6 +85,7 @@ struct EpilogueDesc {
   std::shared_ptr<const void> functor;
   const void* functor_id = nullptr;
   std::optional<std::int64_t> statistics;  ///< How many Moments there is room for.
+  bool amax = false;
 
   [[nodiscard]] detail::BoundActivation bound_activation() const { return {activation, negative_slope, lower, upper}; }
 };
@@ -95,6 +96,7 @@ struct EpiloguePointers {
   const void* residual_before = nullptr;
   const void* residual_after = nullptr;
   Moments* statistics = nullptr;
+  float* amax = nullptr;
 };
 
 /// An epilogue is built by chaining, as in Epilogue{}.bias({b, 32}).relu(). The order of the calls does not matter, and
@@ -137,6 +139,14 @@ class BasicEpilogue : public detail::ActivationSetters<BasicEpilogue<Functor>> {
   [[nodiscard]] BasicEpilogue statistics(Moments* moments, std::int64_t count) const {
     BasicEpilogue result = with(&EpilogueDesc::statistics, count);
     result.pointers_.statistics = moments;
+    return result;
+  }
+
+  /// With FP8 operands, also writes the output's largest magnitude in real units, before it is rounded or saturates.
+  /// That is NaN if any output is.
+  [[nodiscard]] BasicEpilogue amax(float* largest) const {
+    BasicEpilogue result = with(&EpilogueDesc::amax, true);
+    result.pointers_.amax = largest;
     return result;
   }
 
@@ -191,6 +201,7 @@ class BasicEpilogue : public detail::ActivationSetters<BasicEpilogue<Functor>> {
     result.desc_.residual_before = desc_.residual_before;
     result.desc_.residual_after = desc_.residual_after;
     result.desc_.statistics = desc_.statistics;
+    result.desc_.amax = desc_.amax;
     result.pointers_ = pointers_;
     return result;
   }

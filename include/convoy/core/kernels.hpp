@@ -19,7 +19,7 @@ class Kernels {
  public:
   using Algorithms = std::vector<const detail::Algorithm*>;
 
-  using PassesByType = std::array<const detail::Passes*, 4>;  ///< An operand's DataType is the index.
+  using PassesByType = std::array<const detail::Passes*, detail::kOperandTypes>;  ///< By operand_index().
 
   Kernels(const detail::Backend* backend, Algorithms algorithms, const PassesByType& passes = {})
       : backend_(backend), algorithms_(std::move(algorithms)), passes_(passes) {}
@@ -29,7 +29,7 @@ class Kernels {
 
   /// Null if the list has none for this type of input.
   [[nodiscard]] const detail::Passes* passes(DataType input) const {
-    return passes_[static_cast<std::size_t>(detail::operand_type(input))];
+    return passes_[static_cast<std::size_t>(detail::operand_index(input))];
   }
 
   /// Gives the algorithms that were compiled for this problem's pass, operand type and activation functor.
@@ -37,7 +37,7 @@ class Kernels {
     Algorithms matching;
     for (const detail::Algorithm* algorithm : algorithms_) {
       const detail::AlgorithmInfo info = algorithm->info();
-      if (info.pass == problem.pass && info.operand == detail::operand_type(problem.x.type) &&
+      if (info.pass == problem.pass && info.operand == detail::operand_type(detail::convolved_type(problem)) &&
           info.functor_id == problem.epilogue.functor_id) {
         matching.push_back(algorithm);
       }

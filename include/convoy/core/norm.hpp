@@ -52,6 +52,7 @@ namespace detail {
 
 inline Status check_statistics(const TensorDesc& x, const void* data, const Moments* moments, std::int64_t count) {
   CONVOY_TRY(check_tensor("x", x));
+  if (is_fp8(x.type)) return unsupported("x is ", x.type, "; convert() it to fp16 or bf16 for its statistics");
   CONVOY_TRY(check_moments(count, x.shape));
   if (x.empty() && count > 0) return invalid("x has extents ", x.shape, "; statistics need at least one pixel");
   CONVOY_TRY(check_address("x", x, data));

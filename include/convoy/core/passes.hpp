@@ -12,7 +12,7 @@
 namespace convoy::detail {
 
 /// Writes a batch of 2-D images as a plain convolution reads them: through the prologue, upsampled, and padded with
-/// anything but zeros. Both sides have one type.
+/// anything but zeros. Both sides have one type, unless the prologue quantises.
 struct InputPass {
   Conversion arrays;
   SpatialAxis rows, columns;  ///< Pixel i of the result is source(i - conv.pad_before), which is never -1.
@@ -34,7 +34,9 @@ struct InputPassItems {
     const Coordinates at = copy.order[item];
     const Coordinates source{at.n, at.c, rows.source(at.h - rows.conv.pad_before),
                              columns.source(at.w - columns.conv.pad_before)};
-    if (!is_integer(copy.to.type)) return copy.to.store(at, prologue(copy.from.load(source), at.n, at.c));
+    if (!is_quantized(copy.from.type))
+      return copy.to.store(
+          at, prologue(load_float(copy.from.data, copy.from.addressing.offset(source), copy.from.type), at.n, at.c));
     store_element(copy.to.data, copy.to.addressing.offset(at),
                   load_element<std::uint8_t>(copy.from.data, copy.from.addressing.offset(source)));
   }
@@ -75,11 +77,11 @@ struct FilterFold {
       for (std::int64_t r = rows.begin(at.h); r < rows.end(at.h, all_rows); ++r) {
         for (std::int64_t s = columns.begin(at.w); s < columns.end(at.w, all_columns); ++s) {
           const Coordinates tap{at.n, at.c, flips ? all_rows - 1 - r : r, flips ? all_columns - 1 - s : s};
-          sum += factor * load_real(from.data, from.addressing.offset(tap) + t * frame_step, from.type);
+          sum += factor * load_float(from.data, from.addressing.offset(tap) + t * frame_step, from.type);
         }
       }
     }
-    to.store(at, sum);
+    store_float(to.data, to.addressing.offset(at), to.type, sum);
   }
 };
 

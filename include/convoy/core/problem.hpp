@@ -194,12 +194,22 @@ void for_each_tensor(AnyProblem& problem, Visit visit) {
   for_each_output_sized(problem, visit);
 }
 
+// These two describe the elements that are multiplied: x's own, unless the prologue quantises them.
+inline DataType convolved_type(const Problem& problem) {
+  return problem.prologue.quantization ? DataType::e4m3 : problem.x.type;
+}
+
+inline Quantization convolved_quantization(const Problem& problem) {
+  return problem.prologue.quantization.value_or(problem.x.quantization);
+}
+
 /// Whether y is just the sum, converted to its type.
 inline bool has_no_epilogue(const Problem& problem) {
   const EpilogueDesc& e = problem.epilogue;
+  const Quantization x = convolved_quantization(problem);
   return e.alpha == 1 && e.beta == 0 && !e.scale && !e.bias && !e.residual_before && !e.residual_after &&
-         e.activation == Activation::identity && problem.x.quantization.scale == 1 &&
-         problem.y.quantization.scale == 1 && problem.y.quantization.zero_point == 0;
+         e.activation == Activation::identity && !e.amax && x.scale == 1 && x.scale_data == nullptr &&
+         problem.y.quantization.is_none();
 }
 
 }  // namespace detail

@@ -2,7 +2,8 @@
 //
 //     u = pad(upsample(act(scale[n, c] * x + shift[n, c])))
 //
-// The result is rounded to x's type, as if a call of its own had stored it. Upsampling and padding belong to Conv.
+// The result is rounded to x's type, or quantised to E4M3, as if a call of its own had stored it. Upsampling and
+// padding belong to Conv.
 #pragma once
 
 #include <optional>
@@ -17,8 +18,11 @@ struct PrologueDesc {
   std::optional<ChannelValuesDesc> scale;
   std::optional<ChannelValuesDesc> shift;
   detail::BoundActivation activation;
+  std::optional<Quantization> quantization;  ///< With it the result is E4M3.
 
-  [[nodiscard]] bool is_none() const { return !scale && !shift && activation.kind == Activation::identity; }
+  [[nodiscard]] bool is_none() const {
+    return !scale && !shift && !quantization && activation.kind == Activation::identity;
+  }
 };
 
 /// A prologue is built by chaining, as in Prologue{}.scale({s, n * c}).shift({t, n * c}).silu(). Each array has one
@@ -38,6 +42,14 @@ class Prologue : public detail::ActivationSetters<Prologue> {
     Prologue result = *this;
     result.desc_.shift = values.desc;
     result.shift_ = values.data;
+    return result;
+  }
+
+  /// Quantises the result to E4M3, for a filter of that type. Its scale is `scale`, times what `scale_data` points to
+  /// when the convolution runs, if that is not null.
+  [[nodiscard]] Prologue quantized(float scale, const float* scale_data = nullptr) const {
+    Prologue result = *this;
+    result.desc_.quantization = {scale, 0, scale_data};
     return result;
   }
 

@@ -42,11 +42,22 @@ class Tensor : public detail::View<T, TensorDesc, detail::kRankOf<Order>> {
   template <class Mutable, std::enable_if_t<std::is_same_v<const Mutable, T>, int> = 0>
   Tensor(const Tensor<Mutable, Order>& other) : Base(other.data(), other.desc()) {}
 
-  /// The same integers, standing for scale * (integer - zero_point).
+  /// The same integers or FP8 values, standing for scale * (element - zero_point).
   [[nodiscard]] Tensor quantized(float scale, std::int32_t zero_point = 0) const {
-    static_assert(std::is_integral_v<T>, "convoy: only an integer tensor has a scale and a zero point");
+    static_assert(is_quantized(data_type_of<T>), "convoy: only an integer or FP8 tensor has a scale");
     Tensor view = *this;
-    view.desc_.quantization = {scale, zero_point};
+    view.desc_.quantization.scale = scale;
+    view.desc_.quantization.zero_point = zero_point;
+    return view;
+  }
+
+  /// The same FP8 values, times a scale that lies in the tensor's kind of memory. Each run reads it, so a graph can
+  /// change it. A plan keeps its address.
+  [[nodiscard]] Tensor scaled_by(const float* scale) const {
+    static_assert(is_fp8(data_type_of<T>), "convoy: only an FP8 tensor has a scale in memory; use quantized()");
+    if (scale == nullptr) return defective("scaled by a null pointer; pass the scale's address, to a plan too");
+    Tensor view = *this;
+    view.desc_.quantization.scale_data = scale;
     return view;
   }
 

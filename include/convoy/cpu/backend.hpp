@@ -52,6 +52,11 @@ class CpuBackend final : public Backend {
     return {};
   }
 
+  Status clear(void* data, std::size_t bytes, Stream /*stream*/) const override {
+    std::memset(data, 0, bytes);
+    return {};
+  }
+
   Result<std::shared_ptr<Allocator>> make_allocator(int /*ordinal*/) const override {
     return std::shared_ptr<Allocator>(std::make_shared<HeapAllocator>());
   }

@@ -51,7 +51,7 @@ inline void convert(const Conversion& job, const Threads& threads) {
   const std::int64_t stored = round_up(shape.c(), job.to.lanes), copied = each.keeps_bits ? each.channels : 0;
   // Real zero has the same bits in every element, so what a source without channels gives is a copy of one element.
   std::uint32_t zero = 0;
-  store_real(&zero, 0, job.to.type, job.to.quantization, 0);
+  store_real(&zero, 0, job.to.type, {1, job.to.quantization.zero_point}, 0);
   const InputAccessor zeros(TensorDesc(job.to.type, NCHW, {1, 1, 1, 1}), &zero);
 
   const double cycles = static_cast<double>(shape.elements()) * (each.keeps_bits ? 0.5 : 10);

@@ -89,6 +89,11 @@ class CpuPasses final : public Passes {
 
   Status run(const InputPass& pass, const Queue& queue) const override {
     const TensorDesc& to = pass.arrays.to;
+    if (is_fp8(to.type)) {
+      const InputPassItems items(pass);
+      for_each_task(*queue.threads, 50.0 * items.count(), items.count(), items);
+      return {};
+    }
     for_each_task(*queue.threads, static_cast<double>(to.shape.elements()), to.shape.n() * to.shape.h(),
                   [&](std::int64_t task) { write_row(pass, task / to.shape.h(), task % to.shape.h()); });
     return {};

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -16,6 +17,7 @@
 #include "convoy/core/direct_sum.hpp"
 #include "convoy/cudnn/graph.hpp"
 #include "convoy/cudnn/vetting.cuh"
+#include "convoy/gpu/common/indexing/frames.cuh"
 #include "convoy/gpu/runtime/launch.cuh"
 #include "convoy/gpu/runtime/pool_allocator.cuh"
 
@@ -33,7 +35,7 @@ __global__ void finish_sums_kernel(const InputAccessor sums, const OutputOrder o
                                    const Functor functor) {
   for (std::int64_t i = first_item(); i < outputs.count; i += item_step()) {
     const Coordinates at = outputs[i];
-    epilogue.finish(static_cast<Accumulator<T>>(at.c < epilogue.channels ? sums.load(at) : 0), at, functor);
+    epilogue.finish(static_cast<Accumulator<T>>(at.c < epilogue.channels ? sums.load<false>(at) : 0), at, functor);
   }
 }
 
@@ -41,13 +43,17 @@ template <class T, class Functor>
 class CudnnFallback final : public Algorithm {
  public:
   [[nodiscard]] AlgorithmInfo info() const override {
-    return algorithm_info<T, Functor>("cudnn", Role::fallback, Pass::forward, Feature::groups);
+    return algorithm_info<T, Functor>(
+        "cudnn", Role::fallback, Pass::forward,
+        std::is_same_v<Functor, NoFunctor> ? Feature::groups | Feature::depth : Feature::groups);
   }
 
   Result<Estimate> estimate(const Request& request) const override {
     const Problem& p = request.problem;
     if (p.x.lanes > 1 || p.x.empty() || !is_dense(p.x)) return unsupported("x is not packed, aligned NCHW or NHWC");
-    if (is_integer(p.x.type) && p.x.layout != NHWC) return unsupported("cuDNN takes INT8 in NCHW but sums it wrongly");
+    CONVOY_TRY(check_even_rows(p));
+    if (is_integer(p.x.type) && with_rank(p.x.layout, 2) != NHWC)
+      return unsupported("cuDNN takes INT8 in NCHW but sums it wrongly");
     if (std::max({p.x.shape.elements(), p.w.shape.elements(), p.y.shape.elements()}) > INT32_MAX) {
       return unsupported("a tensor has over 2^31 elements");
     }
@@ -149,12 +155,14 @@ class CudnnFallback final : public Algorithm {
   /// The best route comes first.
   static std::vector<Route> routes_for(const Request& request) {
     const Problem& p = request.problem;
-    const FilterDesc w(p.w.type, p.x.layout == NHWC ? KRSC : KCRS, p.w.shape);
+    const FilterDesc w(p.w.type, with_rank(with_rank(p.x.layout, 2) == NHWC ? KRSC : KCRS, p.w.shape.rank()),
+                       p.w.shape);
     const bool reorders = p.w.layout != w.layout || !is_dense(p.w) || p.conv.flips_filter();
     std::vector<Route> routes;
     const auto add = [&](DataType sums, bool finishes) {
       routes.push_back({Problem::forward({p.x.type, p.x.layout, p.x.shape}, w, {sums, p.x.layout, p.y.shape},
-                                         Conv2d(p.conv).flip_filter(false)),
+                                         p.x.shape.rank() == 3 ? AnyConv(Conv3d(p.conv).flip_filter(false))
+                                                               : AnyConv(Conv2d(p.conv).flip_filter(false))),
                         reorders, finishes});
     };
     if (has_no_epilogue(p) && p.y.layout == p.x.layout && is_dense(p.y)) add(p.y.type, false);
@@ -178,9 +186,10 @@ class CudnnFallback final : public Algorithm {
     }
 
     Status pack_filter(const Call& call, void* packed) const override {
-      const OutputOrder order(TensorDesc(route_.bare.w.type, route_.bare.x.layout, route_.bare.w.shape));
-      return launch_kernel(reorder_, grid_stride_shape(order.count), call.stream, {call.problem, call.args}, order,
-                           static_cast<T*>(packed));
+      const OutputOrder order(
+          frames_as_rows(TensorDesc(route_.bare.w.type, route_.bare.x.layout, route_.bare.w.shape)));
+      return launch_kernel(reorder_, grid_stride_shape(order.count), call.stream,
+                           {with_frames_as_rows(call.problem), call.args}, order, static_cast<T*>(packed));
     }
 
     Status launch(const Call& call) const override {
@@ -190,9 +199,11 @@ class CudnnFallback final : public Algorithm {
       CONVOY_TRY(
           handle_->with(call.stream, [&](cudnnHandle_t raw) { return plan_.run(raw, args.x, args.w, sums, scratch); }));
       if (!route_.finishes_sums) return {};
-      const OutputOrder outputs(call.problem.y);
-      return launch_kernel(finish_, grid_stride_shape(outputs.count), call.stream, {route_.bare.y, sums}, outputs,
-                           {call.problem, args}, functor_of<Functor>(call.problem));
+      const Problem flat = with_frames_as_rows(call.problem);
+      const OutputOrder outputs(flat.y);
+      return launch_kernel(finish_, grid_stride_shape(outputs.count), call.stream,
+                           {frames_as_rows(route_.bare.y), sums}, outputs, {flat, args},
+                           functor_of<Functor>(call.problem));
     }
 
    private:

@@ -15,7 +15,8 @@ struct Cudnn {
   template <Pass P, class T, class Functor>
   static void add_to([[maybe_unused]] Kernels::Algorithms& list) {
 #if defined(CONVOY_USE_CUDNN)
-    if constexpr (P == Pass::forward) detail::add_algorithms<detail::gpu::CudnnFallback<T, Functor>>(list);
+    if constexpr (P == Pass::forward && !detail::Traits<T>::kIsFp8)
+      detail::add_algorithms<detail::gpu::CudnnFallback<T, Functor>>(list);
 #endif
   }
 };

@@ -20,6 +20,8 @@ inline cudnnDataType_t data_type(DataType type) {
     case DataType::int8: return CUDNN_DATA_INT8;
     case DataType::uint8: return CUDNN_DATA_UINT8;
     case DataType::int32: return CUDNN_DATA_INT32;
+    case DataType::e4m3: return CUDNN_DATA_FP8_E4M3;
+    case DataType::e5m2: return CUDNN_DATA_FP8_E5M2;
     default: return CUDNN_DATA_FLOAT;
   }
 }

@@ -16,14 +16,14 @@ CONVOY_BEGIN_PER_FILE(gpu)
 
 template <int>
 __global__ void fill_kernel(void* const data, const DataType type, const std::int64_t count, const float value) {
-  for (std::int64_t i = first_item(); i < count; i += item_step()) store_real(data, i, type, {}, value);
+  for (std::int64_t i = first_item(); i < count; i += item_step()) store_real<false>(data, i, type, {}, value);
 }
 
 template <int>
 __global__ void find_infinity_kernel(const void* const data, const DataType type, const std::int64_t count,
                                      int* const found) {
   for (std::int64_t i = first_item(); i < count; i += item_step()) {
-    if (load_real(data, i, type) == -INFINITY) *found = 1;
+    if (load_float(data, i, type) == -INFINITY) *found = 1;
   }
 }
 

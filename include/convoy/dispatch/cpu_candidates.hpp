@@ -25,7 +25,7 @@ void add_cpu_algorithms(Kernels::Algorithms& list, cpu::InstructionSet set) {
   if constexpr (P == Pass::backward_filter) {
     for (const ShapeKind kind : {ShapeKind::depthwise, ShapeKind::general})
       list.push_back(new cpu::TiledGradient<T>(kind, set));
-  } else {
+  } else if constexpr (!Traits<T>::kIsFp8) {
     for (const ShapeKind kind :
          {ShapeKind::pointwise, ShapeKind::few_channel, ShapeKind::depthwise, ShapeKind::general}) {
       const auto add = [&](Products products) { list.push_back(cpu::Tiled::make<T, Functor>(P, kind, set, products)); };
@@ -34,7 +34,7 @@ void add_cpu_algorithms(Kernels::Algorithms& list, cpu::InstructionSet set) {
       if (std::is_integral_v<T>) add(Products::dot);
     }
   }
-  if constexpr (P == Pass::forward) list.push_back(new cpu::FullFilter<T, Functor>(set));
+  if constexpr (P == Pass::forward && !Traits<T>::kIsFp8) list.push_back(new cpu::FullFilter<T, Functor>(set));
   add_algorithms<cpu::Direct<T, Functor, P>>(list);
 }
 
@@ -48,8 +48,9 @@ const Kernels& cpu_candidates() {
       if (!cpu::is_available(set)) continue;
       Kernels::Algorithms list;
       (add_cpu_algorithms<P, Operands, Functor>(list, set), ...);
-      const Passes* const passes = new auto(cpu::passes_for<Functor>(set));
-      made[i] = new Kernels(new cpu::CpuBackend(set), std::move(list), {passes, passes, passes, passes});
+      Kernels::PassesByType passes;
+      passes.fill(new auto(cpu::passes_for<Functor>(set)));
+      made[i] = new Kernels(new cpu::CpuBackend(set), std::move(list), passes);
     }
     return made;
   }();

@@ -24,7 +24,7 @@ const Kernels& candidates() {
       add_algorithms<Direct<Operands, Functor, P>...>(list);
     }
     Kernels::PassesByType passes{};
-    ((passes[static_cast<std::size_t>(data_type_of<Operands>)] = instance<GpuPasses<Operands>>()), ...);
+    ((passes[operand_index(data_type_of<Operands>)] = instance<GpuPasses<Operands>>()), ...);
     return new Kernels(instance<CudaBackend>(), std::move(list), passes);
   }();
   return *kernels;

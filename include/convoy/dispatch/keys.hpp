@@ -107,6 +107,8 @@ void add_structure(Key& key, const Problem& p, const Options& options, Math math
   add_residual("residual after", e.residual_after);
   key.add_if(e.activation != Activation::identity, ", activation ", static_cast<int>(e.activation));
   key.add_if(e.statistics.has_value(), ", statistics");
+  key.add_if(e.amax, ", amax");
+  key.add_if(p.prologue.quantization.has_value(), ", input quantised");
   add_input_values("input scale", p.prologue.scale);
   add_input_values("input shift", p.prologue.shift);
   key.add_if(p.prologue.activation.kind != Activation::identity, ", input activation ",
@@ -141,7 +143,7 @@ inline std::string plan_key(const Problem& problem, const Kernels& kernels, cons
   key.add(site.ordinal, site.driver_context, problem.epilogue.functor_id, problem.filter_gradient.accumulates);
   key.add(options.tune, options.tuning_cache != nullptr);
   if (options.tuning_cache != nullptr) key.add(options.tuning_cache->revision());
-  key.add(kernels.passes(problem.x.type), kernels.algorithms().size());
+  key.add(kernels.passes(convolved_type(problem)), kernels.algorithms().size());
   for (const Algorithm* algorithm : kernels.algorithms()) key.add(algorithm);
   key.content += options.algorithm;
   return std::move(key.content);

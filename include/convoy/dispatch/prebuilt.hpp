@@ -13,7 +13,8 @@ struct Preprocessing;
 
 namespace prebuilt {
 
-// The bits of kCalls stand for the three passes, the conversions and preprocessing. Bit i of kTypes is DataType i.
+// The bits of kCalls stand for the three passes, the conversions and preprocessing. Those of kTypes go by
+// operand_index().
 #if defined(CONVOY_PREBUILT_CALLS)
 constexpr unsigned kCalls = CONVOY_PREBUILT_CALLS;
 constexpr unsigned kTypes = CONVOY_PREBUILT_TYPES;
@@ -42,7 +43,7 @@ static constexpr void require_pass() {
 
 template <class T>
 static constexpr void require_type() {
-  static_assert(!kIsLinked || (kTypes >> static_cast<int>(data_type_of<T>) & 1U) != 0,
+  static_assert(!kIsLinked || (kTypes >> operand_index(data_type_of<T>) & 1U) != 0,
                 "convoy: add this call's element type to the TYPES of convoy_add_kernels()");
 }
 

@@ -129,6 +129,8 @@ struct Choice {
   /// Packs the filter if it is raw and the kernel wants it packed, then launches. The arguments have been checked.
   Status launch(Call call) const {
     Arguments& args = call.args;
+    if (call.problem.epilogue.amax) CONVOY_TRY(backend->clear(args.amax, sizeof(float), call.stream));
+    if (call.problem.writes_nothing()) return {};
     const bool prepared = !args.prepared_filter.empty();
     if (prepared) {
       args.w = args.prepared_filter.data();
@@ -246,7 +248,7 @@ CONVOY_COLD inline Result<std::shared_ptr<const Choice>> choose(const Problem& p
                                                                 ContextState& context) {
   const Kernels::Algorithms algorithms = kernels.candidates(problem);
   if (algorithms.empty()) {
-    return unsupported("the pass is ", problem.pass, " and x is ", problem.x.type,
+    return unsupported("the pass is ", problem.pass, " and x is ", convolved_type(problem),
                        problem.epilogue.functor ? " with a user's activation" : "",
                        ", for which these kernels were not compiled; add it where they are listed");
   }
@@ -259,7 +261,7 @@ CONVOY_COLD inline Result<std::shared_ptr<const Choice>> choose(const Problem& p
   choice->math = options.math = math_in_force(options);
 
   const Request request{problem, choice->device, options};
-  choice->ranking = rank_candidates(algorithms, request, kernels.passes(problem.x.type));
+  choice->ranking = rank_candidates(algorithms, request, kernels.passes(convolved_type(problem)));
   choice->tuning = load_tuned(*choice, request, context);
   if (!choice->kernel) CONVOY_TRY(load_best_estimate(*choice, request, context.resources(site)));
   for (Candidate& candidate : choice->ranking) candidate.estimate.kernel.reset();  // explain() needs only the figures.

@@ -60,7 +60,7 @@ class Bridge {
     Result<Estimate> rest = estimate({KernelWithPrologue::staged(problem), device, left});
     CONVOY_TRY(rest.status());
     CONVOY_TRY(check_workspace_limit(rest->memory(), left));
-    rest->seconds += planner_.passes.seconds(1, 2.0 * static_cast<double>(bytes), device);
+    rest->seconds += planner_.passes.seconds(1, static_cast<double>(problem.x.span_bytes() + bytes), device);
     rest->kernel = make_kernel<KernelWithPrologue>(rest->kernel, planner_.passes, request);
     return rest;
   }

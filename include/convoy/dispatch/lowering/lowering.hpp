@@ -47,7 +47,7 @@ class Lowering {
 
   /// The sums of the taps are rounded to the filter's type, which Math::strict does not permit.
   [[nodiscard]] float fold_factor() const {
-    if (!features_of(problem_).has(Feature::upsampling) || is_integer(problem_.x.type) || problem_.epilogue.functor ||
+    if (!features_of(problem_).has(Feature::upsampling) || is_quantized(problem_.w.type) || problem_.epilogue.functor ||
         request_.options.math == Math::strict) {
       return 0;
     }

@@ -67,9 +67,9 @@ struct Part {
     };
     const bool is_planar = with_rank(x.layout, 2) == NCHW;
     TensorDesc desc(
-        x.type, is_planar ? NCHW : NHWC,
+        convolved_type(problem), is_planar ? NCHW : NHWC,
         {chunk.images * chunk.frames, saturating_mul(x.shape.c(), stacked()), extent(kHeight), extent(kWidth)});
-    desc.quantization = x.quantization;
+    desc.quantization = convolved_quantization(problem);
     return desc;
   }
 

@@ -39,8 +39,10 @@ class KernelWithPrologue final : public KernelWithPass {
   /// What the kernel is given: a packed x in the workspace, and no prologue.
   static Problem staged(Problem problem) {
     const int rank = problem.x.shape.rank();
-    problem.x = {problem.x.type, with_rank(with_rank(problem.x.layout, 2) == NCHW ? NCHW : NHWC, rank),
+    const Quantization quantization = convolved_quantization(problem);
+    problem.x = {convolved_type(problem), with_rank(with_rank(problem.x.layout, 2) == NCHW ? NCHW : NHWC, rank),
                  problem.x.shape};
+    problem.x.quantization = quantization;
     problem.prologue = {};
     return problem;
   }

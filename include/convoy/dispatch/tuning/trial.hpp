@@ -41,6 +41,7 @@ class Trial {
     if (p.prologue.scale) CONVOY_TRY(make(flat_array(*p.prologue.scale), args.input_scale));
     if (p.prologue.shift) CONVOY_TRY(make(flat_array(*p.prologue.shift), args.input_shift));
     if (e.statistics) CONVOY_TRY(make(array_of_moments(*e.statistics), args.statistics));
+    if (e.amax) CONVOY_TRY(make(flat_array({DataType::fp32, 1}), args.amax));
     if (e.scale) CONVOY_TRY(make(channels(e.scale->type), args.scale));
     if (e.bias) CONVOY_TRY(make(channels(e.bias->type), args.bias));
     if (e.residual_before) CONVOY_TRY(make(*e.residual_before, args.residual_before));

@@ -9,13 +9,14 @@
 #include <type_traits>
 
 #include "convoy/core/device.hpp"
-#include "convoy/gpu/arch/vector.cuh"
+#include "convoy/gpu/arch/fp8.cuh"
 
 CONVOY_BEGIN_PER_FILE(gpu)
 
 /// Whether any architecture being compiled has these instructions for T.
 template <class T>
-inline constexpr bool kMayHaveTensorCores = is_compiled_for(is_one_of<T, Half, std::int8_t> ? 750 : 800, INT32_MAX);
+inline constexpr bool kMayHaveTensorCores =
+    is_compiled_for(is_one_of<T, Half, std::int8_t, E4M3, E5M2> ? 750 : 800, INT32_MAX);
 
 /// What these instructions reach of a Hopper GPU's peak, which takes wgmma.
 inline constexpr double kMmaShareOfPeak = 0.6;
@@ -31,11 +32,11 @@ inline double mma_rate(const Device& device, double peak) {
       : sum(top_left), sum(top_right), sum(bottom_left), sum(bottom_right)           \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
 
-/// T is Half, BFloat16, int8_t, or float for TF32.
+/// The instruction itself, for a type that is not FP8.
 template <class T, class Sum>
-CONVOY_DEVICE void mma([[maybe_unused]] const Words<4>& a, [[maybe_unused]] const Words<2>& b,
-                       [[maybe_unused]] Sum& top_left, [[maybe_unused]] Sum& top_right,
-                       [[maybe_unused]] Sum& bottom_left, [[maybe_unused]] Sum& bottom_right) {
+CONVOY_DEVICE void plain_mma([[maybe_unused]] const Words<4>& a, [[maybe_unused]] const Words<2>& b,
+                             [[maybe_unused]] Sum& top_left, [[maybe_unused]] Sum& top_right,
+                             [[maybe_unused]] Sum& bottom_left, [[maybe_unused]] Sum& bottom_right) {
 #if CONVOY_ARCH >= 800
   if constexpr (std::is_same_v<T, Half>) {
     CONVOY_MMA("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32", "+f");
@@ -63,7 +64,47 @@ CONVOY_DEVICE void mma([[maybe_unused]] const Words<4>& a, [[maybe_unused]] cons
 #endif
 }
 
+/// Ada's instruction, which CUDA 12.4 added, keeps fewer bits of a sum than FP32 has, so it is given none to add to.
+template <class T>
+CONVOY_DEVICE void fp8_mma(const Words<4>& a, const Words<2>& b, float (&sums)[4]) {
+#if CONVOY_ARCH >= 890 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1204
+  float top_left = 0, top_right = 0, bottom_left = 0, bottom_right = 0;
+  if constexpr (std::is_same_v<T, E4M3>) {
+    CONVOY_MMA("mma.sync.aligned.m16n8k32.row.col.f32.e4m3.e4m3.f32", "+f");
+  } else {
+    CONVOY_MMA("mma.sync.aligned.m16n8k32.row.col.f32.e4m3.e5m2.f32", "+f");
+  }
+  sums[0] += top_left;
+  sums[1] += top_right;
+  sums[2] += bottom_left;
+  sums[3] += bottom_right;
+#else
+#pragma unroll
+  for (int pair = 0; pair < 2; ++pair) {
+    const auto weights = [&](int i) { return widen_pair<E4M3>(a[i], pair); };
+    plain_mma<Half>({{weights(0), weights(1), weights(2), weights(3)}},
+                    {{widen_pair<T>(b[0], pair), widen_pair<T>(b[1], pair)}}, sums[0], sums[1], sums[2], sums[3]);
+  }
+#endif
+}
+
 #undef CONVOY_MMA
+
+/// T is B's type, with float for TF32. A has that of the filter which goes with it.
+template <class T, class Sum>
+CONVOY_DEVICE void mma(const Words<4>& a, const Words<2>& b, Sum& top_left, Sum& top_right, Sum& bottom_left,
+                       Sum& bottom_right) {
+  if constexpr (Traits<T>::kIsFp8) {
+    float sums[4] = {top_left, top_right, bottom_left, bottom_right};
+    fp8_mma<T>(a, b, sums);
+    top_left = sums[0];
+    top_right = sums[1];
+    bottom_left = sums[2];
+    bottom_right = sums[3];
+  } else {
+    plain_mma<T>(a, b, top_left, top_right, bottom_left, bottom_right);
+  }
+}
 
 /// As mma<Half>(), with the four sums in FP16.
 CONVOY_DEVICE void mma_with_fp16_sums([[maybe_unused]] const Words<4>& a, [[maybe_unused]] const Words<2>& b,

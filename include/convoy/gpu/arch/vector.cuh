@@ -47,7 +47,7 @@ CONVOY_DEVICE T element_of(const Words<Count>& words, int index) {
   } else if constexpr (std::is_integral_v<T>) {
     return static_cast<T>(bits);
   } else {
-    return T{static_cast<std::uint16_t>(bits)};
+    return T{static_cast<decltype(T::bits)>(bits)};
   }
 }
 

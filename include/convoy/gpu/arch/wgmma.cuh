@@ -47,6 +47,10 @@ struct BothTransposed {};
 template <class T>
 struct FirstTransposed {};
 
+/// For an FP8 product that replaces the sums.
+template <class T>
+struct Replacing {};
+
 CONVOY_HOST_DEVICE constexpr MatrixDescriptor transposed_matrix_descriptor(std::uint32_t depth) {
   const std::uint32_t block = depth * 128 / 16;
   return {block << 16, matrix_descriptor(128).high};
@@ -74,8 +78,8 @@ CONVOY_HOST_DEVICE constexpr MatrixDescriptor transposed_matrix_descriptor(std::
 #define CONVOY_SUMS_192(c) CONVOY_SUMS_128(c), CONVOY_SIXTEEN(c, 64), CONVOY_SIXTEEN(c, 80)
 
 // The descriptors are listed as outputs only so that the sums' numbers are the same for every N.
-#define CONVOY_WGMMA(n, types, flags, c)                                                                   \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n" #n types " {" CONVOY_NAMES_##n "}, %0, %1, 1" flags ";" \
+#define CONVOY_WGMMA(n, types, flags, c)                                                                  \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #n types " {" CONVOY_NAMES_##n "}, %0, %1, " flags ";" \
                : "+l"(a), "+l"(b), CONVOY_SUMS_##n(c))
 
 #define CONVOY_DEFINE_WGMMA(n)                                                                          \
@@ -84,32 +88,41 @@ CONVOY_HOST_DEVICE constexpr MatrixDescriptor transposed_matrix_descriptor(std::
     std::uint64_t a = a_matrix.bits();                                                                  \
     std::uint64_t b = b_matrix.bits();                                                                  \
     if constexpr (std::is_same_v<B, Half>) {                                                            \
-      CONVOY_WGMMA(n, "k16.f32.f16.f16", ", 1, 1, 0, 0", "+f");                                         \
+      CONVOY_WGMMA(n, "k16.f32.f16.f16", "1, 1, 1, 0, 0", "+f");                                        \
     } else if constexpr (std::is_same_v<B, BFloat16>) {                                                 \
-      CONVOY_WGMMA(n, "k16.f32.bf16.bf16", ", 1, 1, 0, 0", "+f");                                       \
+      CONVOY_WGMMA(n, "k16.f32.bf16.bf16", "1, 1, 1, 0, 0", "+f");                                      \
     } else if constexpr (std::is_same_v<B, Transposed<Half>>) {                                         \
-      CONVOY_WGMMA(n, "k16.f32.f16.f16", ", 1, 1, 0, 1", "+f");                                         \
+      CONVOY_WGMMA(n, "k16.f32.f16.f16", "1, 1, 1, 0, 1", "+f");                                        \
     } else if constexpr (std::is_same_v<B, Transposed<BFloat16>>) {                                     \
-      CONVOY_WGMMA(n, "k16.f32.bf16.bf16", ", 1, 1, 0, 1", "+f");                                       \
+      CONVOY_WGMMA(n, "k16.f32.bf16.bf16", "1, 1, 1, 0, 1", "+f");                                      \
     } else if constexpr (std::is_same_v<B, BothTransposed<Half>>) {                                     \
-      CONVOY_WGMMA(n, "k16.f32.f16.f16", ", 1, 1, 1, 1", "+f");                                         \
+      CONVOY_WGMMA(n, "k16.f32.f16.f16", "1, 1, 1, 1, 1", "+f");                                        \
     } else if constexpr (std::is_same_v<B, BothTransposed<BFloat16>>) {                                 \
-      CONVOY_WGMMA(n, "k16.f32.bf16.bf16", ", 1, 1, 1, 1", "+f");                                       \
+      CONVOY_WGMMA(n, "k16.f32.bf16.bf16", "1, 1, 1, 1, 1", "+f");                                      \
     } else if constexpr (std::is_same_v<B, FirstTransposed<Half>>) {                                    \
-      CONVOY_WGMMA(n, "k16.f32.f16.f16", ", 1, 1, 1, 0", "+f");                                         \
+      CONVOY_WGMMA(n, "k16.f32.f16.f16", "1, 1, 1, 1, 0", "+f");                                        \
     } else if constexpr (std::is_same_v<B, FirstTransposed<BFloat16>>) {                                \
-      CONVOY_WGMMA(n, "k16.f32.bf16.bf16", ", 1, 1, 1, 0", "+f");                                       \
+      CONVOY_WGMMA(n, "k16.f32.bf16.bf16", "1, 1, 1, 1, 0", "+f");                                      \
     } else if constexpr (std::is_same_v<B, float>) {                                                    \
-      CONVOY_WGMMA(n, "k8.f32.tf32.tf32", ", 1, 1", "+f");                                              \
+      CONVOY_WGMMA(n, "k8.f32.tf32.tf32", "1, 1, 1", "+f");                                             \
+    } else if constexpr (std::is_same_v<B, E4M3>) {                                                     \
+      CONVOY_WGMMA(n, "k32.f32.e4m3.e4m3", "1, 1, 1", "+f");                                            \
+    } else if constexpr (std::is_same_v<B, E5M2>) {                                                     \
+      CONVOY_WGMMA(n, "k32.f32.e5m2.e4m3", "1, 1, 1", "+f");                                            \
+    } else if constexpr (std::is_same_v<B, Replacing<E4M3>>) {                                          \
+      CONVOY_WGMMA(n, "k32.f32.e4m3.e4m3", "0, 1, 1", "=f");                                            \
+    } else if constexpr (std::is_same_v<B, Replacing<E5M2>>) {                                          \
+      CONVOY_WGMMA(n, "k32.f32.e5m2.e4m3", "0, 1, 1", "=f");                                            \
     } else if constexpr (std::is_same_v<B, std::int8_t>) {                                              \
-      CONVOY_WGMMA(n, "k32.s32.s8.s8", "", "+r");                                                       \
+      CONVOY_WGMMA(n, "k32.s32.s8.s8", "1", "+r");                                                      \
     } else {                                                                                            \
-      CONVOY_WGMMA(n, "k32.s32.s8.u8", "", "+r");                                                       \
+      CONVOY_WGMMA(n, "k32.s32.s8.u8", "1", "+r");                                                      \
     }                                                                                                   \
   }
 
 // NOLINTBEGIN(bugprone-branch-clone): the check does not look into assembly
-// wgmma<B>(sums, a, b) takes B's element type, with float for TF32. A has the same, but is always signed.
+// wgmma<B>(sums, a, b) takes B's element type, with float for TF32. A has the same, but is always signed. In FP8
+// the type is A's, and B is E4M3.
 CONVOY_DEFINE_WGMMA(32)
 CONVOY_DEFINE_WGMMA(64)
 CONVOY_DEFINE_WGMMA(96)

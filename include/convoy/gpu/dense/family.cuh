@@ -23,7 +23,7 @@ struct BasicHopperDense {
   template <Pass P, class T, class Functor>
   static void add_to([[maybe_unused]] Kernels::Algorithms& list) {
     using Traits = detail::Traits<T>;
-    if constexpr (P != Pass::backward_filter && detail::gpu::is_compiled_for(900, 900)) {
+    if constexpr (P != Pass::backward_filter && !Traits::kIsFp8 && detail::gpu::is_compiled_for(900, 900)) {
       add<P, T, Functor, Feed::direct, 64, 128, 96>(list);
       // With FP32 results to buffer, a wider tile would leave too few stages.
       if constexpr (!Traits::kIsFp32) add<P, T, Functor, Feed::direct, 192>(list);
@@ -50,7 +50,7 @@ struct BasicLeanDense {
   template <Pass P, class T, class Functor>
   static void add_to([[maybe_unused]] Kernels::Algorithms& list) {
     using Traits = detail::Traits<T>;
-    if constexpr (P != Pass::backward_filter && detail::gpu::is_compiled_for(900, 900)) {
+    if constexpr (P != Pass::backward_filter && !Traits::kIsFp8 && detail::gpu::is_compiled_for(900, 900)) {
       add_lean<P, T, Functor, Lean::pixels, 64, 96, 128, 192>(list);
       add_lean<P, T, Functor, Lean::split, 96>(list);
       if constexpr (!OnlyNhwc && !Traits::kIsFp32) add_lean<P, T, Functor, Lean::planes, 64, 128, 192>(list);
@@ -67,7 +67,7 @@ struct BasicLeanDense {
   }
 };
 
-/// Hopper's kernel for few output channels, for strided data gradients in 3-D, and for the fusions.
+/// Hopper's kernel for few output channels, for strided data gradients in 3-D, for FP8, and for the fusions.
 struct HaloDense {
   template <Pass P, class T, class Functor>
   static void add_to([[maybe_unused]] Kernels::Algorithms& list) {
@@ -83,7 +83,7 @@ struct BasicSmallDense {
 
   template <Pass P, class T, class Functor>
   static void add_to([[maybe_unused]] Kernels::Algorithms& list) {
-    if constexpr (P == Pass::forward && !detail::Traits<T>::kIsFp32) {
+    if constexpr (P == Pass::forward && !detail::Traits<T>::kIsFp32 && !detail::Traits<T>::kIsFp8) {
       add<T, Functor, 32, 16, Input::matrix, Input::windows>(list);
       if constexpr (!OnlyNhwc) add<T, Functor, 32, 32, Input::planes>(list);
     }
@@ -111,7 +111,7 @@ struct BasicPortableDense {
     if constexpr (P != Pass::backward_filter) {
       if constexpr (detail::gpu::kMayHaveTensorCores<T>) {
         add<P, Functor, dense::TensorCoreMma<T>, 64, 128, 64>(list);
-        if constexpr (!kIsFp32) add<P, Functor, dense::TensorCoreMma<T>, 128, 128>(list);
+        if constexpr (!kIsFp32 && !detail::Traits<T>::kIsFp8) add<P, Functor, dense::TensorCoreMma<T>, 128, 128>(list);
         if constexpr (kIsFp32) add<P, Functor, dense::CompensatedMma, 64, 128, 64>(list);
         if constexpr (kIsFp16) add<P, Functor, dense::TensorCoreFp16Sums, 64, 128>(list);
       }

@@ -81,7 +81,8 @@ struct Correlation {
   int fan_in, fan_out;  ///< Input and output channels in a group. One of them is 1, and the other the multiplier.
   bool images_as_rows = false;  ///< The problem is 1-D, and its images have become the rows of a single one.
 
-  explicit Correlation(const Problem& problem) : Correlation(problem.pass, geometry_of(problem)) {}
+  explicit Correlation(const Problem& problem)
+      : Correlation(problem.pass, geometry_of(problem), problem.x.shape.rank()) {}
 
   [[nodiscard]] CONVOY_HOST_DEVICE int filters() const { return groups * fan_in * fan_out; }
   [[nodiscard]] CONVOY_HOST_DEVICE int taps() const { return rows.taps * columns.taps; }
@@ -108,14 +109,14 @@ struct Correlation {
   }
 
  private:
-  Correlation(Pass pass, const Geometry& g)
+  Correlation(Pass pass, const Geometry& g, int rank)
       : rows(pass, g.rows, g.h, g.p, g.r),
         columns(pass, g.columns, g.w, g.q, g.s),
         images(static_cast<int>(g.n)),
         groups(static_cast<int>(g.groups)),
         fan_in(pass == Pass::backward_data ? static_cast<int>(g.k / g.groups) : 1),
         fan_out(pass == Pass::backward_data ? 1 : static_cast<int>(g.k / g.groups)) {
-    if (rows.inputs != 1 || rows.outputs != 1 || rows.taps != 1 || rows.pad != 0) return;
+    if (rank == 3 || rows.inputs != 1 || rows.outputs != 1 || rows.taps != 1 || rows.pad != 0) return;
     rows.inputs = rows.outputs = images;
     images = rows.down = rows.up = 1;
     images_as_rows = true;
@@ -132,9 +133,12 @@ inline Status check_fits_family(const Problem& problem) {
   if (g.c != g.groups) return unsupported("a group has ", g.c / g.groups, " input channels, not 1");
   if (problem.x.empty()) return unsupported("x is empty");
   // Offsets are 64-bit, but coordinates are not.
-  if (std::max({g.n, g.k, g.rows.padded(g.h), g.columns.padded(g.w)}) > (1 << 28) ||
-      std::max({g.rows.stride, g.columns.stride}) > (1 << 8) ||
-      std::max({g.rows.window(g.r), g.columns.window(g.s), saturating_mul(g.r, g.s), g.k / g.groups}) > (1 << 14)) {
+  const SpatialAxis depth = spatial_axis(problem, kDepth);
+  const std::int64_t rows = saturating_mul(depth.conv.padded(depth.inputs), g.rows.padded(g.h));
+  if (std::max({g.n, g.k, rows, g.columns.padded(g.w)}) > (1 << 28) ||
+      std::max({depth.conv.stride, g.rows.stride, g.columns.stride}) > (1 << 8) ||
+      std::max({depth.conv.window(depth.taps), g.rows.window(g.r), g.columns.window(g.s),
+                problem.w.shape.elements() / std::max<std::int64_t>(g.k, 1), g.k / g.groups}) > (1 << 14)) {
     return unsupported("an extent is over 2^28, a stride over 2^8, or the filter or the multiplier over 2^14");
   }
   return {};
@@ -161,7 +165,7 @@ struct Decoder {
     if constexpr (Traits<T>::kIsInteger) {
       return __uint_as_float(__byte_perm(words[index / 4] ^ sign_bits, 0x4b000000U, 0x7440 + index % 4)) - offset;
     } else {
-      return to_float(element_of<T>(words, index));
+      return float_of<T>(words, index);
     }
   }
 
@@ -169,6 +173,8 @@ struct Decoder {
     if constexpr (Traits<T>::kIsInteger) {
       return __uint_as_float(*reinterpret_cast<const std::uint8_t*>(element) ^ (0x4b000000U | (sign_bits & 0x80))) -
              offset;
+    } else if constexpr (Traits<T>::kIsFp8) {
+      return float_of<T>(Words<1>{{*reinterpret_cast<const std::uint8_t*>(element)}}, 0);
     } else {
       return to_float(*reinterpret_cast<const T*>(element));
     }

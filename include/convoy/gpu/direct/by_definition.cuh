@@ -1,6 +1,8 @@
 // The general GPU kernel for what `direct` lacks: depth and the fusions, with no workspace or with a functor.
 #pragma once
 
+#include <algorithm>
+
 #include "convoy/core/algorithm.hpp"
 #include "convoy/core/definition.hpp"
 #include "convoy/gpu/runtime/items_kernel.cuh"
@@ -24,12 +26,16 @@ class DirectByDefinition final : public Algorithm {
   }
 
   Result<Estimate> estimate(const Request& request) const override {
-    constexpr double kInstructionsPerOperation = 40;
-    const Problem& problem = request.problem;
+    // Nearly all the instructions compute addresses, and a thread waits for each product's loads.
+    constexpr double kInstructionsPerProduct = 80, kInstructionsPerItem = 600, kClocksPerProduct = 500,
+                     kClocksPerItem = 4000;
+    const auto& [problem, device, options] = request;
     if (features_of(problem).without(kPlainFeatures).is_empty()) return unsupported("direct takes plain 2-D problems");
-    const double operations = nominal_operations(problem);
-    return Estimate{kLaunchSeconds + kInstructionsPerOperation * operations / request.device.fp32_rate, operations,
-                    make_kernel<Loaded>()};
+    const double products = nominal_operations(problem) / 2;
+    const double items = 1.0 + (P == Pass::backward_filter ? problem.w.shape : problem.y.shape).elements();
+    const double issuing = (kInstructionsPerProduct * products + kInstructionsPerItem * items) / (device.fp32_rate / 2);
+    const double latency = (kClocksPerProduct * products / items + kClocksPerItem) / device.clock_hz;
+    return Estimate{kLaunchSeconds + std::max(issuing, latency), 2 * products, make_kernel<Loaded>()};
   }
 
  private:

@@ -15,12 +15,12 @@
 
 CONVOY_BEGIN_PER_FILE(gpu)
 
-template <class Sum, class Functor>
+template <class T, class Sum, class Functor>
 __global__ void direct_kernel(const Sum sum, const OutputOrder outputs, const BoundEpilogue epilogue,
                               const Functor functor) {
   for (std::int64_t i = first_item(); i < outputs.count; i += item_step()) {
     const Coordinates at = outputs[i];
-    epilogue.finish(sum(at), at, functor);
+    epilogue.finish<Traits<T>::kIsFp8>(sum(at), at, functor);
   }
 }
 
@@ -51,7 +51,7 @@ class Direct final : public Algorithm {
 
  private:
   struct Loaded final : Kernel {
-    decltype(&direct_kernel<OutputSum<T, P>, Functor>) kernel = direct_kernel<OutputSum<T, P>, Functor>;
+    decltype(&direct_kernel<T, OutputSum<T, P>, Functor>) kernel = direct_kernel<T, OutputSum<T, P>, Functor>;
 
     Status load(const Device& device) const override { return load_kernel(kernel, device); }
 

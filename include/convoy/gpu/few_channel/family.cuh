@@ -39,7 +39,7 @@ struct Unfolded {
   template <Pass P, class T, class Functor>
   static void add_to([[maybe_unused]] Kernels::Algorithms& list) {
     // A data gradient's product has no epilogue and is stored as floats, so it would need other kernels for these two.
-    constexpr bool kFolds = std::is_same_v<Functor, detail::NoFunctor> && !detail::Traits<T>::kIsInteger;
+    constexpr bool kFolds = std::is_same_v<Functor, detail::NoFunctor> && !is_quantized(data_type_of<T>);
     if constexpr (P == Pass::forward || (P == Pass::backward_data && kFolds))
       detail::add_algorithms<detail::gpu::few_channel::Unfolded<Inner, T, Functor, P>>(list);
   }

@@ -143,7 +143,8 @@ class ScalarMma : public OnOrdinaryCores<T> {
   static constexpr int kSegmentTaps = 4;
   static constexpr std::uint32_t kTapBits = (1U << kSegmentTaps) - 1;
 
-  static CONVOY_DEVICE Acc widen(T value, [[maybe_unused]] int zero_point) {
+  template <class Element>
+  static CONVOY_DEVICE Acc widen(Element value, [[maybe_unused]] int zero_point) {
     if constexpr (Traits<T>::kIsInteger) {
       return value - zero_point;
     } else {

@@ -208,7 +208,7 @@ class ImageSource {
 
   template <class Use>
   CONVOY_DEVICE void with_packer(Use use) const {
-    with_packer_for<T>(data_type_of<T>, zero_point_, use);
+    gpu::with_packer<T>(data_type_of<T>, zero_point_, use);
   }
 
   ChannelRule rules_[kMaxChannels]{};

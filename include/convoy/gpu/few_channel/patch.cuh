@@ -104,8 +104,8 @@ struct ChunkWeights {
     return load_constant_bits<sizeof(T)>(static_cast<const T*>(w.data) + w.offset({first_output + k, c, r, s}));
   }
 
-  [[nodiscard]] CONVOY_DEVICE T value(int k, int c, int r, int s) const {
-    return element_of<T>(Words<1>{{bits(k, c, r, s)}}, 0);
+  [[nodiscard]] CONVOY_DEVICE FilterElement<T> value(int k, int c, int r, int s) const {
+    return element_of<FilterElement<T>>(Words<1>{{bits(k, c, r, s)}}, 0);
   }
 };
 

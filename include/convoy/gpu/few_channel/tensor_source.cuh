@@ -108,6 +108,9 @@ class TensorSource {
 #pragma unroll
       for (Pixel<T>& pixel : pixels)
         pixel = {{pixel[0] & static_cast<std::uint32_t>(kept), pixel[1] & static_cast<std::uint32_t>(kept >> 32)}};
+    } else if constexpr (Traits<T>::kIsFp8) {
+#pragma unroll
+      for (Pixel<T>& pixel : pixels) pixel[0] &= ~0U >> (8 * (kMaxChannels - channels_));
     }
   }
 

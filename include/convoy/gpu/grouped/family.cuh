@@ -11,7 +11,7 @@ namespace family {
 
 struct Grouped {
   template <Pass P, class T, class Functor>
-  static void add_to(Kernels::Algorithms& list) {
+  static void add_to([[maybe_unused]] Kernels::Algorithms& list) {
     using detail::add_methods;
     using detail::gpu::grouped::Correlation;
     using detail::gpu::grouped::Gradient;
@@ -25,7 +25,7 @@ struct Grouped {
     } else if constexpr (kIsFp32) {
       add_methods<Correlation<Mma, 16, Functor, P>, Correlation<Compensated, 16, Functor, P>,
                   Correlation<Fma, 16, Functor, P>>(list);
-    } else {
+    } else if constexpr (!detail::Traits<T>::kIsFp8) {
       add_methods<Correlation<Mma, 16, Functor, P>, Correlation<Mma, 32, Functor, P>>(list);
     }
   }

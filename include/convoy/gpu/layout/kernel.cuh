@@ -11,11 +11,12 @@
 #include <cstdint>
 
 #include "convoy/gpu/common/epilogue/pack.cuh"
+#include "convoy/gpu/common/epilogue/quantizer.cuh"
 #include "convoy/gpu/common/operands/repack.cuh"
 
 CONVOY_BEGIN_PER_FILE(gpu::layout)
 
-/// Both types are run-time values: the branches are uniform, and a kernel for each pair would make 36.
+/// Both types are run-time values: the branches are uniform, and a kernel for each pair would make 64.
 struct ChangeType {
   static constexpr bool kMayHaveRuns = true;
 
@@ -45,6 +46,10 @@ struct ChangeType {
     if (to_type == DataType::fp16) return store(to, values, PackFp16{});
     if (to_type == DataType::bf16) return store(to, values, PackBf16{});
     if (to_type == DataType::fp32) return store(to, values, PackFp32{});
+    if (is_fp8(to_type)) {
+      divide_for_fp8(reinterpret_cast<float (&)[4 * repack::kQuads]>(values), to_quantization.whole_scale());
+      return to_type == DataType::e4m3 ? store(to, values, PackFp8<E4M3>{}) : store(to, values, PackFp8<E5M2>{});
+    }
     for (auto& quad : values) {
       for (float& value : quad) value = divide_by_scale(value, to_quantization.scale, reciprocal);
     }
@@ -90,7 +95,10 @@ struct ChangeType {
     if (from_type == DataType::fp16) return load_as<Half>(from, values, widen);
     if (from_type == DataType::int8 || from_type == DataType::uint8) return load_bytes(from, values);
     if (from_type == DataType::bf16) return load_as<BFloat16>(from, values, widen);
-    load_as<std::int32_t>(from, values, [&](std::int32_t integer) { return real_of(integer, from_quantization); });
+    const auto scale = [&](auto element) { return real_of(element, from_quantization); };
+    if (from_type == DataType::e4m3) return load_as<E4M3>(from, values, scale);
+    if (from_type == DataType::e5m2) return load_as<E5M2>(from, values, scale);
+    load_as<std::int32_t>(from, values, scale);
   }
 };
 

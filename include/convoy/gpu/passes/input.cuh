@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <type_traits>
 
 #include "convoy/core/passes.hpp"
 #include "convoy/gpu/common/indexing/divisor.cuh"
@@ -50,22 +51,22 @@ struct InputPieces {
   int plane_threads;  ///< Also the pieces from one of a thread's to its next.
 };
 
-template <class T, int Channels, int Pixels>
+template <class T, class To, int Channels, int Pixels>
 __global__ void __launch_bounds__(kInputPassThreads) input_pass_kernel(const __grid_constant__ InputPieces p) {
-  constexpr int kBytes = Channels * Pixels * Traits<T>::kBytes;
+  constexpr int kBytes = Channels * Pixels * Traits<T>::kBytes, kToBytes = Channels * Pixels * Traits<To>::kBytes;
   const Quotient inner = p.inner.divide(static_cast<int>(blockIdx.x * kInputPassThreads + threadIdx.x));
   const auto [n, outer] = p.outer.divide(inner.quotient);
   if (n >= p.images) return;
   const int c = (p.channels_first ? inner.remainder : outer) * Channels;
   const T* const from = static_cast<const T*>(p.from.data) + p.from.addressing.offset({n, c, 0, 0});
-  T* const to = static_cast<T*>(p.to.data) + p.to.addressing.offset({n, c, 0, 0});
+  To* const to = static_cast<To*>(p.to.data) + p.to.addressing.offset({n, c, 0, 0});
   const PrologueFactors<Channels> factors(p.prologue, n, c);
 
 #pragma unroll 1
   for (int first = p.channels_first ? outer : inner.remainder; first < p.plane_pieces;
        first += kPiecesInFlight * p.plane_threads) {
     Words<ceil_div(kBytes, 4)> pieces[kPiecesInFlight];
-    T* places[kPiecesInFlight];
+    To* places[kPiecesInFlight];
 #pragma unroll
     for (int i = 0; i < kPiecesInFlight; ++i) {
       auto [row, column] = p.row_pieces.divide(min(first + i * p.plane_threads, p.plane_pieces - 1));
@@ -77,22 +78,33 @@ __global__ void __launch_bounds__(kInputPassThreads) input_pass_kernel(const __g
       pieces[i] =
           load_constant_piece<kBytes>(from + row * p.from.addressing.row + column * Pixels * p.from.addressing.column);
     }
-    if constexpr (!Traits<T>::kIsInteger) {
-      if (!p.prologue.is_none()) apply_prologue<T, Channels * Pixels>(p.prologue.activation, factors, pieces);
-    }
+    const auto store = [&](const auto& results) {
 #pragma unroll
-    for (int i = 0; i < kPiecesInFlight; ++i) {
-      if (first + i * p.plane_threads >= p.plane_pieces) break;
-      if constexpr (kBytes >= 4) {
-        store_words(places[i], pieces[i]);
-      } else {
-        *places[i] = element_of<T>(pieces[i], 0);
+      for (int i = 0; i < kPiecesInFlight; ++i) {
+        if (first + i * p.plane_threads >= p.plane_pieces) break;
+        if constexpr (kToBytes >= 4) {
+          store_words(places[i], results[i]);
+        } else {
+          *places[i] = element_of<To>(results[i], 0);
+        }
       }
+    };
+    if constexpr (!std::is_same_v<T, To>) {
+      Words<ceil_div(kToBytes, 4)> results[kPiecesInFlight];
+      apply_prologue<T, To, Channels * Pixels>(p.prologue.activation, factors, pieces, results, p.to.quantization);
+      store(results);
+    } else {
+      if constexpr (Traits<T>::kBytes > 1) {
+        if (!p.prologue.is_none())
+          apply_prologue<T, T, Channels * Pixels>(p.prologue.activation, factors, pieces, pieces);
+      }
+      store(pieces);
     }
   }
 }
 
-template <class T>
+/// To is T, unless the prologue quantises.
+template <class T, class To = T>
 class InputPassKernels {
  public:
   Status load(const Device& device) const {
@@ -111,7 +123,8 @@ class InputPassKernels {
       join(to, 2, 3, 3);
     }
     const auto has_vectors = [&](bool along_channels) {
-      return has_pieces(from, along_channels, kFullAlignment) && has_pieces(to, along_channels, kFullAlignment);
+      return has_pieces(from, along_channels, kFullAlignment) &&
+             has_pieces(to, along_channels, kVector * Traits<To>::kBytes);
     };
     const bool along_channels = has_vectors(true) && to.shape.c() % kVector == 0;
     const bool along_pixels = !along_channels && !resamples(pass.columns) && has_vectors(false);
@@ -153,8 +166,8 @@ class InputPassKernels {
            PaddedAxis::can_follow(pass.rows) && PaddedAxis::can_follow(pass.columns);
   }
 
-  Function kernels_[3] = {input_pass_kernel<T, 1, 1>, input_pass_kernel<T, kVector, 1>,
-                          input_pass_kernel<T, 1, kVector>};
+  Function kernels_[3] = {input_pass_kernel<T, To, 1, 1>, input_pass_kernel<T, To, kVector, 1>,
+                          input_pass_kernel<T, To, 1, kVector>};
   ItemsKernel<InputPassItems> by_definition_;
 };
 

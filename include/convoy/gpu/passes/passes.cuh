@@ -1,11 +1,40 @@
 // The GPU's streaming passes, for inputs of one type.
 #pragma once
 
+#include <type_traits>
+
 #include "convoy/gpu/common/operands/repack.cuh"
 #include "convoy/gpu/passes/input.cuh"
 #include "convoy/gpu/passes/statistics.cuh"
 
 CONVOY_BEGIN_PER_FILE(gpu)
+
+/// A prologue quantises to E4M3 from any wider type.
+template <class T>
+class QuantizingInputPasses {
+ public:
+  Status load(const Device& device) const {
+    CONVOY_TRY(from_fp32_.load(device));
+    CONVOY_TRY(from_fp16_.load(device));
+    CONVOY_TRY(from_bf16_.load(device));
+    return from_own_.load(device);
+  }
+
+  Status launch(const InputPass& pass, const Queue& queue) const {
+    switch (pass.arrays.from.type) {
+      case DataType::fp32: return from_fp32_.launch(pass, queue);
+      case DataType::fp16: return from_fp16_.launch(pass, queue);
+      case DataType::bf16: return from_bf16_.launch(pass, queue);
+      default: return from_own_.launch(pass, queue);
+    }
+  }
+
+ private:
+  InputPassKernels<float, T> from_fp32_;
+  InputPassKernels<Half, T> from_fp16_;
+  InputPassKernels<BFloat16, T> from_bf16_;
+  InputPassKernels<T> from_own_;
+};
 
 template <class T>
 class GpuPasses final : public Passes {
@@ -42,9 +71,9 @@ class GpuPasses final : public Passes {
 
  private:
   Repack<T> repack_;
-  InputPassKernels<T> input_;
+  std::conditional_t<std::is_same_v<T, E4M3>, QuantizingInputPasses<T>, InputPassKernels<T>> input_;
   ItemsKernel<FilterFold> fold_;
-  StatisticsKernels<> statistics_;
+  StatisticsKernels<T> statistics_;
 };
 
 CONVOY_END_PER_FILE

@@ -92,8 +92,8 @@ __global__ void __launch_bounds__(kStatisticsThreads) statistics_kernel(const __
   }
 }
 
-/// It is a template so that only a file that uses it compiles the kernels.
-template <int Piece = kStatisticsPiece>
+/// It depends on its user's type so that only a file that uses it compiles the kernels.
+template <class User = void, int Piece = kStatisticsPiece>
 class StatisticsKernels {
  public:
   static std::size_t scratch_for(const TensorDesc& desc) {

@@ -369,7 +369,7 @@ CONVOY_DEVICE void resize_by_definition(const Resizing& p, const ResizeTile& t, 
     CONVOY_ROLLED for (int c = first_channel; c < p.k.channels; ++c) {
       const ChannelRule& rule = p.k.rules[c];
       const float value = c < taken ? rule(t.image.filter<Sample>(p.rule, down, across, rule.source)) : rule.fill;
-      t.y.store({0, p.k.first_channel + c, row, column}, value);
+      t.y.template store<false>({0, p.k.first_channel + c, row, column}, value);
     }
   }
 }

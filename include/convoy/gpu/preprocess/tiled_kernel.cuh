@@ -221,8 +221,8 @@ CONVOY_DEVICE void scatter_tile(const Constants& k, const Tile& tile) {
     const int column = tile.left + at.remainder;
     const ChannelRule& rule = k.rules[c];
     const bool reads = c < k.taken_channels && tile.crop.is_inside(row, column);
-    y.store({0, k.first_channel + c, row, column},
-            reads ? rule(load_sample(tile.crop.pixel(row, column) + rule.source, k.pixel_type)) : rule.fill);
+    y.store<false>({0, k.first_channel + c, row, column},
+                   reads ? rule(load_sample(tile.crop.pixel(row, column) + rule.source, k.pixel_type)) : rule.fill);
   }
 }
 

@@ -55,6 +55,10 @@ class CudaBackend final : public Backend {
     return cuda_call("copying", [&] { return cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream); });
   }
 
+  Status clear(void* data, std::size_t bytes, Stream stream) const override {
+    return cuda_call("clearing", [&] { return cudaMemsetAsync(data, 0, bytes, stream); });
+  }
+
   Result<std::shared_ptr<Allocator>> make_allocator(int ordinal) const override {
     return make_scratch_allocator(ordinal);
   }

@@ -11,6 +11,7 @@
 
 #include "convoy/core/bound_epilogue.hpp"
 #include "convoy/gpu/common/epilogue/pack.cuh"
+#include "convoy/gpu/common/epilogue/quantizer.cuh"
 
 CONVOY_BEGIN_PER_FILE(gpu)
 
@@ -54,8 +55,8 @@ struct StorePolicy {
   static constexpr Limiter kLimiter = Limiter::instruction_issue;
 };
 
-/// Stands for the output's type in a kernel that learns it only at run time.
-struct AnyOutput {};
+template <class Out>
+inline constexpr bool kHasFp8Operands = is_one_of<Out, AnyFloat, E4M3, E5M2>;
 
 class EpilogueArithmetic : public BoundEpilogue {
  public:
@@ -83,8 +84,8 @@ class EpilogueArithmetic : public BoundEpilogue {
 
   /// Leaves values that the packer for y's type only has to round; an INT32 output's are their bits already.
   ///
-  /// Out is y's type, with int8_t for UINT8 too, or else AnyOutput. A kernel may also pass its operands' type for any
-  /// floating-point output and for exact INT32 sums, as long as the activation is piecewise linear.
+  /// Out is y's type, with int8_t for UINT8 too, or else AnyOutputOf<T>. A kernel may also pass its operands' type for
+  /// any floating-point output and for exact INT32 sums, as long as the activation is piecewise linear.
   template <class Out, class Acc, int Count, class Policy, class Functor>
   CONVOY_DEVICE void apply(const Acc* accumulators, float (&values)[Count], const Policy& policy,
                            const Functor& functor) const {
@@ -95,10 +96,17 @@ class EpilogueArithmetic : public BoundEpilogue {
       }
     }
     change_each(values, [&](float, int i) { return static_cast<float>(accumulators[i]); });
+    if constexpr (kHasFp8Operands<Out>) {
+      if (input_scale != nullptr)
+        change_each(values, [scale = *input_scale](float value, int) { return value * scale; });
+    }
     if (Policy::kScalesAlways || is_affine_) scale_and_shift(values, policy);
     if (!is_only_affine_) add_and_activate<Out>(values, policy, functor);
     zero_spare_lanes(values, policy);
-    if constexpr (std::is_same_v<Out, AnyOutput>) {
+    if constexpr (kHasFp8Operands<Out>) {
+      if (amax != nullptr) raise_amax(values, policy);
+      divide_for_fp8(values, y.quantization.whole_scale());
+    } else if constexpr (std::is_same_v<Out, AnyOutput>) {
       quantizer_.for_any_type(values);
     } else if constexpr (Traits<Out>::kIsInteger) {
       quantizer_.for_bytes(values);
@@ -112,6 +120,14 @@ class EpilogueArithmetic : public BoundEpilogue {
   }
 
  private:
+  template <int Count, class Policy>
+  CONVOY_DEVICE void raise_amax(const float (&values)[Count], const Policy& policy) const {
+    std::uint32_t largest = 0;
+#pragma unroll
+    for (int i = 0; i < Count; ++i) largest = max(largest, policy.exists(i) ? magnitude_bits(values[i]) : 0);
+    raise_to(amax, largest);
+  }
+
   template <class Out, int Count, class Policy, class Functor>
   CONVOY_DEVICE void add_and_activate(float (&values)[Count], const Policy& policy, const Functor& functor) const {
     if constexpr (Policy::kHasSmallAdd) {
@@ -139,8 +155,8 @@ class EpilogueArithmetic : public BoundEpilogue {
   CONVOY_DEVICE void activate(float (&values)[Count], [[maybe_unused]] const Policy& policy,
                               [[maybe_unused]] const Functor& functor) const {
     if constexpr (std::is_same_v<Functor, NoFunctor>) {
-      activation.apply<std::conditional_t<std::is_same_v<Out, AnyOutput>, float, Out>, Policy::kLimiter>(values,
-                                                                                                         is_coarse_);
+      activation.apply<std::conditional_t<std::is_same_v<Out, AnyOutput> || kHasFp8Operands<Out>, float, Out>,
+                       Policy::kLimiter>(values, is_coarse_);
     } else {
       change_each(values, [&](float x, int i) { return policy.exists(i) ? functor(x, policy.coordinates(i)) : x; });
     }
@@ -161,13 +177,13 @@ class EpilogueArithmetic : public BoundEpilogue {
   Addend addends_[kAddends];
 };
 
-/// Calls use(packer) for an output of the input's own type.
+/// Calls use(packer) for a quick output of operands T.
 template <class T, class Use>
 CONVOY_DEVICE void with_own_packer(const EpilogueArithmetic& epilogue, Use use) {
   if constexpr (Traits<T>::kIs16Bit) {
     if (epilogue.rectifies()) return use(PackRectified<T>{});
   }
-  with_packer_for<T>(epilogue.y.type, epilogue.y.quantization.zero_point, use);
+  with_packer<QuickOutputOf<T>>(epilogue.y.type, epilogue.y.quantization.zero_point, use);
 }
 
 /// Whether with_own_packer() can apply ReLU for this problem.

@@ -1,7 +1,7 @@
 // The store policy for a thread that holds blocks of 4 consecutive channels by a run of consecutive pixels. Such a
 // block moves in whole vectors along either of its sides, so a thread writes every layout straight from its registers.
 //
-// If y has the operands' type and nothing is added to it, all of a thread's blocks are finished at once. Any other
+// If y has a quick type (pack.cuh) and nothing is added to it, all of a thread's blocks are finished at once. Any other
 // epilogue takes the runs one by one in rolled loops, which keeps the usual path short and the kernel quick to compile.
 #pragma once
 
@@ -64,7 +64,7 @@ class BlockEpilogue {
   BlockEpilogue(const Problem& problem, const Arguments& args)
       : e_(problem, args),
         order_(block_order_for(problem.y, Run)),
-        is_usual_(operand_type(problem.y.type) == data_type_of<T> && !e_.has_addends()),
+        is_usual_(is_quick_output(problem.y.type, data_type_of<T>) && !e_.has_addends()),
         is_requantisation_(problem.y.type == DataType::int8 && e_.is_affine() && e_.is_only_affine() && has_vectors() &&
                            e_.stored_channels == e_.channels && problem.y.quantization.scale == 1 &&
                            problem.y.quantization.zero_point == 0) {}
@@ -94,8 +94,8 @@ class BlockEpilogue {
         return store_vectors<Count>(PackInt8{}, values, n, k, locate);
       }
       if (e_.is_affine()) policy.template fetch<kBlockChannels>(channels);
-      e_.apply<T>(values, values, policy, functor);
-      return with_packer_for<T>(e_.y.type, e_.y.quantization.zero_point, [&](auto packer) {
+      e_.apply<QuickOutputOf<T>>(values, values, policy, functor);
+      return with_packer<QuickOutputOf<T>>(e_.y.type, e_.y.quantization.zero_point, [&](auto packer) {
         if (__builtin_expect(has_vectors(), true)) return store_vectors<Count>(packer, values, n, k, locate);
 #pragma unroll
         for (int b = 0; b < Count; ++b) store_elements<LaneStride>(packer, values + b * kBlockValues, n, k, locate(b));
@@ -154,7 +154,7 @@ class BlockEpilogue {
       if (!exists(0)) return;
       const InputAccessor& z = addend.z;
       const std::int64_t first = z.addressing.offset(coordinates(0));
-      with_element_type(z.type, [&](auto element) {
+      with_element_type<AnyOutputOf<T>>(z.type, [&](auto element) {
         change_each(values, [&](float value, int i) {
           const std::int64_t index = first + min(i, locate(0).pixels - 1) * z.addressing.column;
           return fmaf(addend.weight, real_of(load_element<decltype(element)>(z.data, index), z.quantization), value);
@@ -254,20 +254,21 @@ class BlockEpilogue {
       Policy<decltype(locate), true> policy{{}, *this, n, k + c, locate};
       policy.template fetch<1>(channels);
       float values[Run];
-      e_.apply<AnyOutput>(run.pixel, values, policy, functor);
+      e_.apply<AnyOutputOf<T>>(run.pixel, values, policy, functor);
 #pragma unroll
       for (int i = 0; i < Run; ++i) run.pixel[i] = bit_cast<Acc>(values[i]);
       if (has_vectors() || k + c >= e_.stored_channels) return;
       rolled_for_each(values, [&](float value, int i) {
         const std::int64_t offset = e_.y.addressing.offset(policy.coordinates(i));
-        if (i < place.pixels) pack_one(static_cast<char*>(e_.y.data) + offset * size_of(e_.y.type), e_.y, value);
+        if (i < place.pixels)
+          pack_one<AnyOutputOf<T>>(static_cast<char*>(e_.y.data) + offset * size_of(e_.y.type), e_.y, value);
       });
     });
     if (!has_vectors()) return;
     float values[kBlockValues];
     change_each(values, [&](float, int i) { return bit_cast<float>(block.channel[i / Run].pixel[i % Run]); });
-    with_packer(e_.y.type, e_.y.quantization.zero_point,
-                [&](auto packer) { store_vectors<1>(packer, values, n, k, locate); });
+    with_packer<AnyOutputOf<T>>(e_.y.type, e_.y.quantization.zero_point,
+                                [&](auto packer) { store_vectors<1>(packer, values, n, k, locate); });
   }
 
   EpilogueArithmetic e_;

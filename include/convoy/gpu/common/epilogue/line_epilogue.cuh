@@ -1,8 +1,8 @@
 // The store policy for a thread that holds a line of evenly spaced pixels, each with a few consecutive channels.
 //
-// A tensor is native if it has the operands' type T and each pixel's channels are one aligned piece. If y and the
-// addends are native, the whole line is finished at once. Any other epilogue takes a rolled loop over the pixels, which
-// only the kernels that ask for it compile.
+// A tensor is native if it has a quick type for the operands T (pack.cuh) and each pixel's channels are one aligned
+// piece. If y and the addends are native, the whole line is finished at once. Any other epilogue takes a rolled loop
+// over the pixels, which only the kernels that ask for it compile.
 #pragma once
 
 #include <cstdint>
@@ -69,8 +69,8 @@ class LineEpilogue {
   [[nodiscard]] CONVOY_DEVICE int stored_channels() const { return static_cast<int>(e_.stored_channels); }
 
   [[nodiscard]] CONVOY_DEVICE char* address_of(int image, int channel, int row, int column) const {
-    return static_cast<char*>(e_.y.data) +
-           e_.y.addressing.offset({image, channel, row, column}) * (kTakesAny ? size_ : Traits<T>::kBytes);
+    return static_cast<char*>(e_.y.data) + e_.y.addressing.offset({image, channel, row, column}) *
+                                               (kTakesAny || Traits<T>::kIsFp8 ? size_ : Traits<T>::kBytes);
   }
 
   [[nodiscard]] CONVOY_DEVICE Affine affine_of(int channel) const {
@@ -89,27 +89,29 @@ class LineEpilogue {
     float values[kValues];
     change_each(values, [&](float, int i) { return static_cast<float>(accumulators[i]); });
     const Policy policy{{}, *this, affine, line, 0};
-    if (__builtin_expect(is_bare_, true)) {
-      if constexpr (Traits<T>::kIsInteger) EpilogueArithmetic::scale_and_shift(values, policy);
-      return with_packer_for<T>(data_type_of<T>, 0, [&](auto packer) { store(packer, values, line); });
+    const auto store_line = [&](auto packer) { store(packer, values, line); };
+    if constexpr (!Traits<T>::kIsFp8) {
+      if (__builtin_expect(is_bare_, true)) {
+        if constexpr (Traits<T>::kIsInteger) EpilogueArithmetic::scale_and_shift(values, policy);
+        return with_packer<T>(data_type_of<T>, 0, store_line);
+      }
     }
-    e_.apply<T>(values, values, policy, functor);
+    e_.apply<QuickOutputOf<T>>(values, values, policy, functor);
     if constexpr (Traits<T>::kIsInteger) {
-      store(PackShiftedInt8(e_.y.type, e_.y.quantization.zero_point), values, line);
+      store_line(PackShiftedInt8(e_.y.type, e_.y.quantization.zero_point));
     } else {
-      with_packer_for<T>(data_type_of<T>, 0, [&](auto packer) { store(packer, values, line); });
+      with_packer<QuickOutputOf<T>>(e_.y.type, 0, store_line);
     }
   }
 
  private:
   static constexpr bool kTakesAny = Takes >= Outputs::any;
   static constexpr bool kMayBeContiguous = Takes != Outputs::native && Takes != Outputs::any;
-  static constexpr int kPixelBytes = Channels * Traits<T>::kBytes;
-  static constexpr int kPixelWords = ceil_div(kPixelBytes, 4);
 
   static bool is_native(const Problem& problem) {
     const auto is = [](const TensorDesc* z) {
-      return z == nullptr || (operand_type(z->type) == data_type_of<T> && has_pieces(*z, true, kPixelBytes));
+      return z == nullptr ||
+             (is_quick_output(z->type, data_type_of<T>) && has_pieces(*z, true, Channels * size_of(z->type)));
     };
     return is(&problem.y) && is(addend_of(problem, kResidualBefore)) && is(addend_of(problem, kResidualAfter));
   }
@@ -141,14 +143,21 @@ class LineEpilogue {
     /// For one pixel of any tensor.
     CONVOY_DEVICE void add(float (&values)[Channels], const Addend& addend, int /*index*/) const {
       rolled_for_each(values, [&](float& value, int c) {
-        if (exists(c)) value = fmaf(addend.weight, addend.z.load(coordinates(c)), value);
+        if (exists(c)) value = fmaf(addend.weight, addend.z.load<Traits<T>::kIsFp8>(coordinates(c)), value);
       });
     }
 
     /// For the whole line of a native tensor.
     CONVOY_DEVICE void add(float (&values)[kValues], const Addend& addend, int /*index*/) const {
+      with_element_type<QuickOutputOf<T>>(addend.z.type,
+                                          [&](auto element) { add_as<decltype(element)>(values, addend); });
+    }
+
+    template <class Z>
+    CONVOY_DEVICE void add_as(float (&values)[kValues], const Addend& addend) const {
+      constexpr int kPixelBytes = Channels * Traits<Z>::kBytes, kPixelWords = ceil_div(kPixelBytes, 4);
       const InputAccessor& z = addend.z;
-      const T* from = static_cast<const T*>(z.data) + z.addressing.offset(coordinates(0));
+      const Z* from = static_cast<const Z*>(z.data) + z.addressing.offset(coordinates(0));
       const std::int64_t step = own.step_.in(z.addressing);
       Words<kPixelWords> words[Pixels] = {};
 #pragma unroll
@@ -161,19 +170,20 @@ class LineEpilogue {
         }
       }
       change_each(values, [&](float value, int i) {
-        return fmaf(addend.weight, real_of(element_of<T>(words[i / Channels], i % Channels), z), value);
+        return fmaf(addend.weight, real_of(element_of<Z>(words[i / Channels], i % Channels), z), value);
       });
     }
   };
 
   template <class Packer>
   CONVOY_DEVICE void store(const Packer& packer, const float (&values)[kValues], const OutputLine& line) const {
-    if constexpr (kMayBeContiguous) {
+    constexpr int kPixelBytes = Channels * Packer::kBytes, kPixelWords = ceil_div(kPixelBytes, 4);
+    if constexpr (kMayBeContiguous && kValues * Packer::kBytes <= kFullAlignment) {
       if (is_contiguous_ && line.present == (1U << Pixels) - 1) return store_words(line.address, pack(packer, values));
     }
 #pragma unroll
     for (int pixel = 0; pixel < Pixels; ++pixel) {
-      float padded[kPixelWords * 4 / Traits<T>::kBytes] = {};
+      float padded[kPixelWords * 4 / Packer::kBytes] = {};
 #pragma unroll
       for (int c = 0; c < Channels; ++c) padded[c] = values[pixel * Channels + c];
       const Words<kPixelWords> words = pack(packer, padded);
@@ -197,8 +207,8 @@ class LineEpilogue {
     rolled_for_each(rotating, [&](const Acc& accumulator, int pixel) {
       if ((line.present >> pixel & 1) == 0) return;
       float value[1];
-      e_.apply<AnyOutput>(&accumulator, value, Policy{{}, *this, affine, line, pixel}, functor);
-      pack_one(advance(line.address, pixel, step_bytes_), e_.y, value[0]);
+      e_.apply<AnyOutputOf<T>>(&accumulator, value, Policy{{}, *this, affine, line, pixel}, functor);
+      pack_one<AnyOutputOf<T>>(advance(line.address, pixel, step_bytes_), e_.y, value[0]);
     });
   }
 

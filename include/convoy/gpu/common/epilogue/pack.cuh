@@ -5,7 +5,7 @@
 #include <type_traits>
 
 #include "convoy/core/bound_epilogue.hpp"
-#include "convoy/gpu/arch/vector.cuh"
+#include "convoy/gpu/arch/fp8.cuh"
 
 CONVOY_BEGIN_PER_FILE(gpu)
 
@@ -52,10 +52,19 @@ struct PackBf16 {
   }
 };
 
+template <class T>
+struct PackFp8 {
+  static constexpr int kBytes = 1;
+  CONVOY_DEVICE std::uint32_t operator()(const float* v) const {
+    return narrow_pair<T>(v[0], v[1]) | narrow_pair<T>(v[2], v[3]) << 16;
+  }
+};
+
 /// The packer of a floating-point type.
 template <class T>
-using PackerOf =
-    std::conditional_t<Traits<T>::kIsFp32, PackFp32, std::conditional_t<std::is_same_v<T, Half>, PackFp16, PackBf16>>;
+using PackerOf = std::conditional_t<
+    Traits<T>::kIsFp8, PackFp8<T>,
+    std::conditional_t<Traits<T>::kIsFp32, PackFp32, std::conditional_t<std::is_same_v<T, Half>, PackFp16, PackBf16>>>;
 
 /// For FP16 or BF16, from Ampere on. The conversion applies ReLU at no cost, and keeps NaN.
 template <class T>
@@ -111,54 +120,69 @@ CONVOY_DEVICE Words<Count * Packer::kBytes / 4> pack(const Packer& packer, const
   return words;
 }
 
-/// Calls use(packer) with the packer for `type`. INT32 values must be their bits already.
-template <class Use>
-CONVOY_DEVICE void with_packer(DataType type, int zero_point, Use use) {
-  if (type == DataType::fp16) {
-    use(PackFp16{});
-  } else if (type == DataType::bf16) {
-    use(PackBf16{});
-  } else if (size_of(type) == 4) {
-    use(PackFp32{});
-  } else if (type == DataType::int8 && zero_point == 0) {
-    use(PackInt8{});
+// These stand for the output's type in a kernel that learns it only at run time. FP8 operands give floating-point
+// outputs, and other operands give any but FP8.
+struct AnyOutput {};
+struct AnyFloat {};
+
+template <class T>
+using AnyOutputOf = std::conditional_t<Traits<T>::kIsFp8, AnyFloat, AnyOutput>;
+
+/// What a kernel's quickest stores take: its operands' type, or any of an FP8 kernel's outputs, which are often wider.
+template <class T>
+using QuickOutputOf = std::conditional_t<Traits<T>::kIsFp8, AnyFloat, T>;
+
+constexpr bool is_quick_output(DataType output, DataType operand) {
+  return is_fp8(operand) || operand_type(output) == operand_type(operand);
+}
+
+/// Calls use(T{}) with the C++ type of an element, so that a run of loads branches on it once. `Out` is one of those
+/// two, or the type itself.
+template <class Out = AnyOutput, class Use>
+CONVOY_DEVICE void with_element_type([[maybe_unused]] DataType type, Use use) {
+  if constexpr (std::is_same_v<Out, AnyOutput>) {
+    switch (type) {
+      case DataType::fp32: return use(float{});
+      case DataType::fp16: return use(Half{});
+      case DataType::bf16: return use(BFloat16{});
+      case DataType::int8: return use(std::int8_t{});
+      case DataType::uint8: return use(std::uint8_t{});
+      default: return use(std::int32_t{});
+    }
+  } else if constexpr (std::is_same_v<Out, AnyFloat>) {
+    if (type == DataType::e4m3) return use(E4M3{});
+    if (type == DataType::bf16) return use(BFloat16{});
+    if (type == DataType::fp16) return use(Half{});
+    type == DataType::fp32 ? use(float{}) : use(E5M2{});
   } else {
-    use(PackShiftedInt8(type, zero_point));
+    use(Out{});
   }
 }
 
-/// As with_packer(), for a `type` that is known to be T, or UINT8 in the place of INT8.
-template <class T, class Use>
-CONVOY_DEVICE void with_packer_for([[maybe_unused]] DataType type, [[maybe_unused]] int zero_point, Use use) {
-  if constexpr (sizeof(T) == 4) {
+/// Calls use(packer) with the packer for `type`. An `Out` of int8_t stands for UINT8 too. INT32 values must be their
+/// bits already.
+template <class Out = AnyOutput, class Use>
+CONVOY_DEVICE void with_packer(DataType type, [[maybe_unused]] int zero_point, Use use) {
+  if constexpr (std::is_same_v<Out, AnyOutput>) {
+    if (type == DataType::fp16) return use(PackFp16{});
+    if (type == DataType::bf16) return use(PackBf16{});
+    size_of(type) == 4 ? use(PackFp32{}) : with_packer<std::int8_t>(type, zero_point, use);
+  } else if constexpr (std::is_same_v<Out, std::int32_t>) {
     use(PackFp32{});
-  } else if constexpr (sizeof(T) == 2) {
-    use(std::conditional_t<std::is_same_v<T, BFloat16>, PackBf16, PackFp16>{});
-  } else if (type == DataType::int8 && zero_point == 0) {
-    use(PackInt8{});
+  } else if constexpr (std::is_integral_v<Out>) {
+    type == DataType::int8&& zero_point == 0 ? use(PackInt8{}) : use(PackShiftedInt8(type, zero_point));
   } else {
-    use(PackShiftedInt8(type, zero_point));
-  }
-}
-
-/// Calls use(T{}) with the C++ type of an element, so that a run of loads branches on it once.
-template <class Use>
-CONVOY_DEVICE void with_element_type(DataType type, Use use) {
-  switch (type) {
-    case DataType::fp32: return use(float{});
-    case DataType::fp16: return use(Half{});
-    case DataType::bf16: return use(BFloat16{});
-    case DataType::int8: return use(std::int8_t{});
-    case DataType::uint8: return use(std::uint8_t{});
-    default: return use(std::int32_t{});
+    with_element_type<Out>(type, [&](auto element) { use(PackerOf<decltype(element)>{}); });
   }
 }
 
 template <class T>
-CONVOY_DEVICE float real_of(T element, [[maybe_unused]] Quantization quantization) {
+CONVOY_DEVICE float real_of(T element, [[maybe_unused]] const Quantization& quantization) {
   if constexpr (std::is_integral_v<T>) {
     using Wide = std::conditional_t<sizeof(T) == 4, std::int64_t, std::int32_t>;
     return quantization.scale * static_cast<float>(Wide{element} - quantization.zero_point);
+  } else if constexpr (Traits<T>::kIsFp8) {
+    return quantization.whole_scale() * float_of<T>(Words<1>{{element.bits}}, 0);
   } else {
     return to_float(element);
   }
@@ -180,13 +204,14 @@ CONVOY_DEVICE float real_of(T element, [[maybe_unused]] const InputAccessor& z) 
     const float framed = __uint_as_float((0x4b000000 | flip) ^ static_cast<std::uint8_t>(element));
     return z.quantization.scale * (framed - static_cast<float>((1 << 23) + z.quantization.zero_point + flip));
   } else {
-    return to_float(element);
+    return real_of(element, z.quantization);
   }
 }
 
 /// Packs one value for y's type, and stores it at `to`.
+template <class Out = AnyOutput>
 CONVOY_DEVICE void pack_one(void* to, const OutputAccessor& y, float value) {
-  with_packer(y.type, y.quantization.zero_point, [&](auto packer) {
+  with_packer<Out>(y.type, y.quantization.zero_point, [&](auto packer) {
     using Bits = BitsOf<decltype(packer)::kBytes>;
     const float padded[4] = {value};
     *static_cast<Bits*>(to) = static_cast<Bits>(packer(padded));
@@ -214,60 +239,5 @@ CONVOY_DEVICE void load_channel_values(const BoundEpilogue& e, int k, float (&mu
 #pragma unroll
   for (float& value : multiplier) value *= e.alpha;
 }
-
-/// value / scale. The product with the reciprocal alone would put some ties on the wrong side, so its error is
-/// corrected. Both the scale and its reciprocal must be normal numbers.
-CONVOY_DEVICE float divide_by_scale(float value, float scale, float reciprocal) {
-  const float estimate = value * reciprocal;
-  const float corrected = fmaf(fmaf(-estimate, scale, value), reciprocal, estimate);
-  return fabsf(estimate) < 1e9F ? corrected : estimate;
-}
-
-/// As divide_by_scale(), for a result that saturates to a byte anyway. Clamping first takes fewer registers.
-CONVOY_DEVICE float divide_for_byte(float value, float scale, float reciprocal) {
-  const float bounded = clamp_keeping_nan(value, -1024 * scale, 1024 * scale);
-  const float estimate = bounded * reciprocal;
-  return fmaf(fmaf(-estimate, scale, bounded), reciprocal, estimate);
-}
-
-CONVOY_HOST_DEVICE inline bool has_normal_reciprocal(float scale) { return scale > 1e-30F && scale < 1e30F; }
-
-/// Divides values by the output's scale, so that a packer only has to round them.
-class Quantizer {
- public:
-  Quantizer(const TensorDesc& y, bool stores_exact_sum)
-      : given_(y.quantization), is_int32_(y.type == DataType::int32 && !stores_exact_sum) {
-    if (!has_normal_reciprocal(given_.scale)) lift_ = given_.scale < 1 ? 0x1p64F : 0x1p-64F;
-    scale_ = given_.scale * lift_;
-    reciprocal_ = 1 / scale_;
-  }
-
-  /// The product with the reciprocal alone would put some ties on the wrong side, so its error is corrected. The clamp
-  /// keeps that correction finite, and changes nothing that a byte could show.
-  template <int Count>
-  CONVOY_DEVICE void for_bytes(float (&values)[Count]) const {
-    if (scale_ == 1) return;
-    if (lift_ != 1) change_each(values, [&](float value, int) { return value * lift_; });
-    change_each(values, [&](float value, int) {
-      const float bounded = clamp_keeping_nan(value, -1024 * scale_, 1024 * scale_);
-      const float estimate = bounded * reciprocal_;
-      return fmaf(fmaf(-estimate, scale_, bounded), reciprocal_, estimate);
-    });
-  }
-
-  /// A floating-point output has a scale of 1. No packer rounds to INT32, so those values become their bits here.
-  template <int Count>
-  CONVOY_DEVICE void for_any_type(float (&values)[Count]) const {
-    if (!is_int32_) return for_bytes(values);
-    rolled_for_each(values,
-                    [&](float& value, int) { value = __int_as_float(quantize(value, given_, DataType::int32)); });
-  }
-
- private:
-  float scale_, reciprocal_;
-  float lift_ = 1;  ///< A power of two, by which an extreme scale gets a normal reciprocal.
-  Quantization given_;
-  bool is_int32_;
-};
 
 CONVOY_END_PER_FILE

@@ -1,10 +1,12 @@
-// The store policy of a warp whose MMA rows are pixels. It has 16 pixels of each of up to four MMA tiles, and each pixel
-// may lie anywhere in the output. Results pass through a buffer of the warp's own, from which the lanes store them.
+// The store policy of a warp whose MMA rows are pixels. It has 16 pixels of each of up to four MMA tiles, and each
+// pixel may lie anywhere in the output. Results pass through a buffer of the warp's own, from which the lanes store
+// them.
 //
 // A fragment is 16 pixels by 32 channels. A thread's value 4 j + 2 h + e of it is channel 8 j + 2 t + e of pixel
 // 8 h + g, in lane 4 g + t. Four fragments are finished at a time, because no other warp hides the cost of a branch.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <type_traits>
 
@@ -47,12 +49,20 @@ struct PixelRoute {
     for (int index = 0; index < kAddends; ++index) loads_vectors[index] = has_vectors(addend_of(problem, index));
   }
 
+  /// The size of a warp's buffer, through which the addends pass too.
+  static int buffer_bytes(const Problem& problem) {
+    int widest = 0;
+    for_each_output_sized(problem, [&](const TensorDesc& t) { widest = std::max(widest, size_of(t.type)); });
+    return kPartValues * kWarpSize * widest;
+  }
+
   /// Each type on this route adds code to the kernel.
   static Status check(const Problem& problem) {
     const auto is_usual = [&](const TensorDesc* t) {
-      return t == nullptr || (t->lanes == 1 && operand_type(t->type) == operand_type(problem.x.type));
+      return t == nullptr || (t->lanes == 1 && is_quick_output(t->type, problem.x.type));
     };
-    if (is_usual(&problem.y) && is_usual(addend_of(problem, kResidualBefore)) && is_usual(addend_of(problem, kResidualAfter)))
+    if (is_usual(&problem.y) && is_usual(addend_of(problem, kResidualBefore)) &&
+        is_usual(addend_of(problem, kResidualAfter)))
       return {};
     return unsupported("y or a residual has lanes, or a type that it is not compiled for");
   }
@@ -66,8 +76,8 @@ struct FragmentOrder {
   const PairFactors* factors;
 };
 
-/// `Pixels` has place(pixel) and coordinates(pixel, channel), where pixel 16 m + i is the warp's i-th of MMA tile m. The
-/// image of a place is -1 if that pixel is no output.
+/// `Pixels` has place(pixel) and coordinates(pixel, channel), where pixel 16 m + i is the warp's i-th of MMA tile m.
+/// The image of a place is -1 if that pixel is no output.
 template <class T, class Pixels>
 class PixelTile : public StorePolicy {
  public:
@@ -78,7 +88,14 @@ class PixelTile : public StorePolicy {
 
   CONVOY_DEVICE PixelTile(const EpilogueArithmetic& arithmetic, const PixelRoute& route, const Pixels& pixels,
                           const FragmentOrder& order, char* buffer)
-      : e_(arithmetic), route_(route), pixels_(pixels), order_(order), buffer_(buffer), y_(offsets_in(e_.y)) {}
+      : e_(arithmetic),
+        route_(route),
+        pixels_(pixels),
+        order_(order),
+        buffer_(buffer),
+        y_(offsets_in(e_.y)),
+        existing_(__ballot_sync(kAllLanes, y_.low != kAbsent) |
+                  std::uint64_t{__ballot_sync(kAllLanes, y_.high != kAbsent)} << kWarpSize) {}
 
   /// Asks L2 for the addends, long before they are needed.
   CONVOY_DEVICE void prefetch() const {
@@ -101,27 +118,26 @@ class PixelTile : public StorePolicy {
   CONVOY_DEVICE void finish(const Acc* accumulators, int first_fragment, const Functor& functor) {
     first_fragment_ = first_fragment;
     float values[kPartValues];
-    e_.template apply<T>(accumulators, values, *this, functor);
+    e_.template apply<QuickOutputOf<T>>(accumulators, values, *this, functor);
     __syncwarp();
     with_own_packer<T>(e_, [&](const auto& packer) { write(packer, values); });
     __syncwarp();
-    drain<Traits<T>::kBytes>();
+    with_size_of(e_.y.type, [&](auto bytes) { drain<decltype(bytes)::value>(); });
   }
 
-  /// Calls use(sums, channel, is_first) for each fragment just stored as T, with the sums over its pixels in this lane's
-  /// channel. Those of the first MMA tile come first.
+  /// Calls use(sums, channel, is_first) for each fragment just stored as T, with the sums over its pixels in this
+  /// lane's channel. Those of the first MMA tile come first.
   template <class Use>
   CONVOY_DEVICE void sum_channels(Use use) const {
-    const std::uint64_t existing = __ballot_sync(kAllLanes, y_.low != kAbsent) |
-                                   std::uint64_t{__ballot_sync(kAllLanes, y_.high != kAbsent)} << kWarpSize;
 #pragma unroll 2
     for (int f = 0; f < kPartFragments; ++f) {
-      const auto pixels = static_cast<unsigned>(existing >> first_pixel_of(f));
+      const auto pixels = static_cast<unsigned>(existing_ >> first_pixel_of(f));
       Deviations sums[2];
 #pragma unroll
       for (int pixel = 0; pixel < kFragmentPixels; ++pixel) {
         std::uint16_t bits = 0;
-        if ((pixels >> pixel & 1) != 0) bits = *reinterpret_cast<const std::uint16_t*>(place_in<2>(f, pixel, lane_index()));
+        if ((pixels >> pixel & 1) != 0)
+          bits = *reinterpret_cast<const std::uint16_t*>(place_in<2>(f, pixel, lane_index()));
         const double value = to_float(T{bits});
         sums[pixel % 2].add({value, value * value});
       }
@@ -135,7 +151,7 @@ class PixelTile : public StorePolicy {
   [[nodiscard]] CONVOY_DEVICE float bias(int i) const { return factors_of(i).bias[i % 2]; }
 
   [[nodiscard]] CONVOY_DEVICE bool exists(int i) const {
-    return column_of(i) < order_.channels && pixels_.place(pixel_of(i)).n >= 0;
+    return column_of(i) < order_.channels && (existing_ >> pixel_of(i) & 1) != 0;
   }
 
   [[nodiscard]] CONVOY_DEVICE Coordinates coordinates(int i) const {
@@ -144,13 +160,24 @@ class PixelTile : public StorePolicy {
 
   CONVOY_DEVICE void add(float (&values)[kPartValues], const Addend& addend, int index) const {
     __syncwarp();
-    fill<Traits<T>::kBytes>(addend.z, route_.loads_vectors[index]);
+    with_size_of(addend.z.type,
+                 [&](auto bytes) { fill<decltype(bytes)::value>(addend.z, route_.loads_vectors[index]); });
     __syncwarp();
-    add_from_buffer<T>(values, addend);
+    with_element_type<QuickOutputOf<T>>(addend.z.type,
+                                        [&](auto element) { add_from_buffer<decltype(element)>(values, addend); });
   }
 
  private:
   static constexpr std::int64_t kAbsent = -1;
+
+  template <class Use>
+  static CONVOY_DEVICE void with_size_of([[maybe_unused]] DataType type, Use use) {
+    if constexpr (Traits<T>::kIsFp8) {
+      if (size_of(type) == 2) return use(std::integral_constant<int, 2>{});
+      if (size_of(type) == 4) return use(std::integral_constant<int, 4>{});
+    }
+    use(std::integral_constant<int, Traits<T>::kBytes>{});
+  }
 
   /// The bytes to the tile's first channel, at the pixel that has this lane's number and at the one 32 further on.
   struct LaneOffsets {
@@ -166,7 +193,8 @@ class PixelTile : public StorePolicy {
   [[nodiscard]] CONVOY_DEVICE LaneOffsets offsets_in(const TensorAccessor<Void>& tensor) const {
     const auto offset = [&, &at = tensor.addressing](int pixel) {
       const auto [n, row, column] = pixels_.place(pixel);
-      const std::int64_t elements = n * at.outer + order_.first_channel * at.channel + row * at.row + column * at.column;
+      const std::int64_t elements =
+          n * at.outer + order_.first_channel * at.channel + row * at.row + column * at.column;
       return n >= 0 ? elements * size_of(tensor.type) : kAbsent;
     };
     return {offset(lane_index()), order_.tile_bits < 2 ? offset(lane_index() + kWarpSize) : kAbsent};
@@ -247,7 +275,8 @@ class PixelTile : public StorePolicy {
 #pragma unroll
       for (int c = 0; c < kFullAlignment / Bytes; ++c) {
         if (c < run.channels)
-          words[c * Bytes / 4] |= *reinterpret_cast<const BitsOf<Bytes>*>(data + run.offset + c * step) << c * Bytes % 4 * 8;
+          words[c * Bytes / 4] |= *reinterpret_cast<const BitsOf<Bytes>*>(data + run.offset + c * step)
+                                  << c * Bytes % 4 * 8;
       }
       store_words(run.place, words);
     }
@@ -257,8 +286,10 @@ class PixelTile : public StorePolicy {
   /// 16 bits, and otherwise that of its j-th pair.
   template <int Bytes>
   [[nodiscard]] CONVOY_DEVICE char* own_place(int lane, int row, int j = 0) const {
-    if constexpr (Bytes == 2) return place_in<2>(row / 2, row % 2 * 8 + lane % 8, lane / 8 * 8);
-    else return place_in<Bytes>(row / 2, row % 2 * 8 + lane / 4, 8 * j + lane % 4 * 2);
+    if constexpr (Bytes == 2)
+      return place_in<2>(row / 2, row % 2 * 8 + lane % 8, lane / 8 * 8);
+    else
+      return place_in<Bytes>(row / 2, row % 2 * 8 + lane / 4, 8 * j + lane % 4 * 2);
   }
 
   /// The index of the first value of such a row's j-th pair.
@@ -329,7 +360,8 @@ class PixelTile : public StorePolicy {
       const Words<4> words = load_words<4>(run.place);
 #pragma unroll
       for (int c = 0; c < kFullAlignment / Bytes; ++c) {
-        if (c < run.channels) *reinterpret_cast<BitsOf<Bytes>*>(y + run.offset + c * step) = element_of<BitsOf<Bytes>>(words, c);
+        if (c < run.channels)
+          *reinterpret_cast<BitsOf<Bytes>*>(y + run.offset + c * step) = element_of<BitsOf<Bytes>>(words, c);
       }
     }
   }
@@ -340,6 +372,7 @@ class PixelTile : public StorePolicy {
   FragmentOrder order_;
   char* buffer_;
   LaneOffsets y_;
+  std::uint64_t existing_;  ///< Has a bit for each pixel.
   int first_fragment_ = 0;
 };
 

@@ -52,7 +52,7 @@ CONVOY_DEVICE void add_partial(Words<4>& total, const Words<4>& part) {
 }
 
 /// `Items` is how many a thread takes at a time. Each costs about 20 registers.
-template <int Items>
+template <int Items, class Out = AnyOutput>
 class SubtileEpilogue {
  public:
   SubtileEpilogue(const Problem& problem, const Arguments& args, const ZeroPointCorrection& correction,
@@ -243,7 +243,7 @@ class SubtileEpilogue {
       }
     }
     Values values;
-    e_.template apply<AnyOutput>(accumulators, values, batch, functor);
+    e_.template apply<Out>(accumulators, values, batch, functor);
     store(values, batch);
   }
 
@@ -257,7 +257,7 @@ class SubtileEpilogue {
       pixel[b] = z.addressing.offset({at.n, 0, at.row, at.column});
     }
     // Items that are not real are skipped: where z is y, another thread may be writing the element they point at.
-    with_element_type(z.type, [&](auto element) {
+    with_element_type<Out>(z.type, [&](auto element) {
       using Z = decltype(element);
       Words<sizeof(Z)> items[Items] = {};
       if (has_vectors) {
@@ -286,7 +286,7 @@ class SubtileEpilogue {
   template <class Tables>
   CONVOY_DEVICE void store(const Values& values, const Batch<Tables>& batch) const {
     const OutputAccessor& y = e_.y;
-    with_packer(y.type, y.quantization.zero_point, [&](const auto& packer) {
+    with_packer<Out>(y.type, y.quantization.zero_point, [&](const auto& packer) {
       constexpr int kBytes = std::decay_t<decltype(packer)>::kBytes;
       const std::int64_t step = y.addressing.channel_offset(channel_step_) * kBytes;
 #pragma unroll

@@ -68,24 +68,26 @@ struct CostConstants {
   } hopper;
 
   struct Halo {
-    double mma_slowdown = 1.05;
-    double per_operand_row = 0.26;  ///< An MMA reads both operands from shared memory.
-    double per_landed_byte = 0.002;
+    double mma_slowdown = 1.1;
+    double per_operand_row = 0.28;  ///< An MMA reads both operands from shared memory.
+    double per_landed_byte = 0.005;
     double per_row = 1.2;
     double per_full_row = 1;
     double per_pixel_read_alone = 0.7;
-    double per_load = 200;
-    double per_tap = 30;
-    double per_tile = 400;
-    double per_part = 300;  ///< A part is 32 channels of a warp's pixels.
-    double per_activated_part = 350;
-    double per_added_part = 500;
-    double per_summed_part = 250;
+    double per_load = 150;
+    double per_tap = 60;
+    double per_short_sum = 1.5;  ///< FP8 waits for each k-block, and adds it to the accumulators.
+    double per_tile = 1000;
+    double per_part = 1500;  ///< A part is 64 values of each thread.
+    double per_part_of_bytes = 600;
+    double per_activated_part = 900;
+    double per_added_part = 1500;
+    double per_summed_part = 1300;
     double per_scattered_store = 6;
     double per_stored_sector = 4;
-    double per_prologue_byte = 0.11;
-    double per_padded_byte = 0.04;
-    double exposed_epilogue = 0.3;
+    double per_prologue_byte = 0.2;
+    double per_padded_byte = 0.03;
+    double exposed_epilogue = 0.6;
     double per_launch = 3500;  ///< Beyond kLaunchSeconds.
     double share_of_bandwidth = 0.8;
   } halo;

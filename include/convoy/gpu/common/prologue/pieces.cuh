@@ -5,6 +5,7 @@
 
 #include "convoy/core/bound_prologue.hpp"
 #include "convoy/gpu/common/epilogue/pack.cuh"
+#include "convoy/gpu/common/epilogue/quantizer.cuh"
 
 CONVOY_BEGIN_PER_FILE(gpu)
 
@@ -47,18 +48,20 @@ class PrologueFactors {
   float scale_[Channels] = {}, shift_[Channels] = {};
 };
 
-/// Runs the prologue on pieces of `Width` elements of T, in place.
-template <class T, int Width, int Channels, int Count, int PieceWords>
+/// Runs the prologue on pieces of `Width` elements. To is From, or else E4M3 with this quantization.
+template <class From, class To, int Width, int Channels, int Count, int FromWords, int ToWords>
 CONVOY_DEVICE void apply_prologue(const BoundActivation& activation, const PrologueFactors<Channels>& factors,
-                                  Words<PieceWords> (&pieces)[Count]) {
+                                  const Words<FromWords> (&from)[Count], Words<ToWords> (&to)[Count],
+                                  [[maybe_unused]] const Quantization& quantization = {}) {
   float values[Count * Width] = {};
-  change_each(values, [&](float, int i) { return to_float(element_of<T>(pieces[i / Width], i % Width)); });
-  factors.template apply<T>(activation, values);
+  change_each(values, [&](float, int i) { return float_of<From>(from[i / Width], i % Width); });
+  factors.template apply<std::conditional_t<Traits<To>::kIsFp8, Half, To>>(activation, values);
+  if constexpr (Traits<To>::kIsFp8) divide_for_fp8(values, quantization.whole_scale());
 #pragma unroll
   for (int piece = 0; piece < Count; ++piece) {
-    float padded[PieceWords * 4 / Traits<T>::kBytes] = {};
+    float padded[ToWords * 4 / Traits<To>::kBytes] = {};
     change_each(padded, [&](float, int i) { return values[piece * Width + i % Width]; });
-    pieces[piece] = pack(PackerOf<T>{}, padded);
+    to[piece] = pack(PackerOf<To>{}, padded);
   }
 }
 

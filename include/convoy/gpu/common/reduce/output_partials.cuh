@@ -91,7 +91,7 @@ struct EpilogueSink {
   CONVOY_DEVICE void store(const Coordinates& first, Totals<T> totals) const {
     rolled_for_each(totals.value, [&](auto total, int i) {
       const Coordinates at{first.n, first.c + i, first.h, first.w};
-      if (at.c < epilogue.stored_channels) epilogue.finish(total, at, functor);
+      if (at.c < epilogue.stored_channels) epilogue.finish<Traits<T>::kIsFp8>(total, at, functor);
     });
   }
 };

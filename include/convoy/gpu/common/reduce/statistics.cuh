@@ -54,7 +54,7 @@ __global__ void __launch_bounds__(Threads)
   }
   total = add_across_block<Threads>(total, planes);
   if (thread_index() >= planes || n >= partials.images) return;
-  moments[plane] = total.moments(origins.data != nullptr ? origins.load({n, c, 0, 0}) : 0, pixels);
+  moments[plane] = total.moments(origins.data != nullptr ? origins.load<false>({n, c, 0, 0}) : 0, pixels);
 }
 
 /// That step, as a plan holds it. It is a template so that only a file that uses it compiles the kernel.

@@ -196,13 +196,13 @@ template <class T, Pass P>
 constexpr auto windows_for() {
   using Three = ChannelWindow<T, 3, 1, 1, 4>;
   using OtherThree = ChannelWindow<T, 3, 1, 1, Traits<T>::kIsFp32 ? 3 : 6>;
-  using StridedThree = ChannelWindow<T, 3, 2, 1, Traits<T>::kIsInteger ? 4 : 2>;
+  using StridedThree = ChannelWindow<T, 3, 2, 1, Traits<T>::kBytes == 1 ? 4 : 2>;
   using Five = ChannelWindow<T, 5, 1, 1, Traits<T>::kIsFp32 ? 4 : 8>;
   using StridedFive = ChannelWindow<T, 5, 2, 1, Traits<T>::kIsFp32 ? 2 : 4>;
   using Seven = ChannelWindow<T, 7, 1, 1, 4>;
   using Line = ChannelWindow<T, 4, 1, 1, 6, 1, Traits<T>::kIsFp32 ? 2 : 4, Form::line>;
   using CausalLine = RowWindow<T, 4, 1, P == Pass::backward_data ? 0 : 3, Form::line>;
-  if constexpr (Traits<T>::kIsInteger) {
+  if constexpr (Traits<T>::kBytes == 1) {
     return std::conditional_t<P == Pass::forward,
                               Windows<Three, StridedThree, Five, StridedFive, Seven, RowWindow<T, 3, 1>,
                                       RowWindow<T, 3, 2>, RowWindow<T, 5, 1>>,
@@ -223,7 +223,7 @@ constexpr auto narrow_windows_for() {
   using Three = ChannelWindow<T, 3, 1, 1, 8, 1, 4 / Traits<T>::kBytes>;
   using StridedThree = ChannelWindow<T, 3, 2, 1, 4, 1, 4 / Traits<T>::kBytes>;
   using Floats = std::conditional_t<P == Pass::backward_data, Windows<Three>, Windows<Three, StridedThree>>;
-  return std::conditional_t<Traits<T>::kIsInteger, Windows<>, Floats>{};
+  return std::conditional_t<Traits<T>::kBytes == 1, Windows<>, Floats>{};
 }
 
 struct SlidingConfig {

@@ -4,10 +4,11 @@
 //
 //   warps           8, all alike
 //   barriers        one of the whole block, between the copies and the arithmetic
-//   shared memory   the box of x, then the filters as floats, in the order of their chains
+//   shared memory   a box of x for each depth tap, then the filters as floats, in the order of their chains
 #pragma once
 
 #include "convoy/gpu/common/epilogue/line_epilogue.cuh"
+#include "convoy/gpu/common/indexing/frames.cuh"
 #include "convoy/gpu/depthwise/tiled/tile.cuh"
 
 CONVOY_BEGIN_PER_FILE(gpu::depthwise)
@@ -21,15 +22,19 @@ struct TiledParams {
   BoxSource<T> x;
   FilterReader<T> filter;
   Epilogue epilogue;
-  int weights_offset;
+  int box_bytes, weights_offset;
   TapSteps column_steps;
 
   TiledParams(const Tiling& planned, const Problem& problem, const Arguments& args)
+      : TiledParams(with_frames_as_rows(problem), args, planned) {}
+
+  TiledParams(const Problem& flat, const Arguments& args, const Tiling& planned)
       : tiling(planned),
-        x(problem.x, args.x, tiling.input, tiling.shape),
-        filter(problem, args),
-        epilogue(problem, args, line_step(tiling)),
-        weights_offset(static_cast<int>(tiling.input.bytes())),
+        x(flat.x, args.x, tiling.input, tiling.shape, tiling.frames.axis.inputs),
+        filter(flat, args),
+        epilogue(flat, args, line_step(tiling)),
+        box_bytes(static_cast<int>(tiling.input.bytes())),
+        weights_offset(tiling.frames.most_taps() * box_bytes),
         column_steps(tiling.shape.columns) {}
 
   static LineStep line_step(const Tiling& tiling) { return tiling.shape.step_down(tiling.chains.spacing); }
@@ -41,7 +46,7 @@ template <class T, bool Restarts>
 class Strip {
  public:
   /// `channel` counts within the tile.
-  CONVOY_DEVICE Strip(const TiledParams<T>& p, const BoxView<T>& input, int channel, int column)
+  CONVOY_DEVICE Strip(const TiledParams<T>& p, const BoxView<T>& input, int channel, int column, int depth_tap)
       : p_(p), input_(input) {
     const Tiling& t = p.tiling;
     const Axis& columns = t.shape.columns;
@@ -54,7 +59,13 @@ class Strip {
     offset_ = t.fan_out.divide(channel).quotient * t.shape.fan_in * t.input.channel_bytes +
               (first_column_ - input.first_column) * t.input.column_bytes;
     weights_ = reinterpret_cast<const float*>(shared_memory() + p.weights_offset) +
-               channel * t.shape.fan_in * t.filter_pitch() + first_tap_ * t.chains.tap_step * t.chains.links;
+               channel * t.shape.fan_in * t.filter_pitch() + depth_tap * t.frame_pitch() +
+               first_tap_ * t.chains.tap_step * t.chains.links;
+  }
+
+  CONVOY_DEVICE void move_to_next_depth_tap() {
+    input_.start += p_.box_bytes;
+    weights_ += p_.tiling.frames.steps.taps * p_.tiling.frame_pitch();
   }
 
   CONVOY_DEVICE void sum(int row, Accumulator<T> (&totals)[kStripRows]) const {
@@ -118,7 +129,7 @@ class Strip {
   }
 
   const TiledParams<T>& p_;
-  const BoxView<T>& input_;
+  BoxView<T> input_;
   const float* weights_;
   int first_tap_ = 0, first_column_, offset_;
 };
@@ -128,13 +139,21 @@ __global__ void __launch_bounds__(kTiledThreads, 4)
     tiled_kernel(const __grid_constant__ TiledParams<T> p, const Functor functor) {
   const Tiling& t = p.tiling;
   const auto [place, channel_tile] = t.channel_tiles.divide(static_cast<int>(blockIdx.x));
-  const TilePlace tile = t.place(place);
-  const BoxView<T> input = t.fill_input(p.x, tile, channel_tile * t.groups);
+  TilePlace tile = t.place(place);
+  const FrameTaps taps = t.frames.taps_of(tile.image);
+  tile.image = taps.image;
+  BoxView<T> input{};
+#pragma unroll 1
+  for (int i = taps.count - 1; i >= 0; --i)
+    input =
+        t.fill_input(p.x, tile, channel_tile * t.groups, taps.first_input + i * t.frames.steps.inputs, i * p.box_bytes);
   const int filters = t.channels.value() * t.shape.fan_in;
-  p.filter.read(channel_tile * filters, filters, kTiledThreads, [&](int i, int r, int s, float weight) {
+  p.filter.read(channel_tile * filters, filters, kTiledThreads, [&](int i, int row, int s, float weight) {
+    const auto [depth_tap, r] = t.filter_rows.divide(row);
     const auto [link, chain] = t.tap_step.divide(r);
     auto* const weights = reinterpret_cast<float*>(shared_memory() + p.weights_offset);
-    weights[i * t.filter_pitch() + (s * t.chains.tap_step + chain) * t.chains.links + link] = weight;
+    weights[i * t.filter_pitch() + depth_tap * t.frame_pitch() + (s * t.chains.tap_step + chain) * t.chains.links +
+            link] = weight;
   });
   wait_for_copies<0>();
   __syncthreads();
@@ -152,11 +171,17 @@ __global__ void __launch_bounds__(kTiledThreads, 4)
 
     const auto affine = p.epilogue.affine_of(channel);
     Accumulator<T> accumulators[kStripRows] = {};
-    if (channel < t.shape.groups * t.shape.fan_out)
-      Strip<T, Restarts>(p, input, tile_channel, column).sum(row, accumulators);
+    Strip<T, Restarts> strip(p, input, tile_channel, column, taps.first_tap);
+#pragma unroll 1
+    for (int left = channel < t.shape.groups * t.shape.fan_out ? taps.count : 0; left > 0; --left) {
+      strip.sum(row, accumulators);
+      strip.move_to_next_depth_tap();
+    }
     const int rows = min(t.spacing.divide(t.shape.rows.outputs - 1 - row).quotient + 1, kStripRows);
     p.epilogue.finish(accumulators, affine,
-                      t.shape.line_at(p.epilogue, tile.image, channel, row, column, (1U << rows) - 1), functor);
+                      t.shape.line_at(p.epilogue, tile.image, channel, taps.output * t.shape.rows.outputs + row, column,
+                                      (1U << rows) - 1),
+                      functor);
   }
 }
 

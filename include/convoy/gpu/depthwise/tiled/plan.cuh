@@ -71,7 +71,7 @@ class TilePlanner {
 
   void offer_tiles() const {
     for (const bool reuse : {true, false}) {
-      const Tiling blank(shape_, reuse);
+      const Tiling blank(shape_, frames_, reuse);
       // The same tiles would only take more instructions. A gradient may gain from having more jobs.
       if (!reuse && !is_gradient_ && shape_.rows.down * shape_.rows.up * shape_.rows.dilation == 1) break;
       if (is_integer(problem_.x.type) && products_in_length(blank.chains) > exact_products(problem_)) continue;
@@ -109,8 +109,8 @@ class TilePlanner {
       return Accumulation::on_ordinary_cores(flush_strips_ * kStripRows)
           .then_added(t.job_threads.value() + kClosingSums);
     const std::int64_t products = products_in_length(t.chains);
-    return restarts ? Accumulation::on_ordinary_cores(products).then_added(lengths_of(t.chains))
-                    : Accumulation::on_ordinary_cores(products * lengths_of(t.chains));
+    return restarts ? Accumulation::on_ordinary_cores(products).then_added(lengths_of(t.chains) * boxes_)
+                    : Accumulation::on_ordinary_cores(products * lengths_of(t.chains) * boxes_);
   }
 
   /// Most tiles are ruled out by bounds on their size and time, which cost far less than a rating.
@@ -122,9 +122,9 @@ class TilePlanner {
     const int channels = groups * shape_.fan_out;
     const double row_bytes =
         static_cast<double>(std::min<std::int64_t>(shape_.columns.inputs_under(columns), x_.width)) * groups *
-        shape_.fan_in * x_.element_bytes;
-    const double tiles_across = static_cast<double>(shape_.images) * ceil_div(shape_.columns.outputs, columns) *
-                                static_cast<double>(stored_channels_) / channels;
+        shape_.fan_in * x_.element_bytes * boxes_;
+    const double tiles_across =
+        images_ * ceil_div(shape_.columns.outputs, columns) * static_cast<double>(stored_channels_) / channels;
     const double output_traffic = result_bytes_ * traffic_factor(problem_.y, channels, columns);
     const int band_rows = kStripRows * blank.chains.spacing;
     for (int bands = std::min(ceil_div(shape_.rows.outputs, band_rows), 64); bands > 0; bands = halved(bands)) {
@@ -153,7 +153,7 @@ class TilePlanner {
       return;
     }
     t.input = Box(x_, shape_.rows.inputs_under(t.rows), input_columns, groups * shape_.fan_in);
-    std::int64_t shared = t.input.bytes() + std::int64_t{4} * channels * shape_.fan_in * t.filter_pitch();
+    std::int64_t shared = boxes_ * t.input.bytes() + std::int64_t{4} * channels * shape_.fan_in * t.filter_pitch();
     if (is_gradient_) {
       t.gradient = Box(y_, std::min(t.rows, shape_.rows.outputs), columns, channels);
       shared = std::max<std::int64_t>(t.input.bytes() + t.gradient.bytes(), 4 * kMostLinks * kTiledThreads);
@@ -170,11 +170,12 @@ class TilePlanner {
     t.channels = Divisor(channels);
     t.spacing = Divisor(t.chains.spacing);
     t.tap_step = Divisor(t.chains.tap_step);
+    t.filter_rows = Divisor(shape_.rows.taps);
     t.fan_out = Divisor(shape_.fan_out);
     t.channel_tiles = Divisor(ceil_div(stored_channels_, channels));
     t.column_tiles = Divisor(ceil_div(shape_.columns.outputs, columns));
     t.row_tiles = Divisor(ceil_div(shape_.rows.outputs, t.rows));
-    const double places = static_cast<double>(shape_.images) * t.row_tiles.value() * t.column_tiles.value();
+    const double places = images_ * t.row_tiles.value() * t.column_tiles.value();
     if (places > (1 << 30)) return;
     t.places = static_cast<int>(places);
 
@@ -185,10 +186,10 @@ class TilePlanner {
     const double per_thread = is_gradient_ ? share_out_gradient(config, resident) : instructions_for_outputs(config);
     if (config.blocks > INT32_MAX || places / config.tiling.splits * config.tiling.job_turns > (1 << 30)) return;
     const double tiles = places * t.channel_tiles.value();
-    const double products =
-        tiles * t.rows * columns * channels * shape_.fan_in * shape_.taps() / (shape_.rows.up * shape_.columns.up);
+    const double products = tiles * boxes_ * t.rows * columns * channels * shape_.fan_in * shape_.taps() /
+                            (shape_.rows.up * shape_.columns.up);
     const double bytes =
-        tiles * t.input.rows * t.input.pitch * traffic_factor(problem_.x, t.input.channels, t.input.columns) +
+        tiles * boxes_ * t.input.rows * t.input.pitch * traffic_factor(problem_.x, t.input.channels, t.input.columns) +
         result_bytes_ * traffic_factor(problem_.y, channels, columns);
     const double blocks = std::max<double>(config.blocks + device.multiprocessors, 3 * device.multiprocessors);
     const bool is_cramped =
@@ -219,7 +220,7 @@ class TilePlanner {
   /// In a filter gradient, it counts one of the jobs.
   [[nodiscard]] double instructions_for_strip(const Chains& chains) const {
     if (is_gradient_) return Costs::kPerGradientStrip + Costs::kPerInput * kStripRows + instructions_for_length(chains);
-    const double lengths = static_cast<double>(lengths_of(chains)) / shape_.rows.up;
+    const double lengths = static_cast<double>(lengths_of(chains)) * boxes_ / shape_.rows.up;
     const int columns = shape_.fan_in * ceil_div(shape_.columns.taps, shape_.columns.up);
     return Costs::kPerStrip + lengths * (Costs::kPerLength + columns * instructions_for_length(chains));
   }
@@ -233,8 +234,9 @@ class TilePlanner {
     config.blocks = static_cast<double>(t.places) * t.channel_tiles.value();
     const double per_strip = instructions_for_strip(t.chains);
     const double strips = static_cast<double>(t.strips) * t.columns.value() * t.channels.value() / kTiledThreads;
-    const double weights = static_cast<double>(t.channels.value()) * shape_.fan_in * shape_.taps() / kTiledThreads;
-    return Costs::kPerBlock + instructions_to_fill(t.input) + Costs::kPerWeight * weights +
+    const double weights =
+        static_cast<double>(t.channels.value()) * shape_.fan_in * shape_.taps() * frames_.axis.taps / kTiledThreads;
+    return Costs::kPerBlock + boxes_ * instructions_to_fill(t.input) + Costs::kPerWeight * weights +
            (strips + Costs::kIdleWarpShare * (std::ceil(strips) - strips)) * per_strip;
   }
 
@@ -261,8 +263,11 @@ class TilePlanner {
   bool is_turned_;
   int flush_strips_;
   Search<TiledConfig>& search_;
-  const Problem problem_ = is_turned_ ? turned(request_.problem) : request_.problem;
-  Correlation shape_{problem_};
+  const Problem problem_ = is_turned_ ? turned(request_.problem) : with_frames_as_rows(request_.problem);
+  Correlation shape_{is_turned_ ? problem_ : request_.problem};
+  Frames frames_{problem_.pass, spatial_axis(request_.problem, kDepth)};
+  int boxes_ = frames_.most_taps();
+  double images_ = static_cast<double>(shape_.images) * frames_.axis.outputs;
   BoxedTensor x_{problem_.x}, y_{problem_.y};
   bool is_gradient_ = problem_.pass == Pass::backward_filter;
   int stored_channels_ = stored_channels_of(problem_);
@@ -273,10 +278,16 @@ template <class T, class Functor, Pass P>
 struct Tiled : DepthwiseMethod<T, Functor, P> {
   using Config = TiledConfig;
 
+  /// A filter gradient runs once for each depth tap, and a user's functor would be handed frames as rows.
+  static constexpr bool kHasDepth = P != Pass::backward_filter && std::is_same_v<Functor, NoFunctor>;
+  static constexpr Features kFeatures =
+      DepthwiseMethod<T, Functor, P>::kFeatures | (kHasDepth ? Feature::depth : Features{});
+
   static std::string name() { return "depthwise_tiled"; }
 
   static Status search(const Request& request, Search<Config>& search) {
     CONVOY_TRY(check_fits_family(request.problem));
+    CONVOY_TRY(check_even_rows(request.problem));
     TilePlanner(request, false, kFlushStrips<T>, search).offer_tiles();
     // A user's functor would be handed exchanged coordinates.
     if (std::is_same_v<Functor, NoFunctor> && Correlation(request.problem).images_as_rows)
@@ -292,8 +303,8 @@ struct Tiled : DepthwiseMethod<T, Functor, P> {
       kernel = make_kernel<GradientLauncher<TiledGradientParams<T>>>(tiled_gradient_kernel<T>, t, shape,
                                                                      GradientSink::memory(request.problem, t.splits));
     } else {
-      const auto function = config.restarts ? tiled_kernel<T, !Traits<T>::kIs16Bit, Functor>
-                                            : tiled_kernel<T, Traits<T>::kIsInteger, Functor>;
+      const auto function = config.restarts ? tiled_kernel < T, Traits<T>::kIsFp32 || Traits<T>::kIsInteger,
+                 Functor >                  : tiled_kernel<T, Traits<T>::kIsInteger, Functor>;
       kernel = make_kernel<Launcher<TiledParams<T>, Functor>>(function, t, shape);
     }
     return config.is_turned ? make_kernel<TurnedKernel>(kernel) : kernel;

@@ -105,17 +105,18 @@ struct BoxView {
 template <class T>
 class BoxSource {
  public:
-  BoxSource(const TensorDesc& desc, const void* data, const Box& planned, const Correlation& shape)
+  /// The tensor has its frames as rows.
+  BoxSource(const TensorDesc& desc, const void* data, const Box& planned, const Correlation& shape, int frames = 1)
       : box(planned),
         decode(desc),
         data_(static_cast<const T*>(data)),
         addressing_(shape.addressing_for(desc)),
-        rows_(shape.rows_of(desc)),
+        rows_(shape.rows_of(desc) / frames),
         columns_(static_cast<int>(desc.shape.w())),
         channels_(static_cast<int>(desc.shape.c())) {}
 
   /// The block starts to copy what exists of a box. It has arrived after a wait and a barrier.
-  CONVOY_DEVICE BoxView<T> fill(char* to, int image, int channel, int row, int column) const {
+  CONVOY_DEVICE BoxView<T> fill(char* to, int image, int channel, int row, int column, int frame = 0) const {
     const int first_row = max(row, 0);
     const int rows = max(0, min(box.rows, rows_ - first_row));
     const int first_column = max(column, 0) & (box.channels_last ? -1 : -box.piece);
@@ -128,7 +129,7 @@ class BoxSource {
       const int c = channel + (box.channels_last ? inner * box.piece : outer);
       const int w = first_column + (box.channels_last ? outer : inner * box.piece);
       if (c >= channels_ || w >= columns_) continue;
-      const T* from = data_ + addressing_.offset({image, c, first_row + own_row, w});
+      const T* from = data_ + addressing_.offset({image, c, frame * rows_ + first_row + own_row, w});
       char* into = to + own_row * box.pitch + piece * bytes;
       const auto each_row = [&](auto copy) {
 #pragma unroll 4
@@ -169,17 +170,54 @@ class BoxSource {
 
 /// Where a tile starts in the output.
 struct TilePlace {
-  int image, row, column;
+  int image, row, column;  ///< In 3-D every output frame counts as an image.
+};
+
+/// The depth taps that reach an input from one output frame.
+struct FrameTaps {
+  int image, output;
+  int first_tap, first_input, count;
+};
+
+/// The depth axis. A tile lies in one output frame, and has a box of the input for each of those taps.
+struct Frames {
+  Axis axis;
+  Divisor outputs;
+  Upsampling inputs;
+  TapSteps steps;
+
+  Frames(Pass pass, const SpatialAxis& depth)
+      : axis(pass, depth.conv, depth.inputs, depth.outputs, depth.taps),
+        outputs(axis.outputs),
+        inputs(axis),
+        steps(axis) {}
+
+  [[nodiscard]] int most_taps() const { return std::min(ceil_div(axis.taps, steps.taps), axis.inputs); }
+
+  [[nodiscard]] CONVOY_DEVICE FrameTaps taps_of(int image) const {
+    if (axis.outputs * axis.taps == 1 && axis.pad == 0) return {image, 0, 0, 0, 1};
+    const auto [n, output] = outputs.divide(image);
+    const int start = output * axis.down - axis.pad;
+    FrameTaps taps{n, output, 0, 0, 0};
+#pragma unroll 1
+    for (int tap = axis.taps - 1; tap >= 0; --tap) {
+      const Quotient input = inputs.input_at(start + tap * axis.dilation);
+      if (input.remainder == 0 && input.quotient >= 0 && input.quotient < axis.inputs)
+        taps = {n, output, tap, input.quotient, taps.count + 1};
+    }
+    return taps;
+  }
 };
 
 struct Tiling {
   Correlation shape;
+  Frames frames;
   Chains chains;
   Upsampling row_inputs, column_inputs;
   int groups = 1, strips = 1, rows = 1;  ///< These make up one tile.
   int places = 1;                        ///< Counts the tiles that have the same channels.
   Divisor columns, channels;             ///< Outputs in a tile.
-  Divisor spacing, tap_step, fan_out;
+  Divisor spacing, tap_step, fan_out, filter_rows;
   Divisor channel_tiles, column_tiles, row_tiles;
   Box input, gradient;  ///< x, and for a filter gradient dy.
 
@@ -188,13 +226,20 @@ struct Tiling {
   int job_turns = 1;  ///< The strips of one tile that each of a job's threads takes.
   Divisor block_jobs, job_blocks, job_threads;
 
-  Tiling(const Correlation& correlation, bool reuse)
-      : shape(correlation), chains(shape.rows, reuse), row_inputs(shape.rows), column_inputs(shape.columns) {}
+  Tiling(const Correlation& correlation, const Frames& depth, bool reuse)
+      : shape(correlation),
+        frames(depth),
+        chains(shape.rows, reuse),
+        row_inputs(shape.rows),
+        column_inputs(shape.columns) {}
 
-  /// Floats from one filter to the next in shared memory. It is odd, so that neighbours are in different banks.
-  [[nodiscard]] CONVOY_HOST_DEVICE int filter_pitch() const {
-    return shape.columns.taps * chains.tap_step * chains.links | 1;
+  /// Floats from one depth tap of a filter to the next in shared memory.
+  [[nodiscard]] CONVOY_HOST_DEVICE int frame_pitch() const {
+    return shape.columns.taps * chains.tap_step * chains.links;
   }
+
+  /// The same from one filter to the next. It is odd, so that neighbours are in different banks.
+  [[nodiscard]] CONVOY_HOST_DEVICE int filter_pitch() const { return frames.axis.taps * frame_pitch() | 1; }
 
   [[nodiscard]] CONVOY_DEVICE TilePlace place(int index) const {
     const Quotient column = column_tiles.divide(index);
@@ -209,12 +254,13 @@ struct Tiling {
   }
 
   template <class T>
-  CONVOY_DEVICE BoxView<T> fill_input(const BoxSource<T>& x, const TilePlace& at, int first_group) const {
+  CONVOY_DEVICE BoxView<T> fill_input(const BoxSource<T>& x, const TilePlace& at, int first_group, int frame = 0,
+                                      int box_start = 0) const {
     const auto first = [](const Axis& axis, const Upsampling& inputs, int output) {
       return inputs.input_at(output * axis.down - axis.pad + axis.up - 1).quotient;
     };
-    return x.fill(shared_memory(), at.image, first_group * shape.fan_in, first(shape.rows, row_inputs, at.row),
-                  first(shape.columns, column_inputs, at.column));
+    return x.fill(shared_memory() + box_start, at.image, first_group * shape.fan_in,
+                  first(shape.rows, row_inputs, at.row), first(shape.columns, column_inputs, at.column), frame);
   }
 };
 

@@ -71,12 +71,12 @@ struct GradientOutput {
     const auto store_as = [&](DataType type) {
       float values[kQuad] = {};
       change_each(values, [&](float, int i) {
-        const float old = output.accumulates && to.offsets[i] >= 0 ? load_real(data, to.offsets[i], type) : 0;
+        const float old = output.accumulates && to.offsets[i] >= 0 ? load_float(data, to.offsets[i], type) : 0;
         return output.alpha * static_cast<float>(sums.value[i]) + old;
       });
 #pragma unroll
       for (int i = 0; i < kQuad; ++i) {
-        if (to.offsets[i] >= 0) store_real(data, to.offsets[i], type, {}, values[i]);
+        if (to.offsets[i] >= 0) store_float(data, to.offsets[i], type, values[i]);
       }
     };
     const DataType type = to.is_bias ? output.bias_type : output.filter.type;

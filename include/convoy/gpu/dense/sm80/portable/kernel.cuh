@@ -357,7 +357,8 @@ struct PortableSchedule {
   VectorAxis axis;
 };
 
-using PortableEpilogue = SubtileEpilogue<2>;
+template <class T>
+using PortableEpilogue = SubtileEpilogue<2, AnyOutputOf<T>>;
 
 template <class Acc, int Rows, int Columns, class Order>
 CONVOY_DEVICE void store_partial(Acc (&accumulators)[Rows][Columns][4], const Order& order,
@@ -378,7 +379,8 @@ CONVOY_DEVICE void store_partial(Acc (&accumulators)[Rows][Columns][4], const Or
 
 template <class Tile, class Acc, int Rows, int Columns, class Functor>
 CONVOY_DEVICE void finish_in_subtiles(const Acc (&accumulators)[Rows][Columns][4], const OutputTile& tile,
-                                      const PortableEpilogue& epilogue, const Functor& functor) {
+                                      const PortableEpilogue<typename Tile::Element>& epilogue,
+                                      const Functor& functor) {
   static_assert(Tile::kThreads == kSubtileThreads);
   const auto member = static_cast<int>(threadIdx.x);
   auto* const subtile = reinterpret_cast<Acc*>(shared_memory());
@@ -408,7 +410,7 @@ CONVOY_DEVICE void finish_in_subtiles(const Acc (&accumulators)[Rows][Columns][4
 
 template <class Tile, class Functor>
 CONVOY_DEVICE void convolve_tile(const PortableSchedule& schedule, const OperandAddresses& operands,
-                                 const OutputPartials& split, const PortableEpilogue& subtiles,
+                                 const OutputPartials& split, const PortableEpilogue<typename Tile::Element>& subtiles,
                                  const Functor& functor) {
   const PixelIndex& pixels = subtiles.pixels();
   const Slice slice = schedule.reduction.slices[static_cast<int>(blockIdx.x)];
@@ -438,7 +440,7 @@ template <class Tile, class Functor>
 __global__ void __launch_bounds__(Tile::kIsEmpty ? kWarpSize : Tile::kThreads, Tile::kBlocksPerMultiprocessor)
     portable_kernel(const __grid_constant__ PortableSchedule schedule,
                     const __grid_constant__ OperandAddresses operands, const __grid_constant__ OutputPartials split,
-                    const __grid_constant__ PortableEpilogue subtiles, const Functor functor) {
+                    const __grid_constant__ PortableEpilogue<typename Tile::Element> subtiles, const Functor functor) {
   if constexpr (!Tile::kIsEmpty) convolve_tile<Tile>(schedule, operands, split, subtiles, functor);
 }
 

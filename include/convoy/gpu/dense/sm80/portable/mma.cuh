@@ -68,8 +68,8 @@ struct TensorCoreMma {
   static constexpr int kMmasPerProduct = 1;
   static constexpr int kFragmentVectors = 2;
   static constexpr bool kIsQuick = true;
-  static constexpr int kOperandRegisters = 64;
-  static constexpr int kRunProducts = 1024 * Traits<T>::kMmaDepth;
+  static constexpr int kOperandRegisters = Traits<T>::kIsFp8 ? 96 : 64;
+  static constexpr int kRunProducts = 1024 * Traits<std::conditional_t<Traits<T>::kIsFp8, Half, T>>::kMmaDepth;
 
   static Status check(const Request& request) { return check_tensor_cores<T, false>(request); }
   static Accumulation accumulation(std::int64_t products) {
@@ -77,7 +77,7 @@ struct TensorCoreMma {
   }
 
   static double operations_per_second(const Device& device) {
-    return mma_rate(device, device.tensor_rate(data_type_of<T>));
+    return mma_rate(device, device.tensor_rate(Traits<T>::kIsFp8 ? DataType::fp16 : data_type_of<T>));
   }
 
   template <int Rows, int Columns>
@@ -166,7 +166,7 @@ struct CompensatedMma {
   }
 };
 
-/// FP32 multiply-adds, also for 16-bit types. Four bytes at a time for INT8.
+/// FP32 multiply-adds, also for narrower floats. Four bytes at a time for INT8.
 template <class T>
 struct ScalarMma {
   using Element = T;
@@ -175,7 +175,7 @@ struct ScalarMma {
   static constexpr int kMmasPerProduct = 1;
   static constexpr int kFragmentVectors = 1;
   static constexpr bool kIsQuick = false;
-  static constexpr int kOperandRegisters = Traits<T>::kIs16Bit ? 96 : 48;
+  static constexpr int kOperandRegisters = Traits<T>::kIs16Bit || Traits<T>::kIsFp8 ? 96 : 48;
   static constexpr int kRunProducts = Traits<T>::kIsFp32 ? 384 : 8192;
 
   static Status check(const Request& /*request*/) { return {}; }
@@ -183,7 +183,7 @@ struct ScalarMma {
 
   static double operations_per_second(const Device& device) {
     if constexpr (Traits<T>::kIsInteger) return 1.7 * device.fp32_rate;
-    return (Traits<T>::kIs16Bit ? 0.5 : 0.58) * device.fp32_rate;
+    return (Traits<T>::kIsFp32 ? 0.58 : 0.5) * device.fp32_rate;
   }
 
   template <class Acc, int Rows, int Columns, class Operands>
@@ -195,7 +195,7 @@ struct ScalarMma {
     for (int j = 0; j < 2 * Columns; ++j) {
       const Words<4> b = from.pixel_vector(j, vector);
 #pragma unroll
-      for (int depth = 0; depth < (Traits<T>::kIs16Bit ? 8 : 4); ++depth) {
+      for (int depth = 0; depth < (Traits<T>::kIsInteger ? 4 : kFullAlignment / Traits<T>::kBytes); ++depth) {
 #pragma unroll
         for (int i = 0; i < 2 * Rows; ++i) add(accumulator_at(accumulators, i, j), a[i], b, depth, from.flip);
       }
@@ -209,7 +209,7 @@ struct ScalarMma {
     if constexpr (Traits<T>::kIsInteger) {
       sum = __dp4a(static_cast<int>(a[depth]), static_cast<int>(b[depth] ^ flip), sum);
     } else {
-      sum = fmaf(to_float(element_of<T>(a, depth)), to_float(element_of<T>(b, depth)), sum);
+      sum = fmaf(float_of<FilterElement<T>>(a, depth), float_of<T>(b, depth), sum);
     }
   }
 };

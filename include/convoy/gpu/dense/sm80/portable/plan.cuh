@@ -187,7 +187,7 @@ CONVOY_COLD Status search_portable(const Request& request, const PortableShape& 
 template <class T, class Functor>
 class PortablePlan final : public DenseKernel<T> {
  public:
-  using Function = void (*)(PortableSchedule, OperandAddresses, OutputPartials, PortableEpilogue, Functor);
+  using Function = void (*)(PortableSchedule, OperandAddresses, OutputPartials, PortableEpilogue<T>, Functor);
 
   PortablePlan(Function kernel, const Request& request, const PortableConfig<T>& config)
       : DenseKernel<T>(request, config.operands),

@@ -109,11 +109,12 @@ class HaloConsumer {
 
   [[nodiscard]] CONVOY_DEVICE PixelTile<T, HaloPixels> store_policy(const HaloTile& tile) const {
     const HaloChannels own = s_.own_channels();
-    return {output_.arithmetic,
-            output_.route,
-            {s_, first_pixel(tile) + warp_ % kWarpgroupWarps * kFragmentPixels, tile.frame_phase, tile.phase},
-            {own.first, min(s_.tile_channels, own.end - own.first), tile_bits_of(s_.tile_channels), halo_header().factors},
-            shared_memory() + s_.buffer_start + warp_ * s_.buffer_bytes};
+    return {
+        output_.arithmetic,
+        output_.route,
+        {s_, first_pixel(tile) + warp_ % kWarpgroupWarps * kFragmentPixels, tile.frame_phase, tile.phase},
+        {own.first, min(s_.tile_channels, own.end - own.first), tile_bits_of(s_.tile_channels), halo_header().factors},
+        shared_memory() + s_.buffer_start + warp_ * s_.buffer_bytes};
   }
 
   /// The second part's accumulators move into the first one's registers, so that the kernel has one copy of the code.
@@ -132,8 +133,8 @@ class HaloConsumer {
     }
   }
 
-  /// Only one thread ever touches a share of a channel, so the atomic additions come in a fixed order. They spare it the
-  /// wait for a load. An image's first tile has the first shares.
+  /// Only one thread ever touches a share of a channel, so the atomic additions come in a fixed order. They spare it
+  /// the wait for a load. An image's first tile has the first shares.
   CONVOY_DEVICE void add_to_statistics(const PixelTile<T, HaloPixels>& policy, int tile_index) const {
     const auto [n, in_image] = s_.image_tiles.divide(tile_index);
     const auto [lap, block] = s_.walker_count.divide(in_image);

@@ -48,7 +48,7 @@ class HaloMainLoop {
   /// narrow tiles registers of their own.
   template <int N, int MmaTiles>
   static CONVOY_DEVICE void regroup([[maybe_unused]] Acc (&accumulators)[kHaloAccumulators]) {
-    if constexpr (tile_bits_of(N) < tile_bits_of(kMostHaloChannels)) {
+    if constexpr (!Traits<T>::kIsFp8 && tile_bits_of(N) < tile_bits_of(kMostHaloChannels)) {
 #pragma unroll
       for (int i = 0; i < N / 2 * MmaTiles; ++i) accumulators[i] += static_cast<Acc>(blockIdx.y);
     }
@@ -101,19 +101,55 @@ class HaloMainLoop {
     do {
       if (!s_.keeps_filter()) halo_header().filter.wait_until_full(filter_state_);
       const MatrixDescriptor filter = filters.moved(filter_state_.stage * s_.filter_step);
-      begin_wgmma();
+      if constexpr (Traits<T>::kIsFp8) {
+        release(used);
+        add_short_sums<N, MmaTiles, Mmas>(accumulators, pixels, filter);
+      } else {
+        begin_wgmma();
 #pragma unroll
-      for (int i = 0; i < Mmas * MmaTiles; ++i) {
-        const int m = i % MmaTiles, depth = i / MmaTiles * kMmaBytes / 16;
-        wgmma<T>(of_tile<N>(accumulators, m), pixels.moved(m * kMmaRows * s_.row_step + depth), filter.moved(depth));
+        for (int i = 0; i < Mmas * MmaTiles; ++i)
+          issue<T>(of_tile<N>(accumulators, i % MmaTiles), pixels, filter, i % MmaTiles, i / MmaTiles);
+        commit_wgmma();
+        wait_for_wgmma<1>();
+        release(used);
       }
-      commit_wgmma();
-      wait_for_wgmma<1>();
-      release(used);
       used = {kNone, s_.keeps_filter() ? kNone : filter_state_.stage};
       filter_state_.advance(s_.filter_stages);
       pixels = pixels.moved(s_.shift_step * s_.row_step);
     } while ((tap += s_.period) < taps);
+  }
+
+  template <class Operands, int Count>
+  CONVOY_DEVICE void issue(Acc (&sums)[Count], MatrixDescriptor pixels, MatrixDescriptor filter, int mma_tile,
+                           int mma) const {
+    const int depth = mma * kMmaBytes / 16;
+    wgmma<Operands>(sums, pixels.moved(mma_tile * kMmaRows * s_.row_step + depth), filter.moved(depth));
+  }
+
+  /// The tensor cores keep only 14 bits of a sum of FP8 products. So each k-block is summed apart and then added in
+  /// FP32, while they work for the other consumer.
+  template <int N, int MmaTiles, int Mmas>
+  CONVOY_DEVICE void add_short_sums(Acc (&accumulators)[kHaloAccumulators], MatrixDescriptor pixels,
+                                    MatrixDescriptor filter) const {
+    constexpr int kAtOnce = MmaTiles * N <= kMostHaloChannels ? MmaTiles : kMostHaloChannels / N;
+#pragma unroll
+    for (int first = 0; first < MmaTiles; first += kAtOnce) {
+      float sums[kAtOnce][N / 2];
+      begin_wgmma();
+#pragma unroll
+      for (int m = 0; m < kAtOnce; ++m) issue<Replacing<T>>(sums[m], pixels, filter, first + m, 0);
+#pragma unroll
+      for (int i = kAtOnce; i < Mmas * kAtOnce; ++i)
+        issue<T>(sums[i % kAtOnce], pixels, filter, first + i % kAtOnce, i / kAtOnce);
+      commit_wgmma();
+      wait_for_wgmma<0>();
+#pragma unroll
+      for (int m = 0; m < kAtOnce; ++m) {
+        pin_registers(sums[m]);
+        change_each(of_tile<N>(accumulators, first + m), [&](float total, int i) { return total + sums[m][i]; });
+        pin_registers(of_tile<N>(accumulators, first + m));
+      }
+    }
   }
 
   const HaloSchedule& s_;

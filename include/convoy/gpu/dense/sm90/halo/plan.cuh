@@ -35,7 +35,7 @@ class HaloConfig {
     s.group_outputs = i(problem.y.shape.c() / window.groups);
     s.frame_rows = i(w.r());
     s.period = i(w.s());
-    s.buffer_bytes = kPartValues * kWarpSize * size_of(problem.y.type);
+    s.buffer_bytes = PixelRoute::buffer_bytes(problem);
     counted_ = window;
   }
 
@@ -80,7 +80,8 @@ class HaloConfig {
   [[nodiscard]] int shared_bytes() const { return s.buffer_start + kHaloConsumerWarps * s.buffer_bytes; }
 
   [[nodiscard]] StatisticsPartials statistics(void* workspace) const {
-    const int shares = features_.has(Feature::statistics) ? std::min(s.walkers, s.image_tiles.value()) * kHaloConsumerWarps : 0;
+    const int shares =
+        features_.has(Feature::statistics) ? std::min(s.walkers, s.image_tiles.value()) * kHaloConsumerWarps : 0;
     return {shares > 0 ? static_cast<Deviations*>(at_byte(workspace, operands.memory().scratch)) : nullptr, window.n,
             window.k, shares};
   }
@@ -96,7 +97,8 @@ class HaloConfig {
                                    s.column_taps.most_taps().value();
     return {operands.repack_seconds(device, problem.pass) + seconds(problem, device, taps),
             tile_operations * taps * tap_mmas() * s.tiles * s.channel_tiles.value(),
-            {reduction_length(problem), most_taps * tap_mmas(), 0},
+            {reduction_length(problem), Traits<T>::kIsFp8 ? 0 : most_taps * tap_mmas(),
+             Traits<T>::kIsFp8 ? most_taps * s.k_blocks : 0},
             memory()};
   }
 
@@ -171,11 +173,7 @@ class HaloConfig {
   [[nodiscard]] double seconds(const Problem& problem, const Device& device, double taps) const {
     const auto& c = cost_constants.halo;
     const int mma_tiles = s.consumer_pixels / kMmaRows;
-    const double loads =
-        s.k_blocks * taps *
-        (s.shares_loads
-             ? std::min(1.0, 1.0 * s.period / s.column_taps.most_taps().value() * (s.phases.value() > 1 ? 4 / 3.0 : 1))
-             : 1);
+    const double loads = s.k_blocks * taps / taps_of_load();
     const double own_mmas = taps * tap_mmas() * mma_tiles;
     const double mma =
         std::max(c.mma_slowdown * pixel_mma_clocks(problem.x.type, device) / kKBlockMmas * s.tile_channels,
@@ -188,7 +186,8 @@ class HaloConfig {
     const double landing = (pixel_rows + filter_rows) * s.row_bytes * c.per_landed_byte;
 
     const double per_part =
-        c.per_part + (has_smooth_activation(problem) ? c.per_activated_part : 0) +
+        c.per_part + (Traits<T>::kBytes == 1 ? c.per_part_of_bytes : 0) +
+        (has_smooth_activation(problem) ? c.per_activated_part : 0) +
         (PixelRoute(with_frames_as_rows(problem)).stores_vectors ? 0 : scattered_part(problem)) +
         (features_.has(Feature::statistics) ? c.per_summed_part : 0) +
         (problem.epilogue.residual_before || problem.epilogue.residual_after ? c.per_added_part : 0);
@@ -196,7 +195,9 @@ class HaloConfig {
         c.per_tile + per_part * ceil_div(mma_tiles << tile_bits_of(s.tile_channels), kPartFragments);
     const double per_byte = features_.has(Feature::prologue) ? c.per_prologue_byte : c.per_padded_byte;
     const double rewriting = transforms() ? loads * s.load_rows * s.row_bytes * per_byte : 0;
-    const double path = own_mmas * mma + loads * c.per_load + taps * s.k_blocks * c.per_tap + rewriting + epilogue;
+    const double short_sums = Traits<T>::kIsFp8 ? mma_tiles * s.tile_channels * c.per_short_sum : 0;
+    const double path =
+        own_mmas * mma + loads * c.per_load + taps * s.k_blocks * (c.per_tap + short_sums) + rewriting + epilogue;
     const double shared = kMostConsumers * own_mmas * mma + landing + (s.lead > 0 ? c.exposed_epilogue : 1) * epilogue;
     const double tile = std::sqrt(slowest_of(path * path, shared * shared, copying * copying));
 
@@ -319,9 +320,12 @@ class HaloPlan final : public DenseKernel<T> {
       return PaddedAxis{static_cast<int>(given.inputs), given.resampling.padding_mode};
     };
     const Features features = features_of(call.problem);
-    const bool is_padded = spatial_axis(call.problem, kDepth).is_padded() || spatial_axis(call.problem, kHeight).is_padded() || spatial_axis(call.problem, kWidth).is_padded();
+    const bool is_padded = spatial_axis(call.problem, kDepth).is_padded() ||
+                           spatial_axis(call.problem, kHeight).is_padded() ||
+                           spatial_axis(call.problem, kWidth).is_padded();
     return {features.has(Feature::prologue),
-            features.has(Feature::padding_mode), is_padded,
+            features.has(Feature::padding_mode),
+            is_padded,
             {call.problem, call.args},
             x,
             axis(kDepth),

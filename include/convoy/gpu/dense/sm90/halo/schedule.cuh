@@ -152,11 +152,12 @@ struct HaloSchedule {
   }
 
   [[nodiscard]] CONVOY_DEVICE HaloLoad load_at(const HaloTile& tile, int t, int r, int k_block, int tap) const {
-    return {{tile.columns.first_offset - first_shift(tile) + tap * column_taps.offset_step,
-             tile.rows.first_offset + r * row_taps.offset_step, tile.frames.first_offset + t * frame_taps.offset_step},
-            k_block,
-            (tile.frames.first_tap + t * frame_taps.tap_step) * frame_rows + tile.rows.first_tap + r * row_taps.tap_step,
-            tap};
+    return {
+        {tile.columns.first_offset - first_shift(tile) + tap * column_taps.offset_step,
+         tile.rows.first_offset + r * row_taps.offset_step, tile.frames.first_offset + t * frame_taps.offset_step},
+        k_block,
+        (tile.frames.first_tap + t * frame_taps.tap_step) * frame_rows + tile.rows.first_tap + r * row_taps.tap_step,
+        tap};
   }
 
   /// Every warp goes through a tile's loads in this order.

@@ -65,7 +65,9 @@ class StageTransform {
   static constexpr int kMostVectors = kKBlockBytes / kFullAlignment;
 
   static CONVOY_DEVICE int member() { return thread_index() % kWarpgroupThreads; }
-  static CONVOY_DEVICE void meet() { sync_threads(kConsumerBarrier + thread_index() / kWarpgroupThreads, kWarpgroupThreads); }
+  static CONVOY_DEVICE void meet() {
+    sync_threads(kConsumerBarrier + thread_index() / kWarpgroupThreads, kWarpgroupThreads);
+  }
 
   static CONVOY_DEVICE void hand_over() {
     async_proxy_fence();
@@ -98,7 +100,8 @@ class StageTransform {
                                column * x.column + channel_ * Traits<T>::kBytes;
       Words<4> vectors[kMostVectors];
 #pragma unroll
-      for (int i = 0; i < kMostVectors; ++i) vectors[i] = load_if(i * kFullAlignment < bytes, from + i * kFullAlignment);
+      for (int i = 0; i < kMostVectors; ++i)
+        vectors[i] = load_if(i * kFullAlignment < bytes, from + i * kFullAlignment);
 #pragma unroll
       for (int i = 0; i < kMostVectors; ++i) {
         if (i * kFullAlignment < bytes) store_words(place_of(row, i * kFullAlignment), vectors[i]);
@@ -110,7 +113,8 @@ class StageTransform {
     for_each_row_of_padding([&](int row, int frame, int line, int column) {
 #pragma unroll
       for (int byte = 0; byte < kKBlockBytes; byte += kFullAlignment) {
-        if ((frame | line | column) < 0 && byte < s_.row_bytes) store_words(stage_ + row * s_.row_bytes + byte, Words<4>{});
+        if ((frame | line | column) < 0 && byte < s_.row_bytes)
+          store_words(stage_ + row * s_.row_bytes + byte, Words<4>{});
       }
     });
   }
@@ -120,13 +124,14 @@ class StageTransform {
     constexpr int kAtOnce = 3, kStep = kWarpgroupThreads * kFullAlignment;
     const int end = s_.load_rows * s_.row_bytes;
 #pragma unroll 1
-    for (int first = swizzled_offset(s_.row_bytes, 0, member() * kFullAlignment); first < end; first += kAtOnce * kStep) {
+    for (int first = swizzled_offset(s_.row_bytes, 0, member() * kFullAlignment); first < end;
+         first += kAtOnce * kStep) {
       Words<4> vectors[kAtOnce] = {};
 #pragma unroll
       for (int i = 0; i < kAtOnce; ++i) {
         if (first + i * kStep < end) vectors[i] = load_words<4>(stage_ + first + i * kStep);
       }
-      apply_prologue<T, kVectorChannels>(how_.prologue.activation, factors, vectors);
+      apply_prologue<T, T, kVectorChannels>(how_.prologue.activation, factors, vectors, vectors);
 #pragma unroll
       for (int i = 0; i < kAtOnce; ++i) {
         if (first + i * kStep < end) store_words(stage_ + first + i * kStep, vectors[i]);
