@@ -27,9 +27,9 @@ add_executable(plans plans.cpp ../dry_run/drawn_problem.cpp ../dry_run/paper_gpu
                      ${root}/bench/common/cpu_kernels.cpp ${root}/bench/common/gpu_kernels.cpp)
 target_compile_definitions(plans PRIVATE CONVOY_DEV_HAS_CUDA)
 set_source_files_properties(${root}/bench/common/gpu_kernels.cpp PROPERTIES COMPILE_DEFINITIONS
-                                                                            "CONVOY_PREBUILT_CALLS=31;CONVOY_PREBUILT_TYPES=15")
+                                                                            "CONVOY_PREBUILT_CALLS=31;CONVOY_PREBUILT_TYPES=63")
 target_link_libraries(plans PRIVATE ${cudart} -Wl,@${root}/tests/dry_run/wrapped_functions.txt)
-foreach(type float Half BFloat16 int8_t)
+foreach(type float Half BFloat16 int8_t E4M3 E5M2)
   # CMake would put -x c++ after any flag that makes the file CUDA.
   add_custom_command(
     OUTPUT ${type}.o DEPFILE ${type}.d

@@ -8,9 +8,11 @@ namespace convoy::detail::prebuilt {
 using T = CONVOY_TESTED_TYPE;
 template const Kernels& candidates<Pass::forward, T>();
 template const Kernels& candidates<Pass::backward_data, T>();
+#if !defined(CONVOY_TESTED_E4M3) && !defined(CONVOY_TESTED_E5M2)
 template const Kernels& image_candidates<T>(bool);
 #if !defined(CONVOY_TESTED_int8_t)
 template const Kernels& candidates<Pass::backward_filter, T>();
+#endif
 #endif
 
 }  // namespace convoy::detail::prebuilt

@@ -102,7 +102,7 @@ CONVOY_HOST_DEVICE inline std::uint8_t fp8_bits(float value, DataType type) {
                       largest = bit_cast<std::uint32_t>(is_e4m3 ? 448.0F : 57344.0F);
   std::uint32_t magnitude = bits & 0x7fffffffU;
   if (magnitude > 0x7f800000U) return 0x7f;
-  if (magnitude > largest) magnitude = largest;
+  magnitude = magnitude > largest ? largest : magnitude;
   const std::uint32_t exponent = magnitude >> 23;
   std::uint32_t result = 0;
   if (exponent > rebias) {

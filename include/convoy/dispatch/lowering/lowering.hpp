@@ -136,8 +136,14 @@ class Lowering {
     add_launches(total_, *part, static_cast<double>(chunks));
     launches_ += chunks;
     if (step.stages && index % layout_.sharing == 0) {
+      // A group's depth taps alternate along the channels, so each element then takes a sector of memory.
+      constexpr double kSectorBytes = 32;
+      const bool is_interleaved = problem_.conv.group_count() > 1 && step.stacked() > 1 && plain.x.layout == NHWC;
       const double passes = static_cast<double>(step.stacked()) * std::min(step.chunk.images, step.chunk.frames);
-      total_.seconds += chunks * planner_.passes.seconds(passes, 2.0 * plain.x.span_bytes(), request_.device);
+      total_.seconds +=
+          chunks * planner_.passes.seconds(
+                       passes, (is_interleaved ? kSectorBytes / size_of(plain.x.type) : 2.0) * plain.x.span_bytes(),
+                       request_.device);
       stages_ = true;
     }
     return {};

@@ -65,9 +65,10 @@ CONVOY_DEVICE void plain_mma([[maybe_unused]] const Words<4>& a, [[maybe_unused]
 }
 
 /// Ada's instruction, which CUDA 12.4 added, keeps fewer bits of a sum than FP32 has, so it is given none to add to.
+/// Hopper has that instruction only as wgmma.
 template <class T>
 CONVOY_DEVICE void fp8_mma(const Words<4>& a, const Words<2>& b, float (&sums)[4]) {
-#if CONVOY_ARCH >= 890 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1204
+#if CONVOY_ARCH >= 890 && CONVOY_ARCH != 900 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1204
   float top_left = 0, top_right = 0, bottom_left = 0, bottom_right = 0;
   if constexpr (std::is_same_v<T, E4M3>) {
     CONVOY_MMA("mma.sync.aligned.m16n8k32.row.col.f32.e4m3.e4m3.f32", "+f");

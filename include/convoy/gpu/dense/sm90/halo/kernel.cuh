@@ -76,7 +76,8 @@ class HaloConsumer {
       int done = 0;
 #pragma unroll 1
       do {
-        const int run = min(loads - done, transform_.is_needed() ? 1 : (lead > 0 ? lead : INT32_MAX));
+        const int most = lead > 0 ? lead : loads;
+        const int run = min(loads - done, transform_.is_needed() ? 1 : most);
         if (transform_.is_needed()) {
           StageTransform<T>(s_, transform_, first_pixel(tile), s_.load(tile, done), main_loop_.next_stage()).run([&] {
             main_loop_.await_next_stage();
@@ -127,7 +128,8 @@ class HaloConsumer {
       if constexpr (Traits<T>::kIs16Bit) {
         if (output_.statistics.data != nullptr) add_to_statistics(policy, tile_index);
       }
-      if ((first += kPartFragments) >= fragments) return;
+      first += kPartFragments;
+      if (first >= fragments) return;
 #pragma unroll
       for (int i = 0; i < kPartValues; ++i) accumulators_[i] = accumulators_[kPartValues + i];
     }

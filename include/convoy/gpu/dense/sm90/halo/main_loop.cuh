@@ -37,7 +37,9 @@ class HaloMainLoop {
  private:
   static constexpr int kNone = -1;
 
-  [[nodiscard]] CONVOY_DEVICE auto& pixel_pipeline() const { return halo_header().pixels[consumer_]; }
+  [[nodiscard]] CONVOY_DEVICE TmaPipeline<kMostPixelStages>& pixel_pipeline() const {
+    return halo_header().pixels[consumer_];
+  }
 
   template <int N>
   static CONVOY_DEVICE auto& of_tile(Acc (&accumulators)[kHaloAccumulators], int mma_tile) {

@@ -21,12 +21,10 @@ class HaloConfig {
       : operands(read),
         window(forward_form(problem)),
         depth(window_axis(problem, kDepth)),
-        s{phases_along(problem, kDepth), phases_along(problem, kHeight), phases_along(problem, kWidth),
-          PixelIndex(problem)},
+        s(problem),
         features_(features_of(problem)),
         taps_(problem.w.shape.t() * problem.w.shape.r() * problem.w.shape.s()) {
     const AnyShape& w = problem.w.shape;
-    s.frames = FrameIndex(depth);
     s.is_transposed = problem.pass == Pass::backward_data;
     s.frame_spread = s.is_transposed ? i(spatial_axis(problem, kDepth).conv.stride) : 1;
     s.output_frames = i(problem.y.shape.d());
@@ -110,11 +108,6 @@ class HaloConfig {
  private:
   static int i(std::int64_t value) { return static_cast<int>(value); }
 
-  static AxisPhases phases_along(const Problem& problem, int along) {
-    const SpatialAxis axis = spatial_axis(problem, along);
-    return {problem, axis.conv, axis.taps, axis.inputs};
-  }
-
   [[nodiscard]] int tap_mmas() const { return ceil_div(s.group_inputs, Traits<T>::kMmaDepth); }
   [[nodiscard]] int taps_of_load() const { return ceil_div(s.column_taps.most_taps().value(), s.period); }
   [[nodiscard]] bool transforms() const {
@@ -181,8 +174,10 @@ class HaloConfig {
     const double pixel_rows = kMostConsumers * loads * s.load_rows;
     const double filter_rows = s.keeps_filter() ? 0 : taps * s.k_blocks * filter_box_rows();
     const double fullness = 1.0 * tap_mmas() / (s.k_blocks * kKBlockMmas);
-    const double copying = (pixel_rows + filter_rows) * (c.per_row + c.per_full_row * fullness) +
-                           pixel_rows * fullness * c.per_pixel_read_alone / s.channel_tiles.value();
+    const bool is_uneven = s.group_inputs * Traits<T>::kBytes % s.row_bytes != 0;
+    const double copying =
+        (pixel_rows + filter_rows) * (c.per_row + c.per_full_row * fullness + (is_uneven ? c.per_uneven_row : 0)) +
+        pixel_rows * fullness * c.per_pixel_read_alone / s.channel_tiles.value();
     const double landing = (pixel_rows + filter_rows) * s.row_bytes * c.per_landed_byte;
 
     const double per_part =
@@ -198,8 +193,8 @@ class HaloConfig {
     const double short_sums = Traits<T>::kIsFp8 ? mma_tiles * s.tile_channels * c.per_short_sum : 0;
     const double path =
         own_mmas * mma + loads * c.per_load + taps * s.k_blocks * (c.per_tap + short_sums) + rewriting + epilogue;
-    const double shared = kMostConsumers * own_mmas * mma + landing + (s.lead > 0 ? c.exposed_epilogue : 1) * epilogue;
-    const double tile = std::sqrt(slowest_of(path * path, shared * shared, copying * copying));
+    const double shared = kMostConsumers * own_mmas * mma + landing + c.epilogue_slowdown * epilogue + rewriting;
+    const double tile = slowest_of(path, shared, copying, loads * c.per_issued_load);
 
     const int waves = ceil_div(blocks(), device.multiprocessors);
     const double imbalance = s.phases.value() > 1 ? 1 : 0;

@@ -75,20 +75,20 @@ struct HaloLoad {
 struct HaloSchedule {
   AxisPhases frame_taps, row_taps, column_taps;
   PixelIndex pixels;  ///< Its rows have their counted length.
-  FrameIndex frames{};
+  FrameIndex frames;
   CountedImages counted{};
   int frame_spread = 1, output_frames = 1;
 
   int shape = 0;  ///< An index into kHaloShapes.
   int tile_channels = 0, consumer_pixels = 0;
-  Divisor row_loads{}, tap_k_blocks{};  ///< For load().
-  Divisor channel_tiles{}, group_tiles{}, phases{};
+  Divisor row_loads, tap_k_blocks;  ///< For load().
+  Divisor channel_tiles, group_tiles, phases;
   int group_inputs = 0, group_outputs = 0;
   bool is_transposed = false, x_is_variant = false;
 
   /// A block keeps to its channels, and takes every walkers-th of the tiles that have them.
   int tiles = 0, walkers = 0;
-  Divisor image_tiles{}, walker_count{};  ///< For the statistics.
+  Divisor image_tiles, walker_count;  ///< For the statistics.
 
   bool shares_loads = false;
   int period = 1;                                     ///< The loads for one k-block of a row of the filter.
@@ -104,6 +104,18 @@ struct HaloSchedule {
   std::uint32_t row_step = 0, pixel_step = 0, filter_step = 0;  ///< A row and the two stages, as a descriptor counts.
   int buffer_start = 0, buffer_bytes = 0;
   int lead = 0;  ///< The loads by which the first consumer starts ahead, to multiply during the other's epilogue.
+
+  explicit HaloSchedule(const Problem& problem)
+      : frame_taps(phases_along(problem, kDepth)),
+        row_taps(phases_along(problem, kHeight)),
+        column_taps(phases_along(problem, kWidth)),
+        pixels(problem),
+        frames(window_axis(problem, kDepth)) {}
+
+  static AxisPhases phases_along(const Problem& problem, int along) {
+    const SpatialAxis axis = spatial_axis(problem, along);
+    return {problem, axis.conv, axis.taps, axis.inputs};
+  }
 
   [[nodiscard]] CONVOY_HOST_DEVICE bool keeps_filter() const { return kept_filter_bytes > 0; }
 

@@ -46,8 +46,8 @@ struct PanelSchedule {
   bool shares_panels = false;
   int stages = 0, stage_bytes = 0;
   int pipeline_offset = 0;  ///< The PanelPipeline follows the stages.
-  FrameIndex frames{};
-  Divisor frame_reach{1};  ///< What Column::down counts for one frame of the filter.
+  FrameIndex frames{};      // NOLINT(readability-redundant-member-init): it lets an initialiser leave this out
+  Divisor frame_reach{1};   ///< What Column::down counts for one frame of the filter.
   int depth_dilation = 0;
 };
 
