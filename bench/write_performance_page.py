@@ -165,6 +165,60 @@ def epilogues() -> str:
     return markdown(["Time over that with no epilogue", *fused.values()], table)
 
 
+def volumes() -> str:
+    measured = read("volumes.csv")
+    table = []
+    for name, one, own in dict.fromkeys((row["table"], row["pass"], row["format"]) for row in measured):
+        rows = where(measured, {"table": name, "pass": one, "format": own})
+        table.append([f"`{name}`, {own}, {PASSES[one].lower()}", speed_up(rows, own), share_of_floor(rows)])
+    return markdown(["Layers", "Speed-up over cuDNN", "Share of the floor's speed"], table)
+
+
+def fp8() -> str:
+    measured = read("fp8.csv")
+    table = []
+    for name in distinct(measured, "table"):
+        narrow, wide = (where(measured, {"table": name, "dtype": types}) for types in ("fp8", "fp16|bf16"))
+        gain = cell(ratios(wide, "convoy_us", narrow, "convoy_us"))
+        table.append([f"`{name}`", gain, speed_up(narrow, "FP8 NHWC"), share_of_floor(narrow)])
+    return markdown(["FP8 NHWC", "Over convoy's 16 bits", "Over cuDNN's FP8", "Share of the floor's speed"], table)
+
+
+def fusions() -> str:
+    measured = read("fusions.csv")
+    bare, *blocks = (
+        [row | {"name": row["name"].partition(":")[0]} for row in where(measured, {"name": f".*:{way}"})]
+        for way in ("bare", "chained", "alone")
+    )
+    labels = ("A residual block, given its input's statistics", "The same, finding those too")
+    table = [
+        [label, cell(ratios(rows, "convoy_us", bare, "convoy_us"), worst=max)]
+        for label, rows in zip(labels, blocks, strict=True)
+    ]
+    works = {
+        "statistics": "Statistics",
+        "norm_silu": "Norm and SiLU as a prologue",
+        "reflect": "Reflected padding",
+        "upsample": "Upsampling, over a convolution of the upsampled tensor",
+    }
+    for fusion, work in works.items():
+        fused, plain = (where(measured, {"pass": "forward", "epilogue": one}) for one in (fusion, "none"))
+        table.append([work, cell(ratios(fused, "convoy_us", plain, "convoy_us"), worst=max)])
+    return markdown(["BF16 NHWC", "Time over the bare convolutions'"], table)
+
+
+def models() -> str:
+    with (RESULTS / "models.csv").open(encoding="utf-8-sig", newline="") as file:
+        measured = list(csv.DictReader(file))
+    modes = distinct(measured, "mode")
+    table = []
+    for name in distinct(measured, "model"):
+        runs = (where(measured, {"model": name, "mode": mode}) for mode in modes)
+        times = (f"{run[0]['speedup']} ({float(run[0]['convoy_ms']):.1f} ms)" if run else "" for run in runs)
+        table.append([f"`{name}`", *times])
+    return markdown(["Speed-up over stock", *modes], table)
+
+
 def resizing() -> str:
     measured = read("resize.csv")
     formats = distinct(measured, "format")
@@ -194,7 +248,8 @@ def cpu() -> str:
     return markdown(["Speed-up over oneDNN", *(f"{own.upper()} {PASSES[one].lower()}" for one, own in contests)], table)
 
 
-TABLES = (resnet, other_layers, narrower_types, memory_bound, fused_first_layer, epilogues, resizing, cpu)
+TABLES = [resnet, other_layers, narrower_types, memory_bound, fused_first_layer]
+TABLES += [volumes, fp8, fusions, epilogues, models, resizing, cpu]
 
 
 def with_tables(page: str) -> str:
