@@ -53,6 +53,7 @@ Arguments arguments_for(const Plan& plan, AddressSpace& space) {
   if (problem.prologue.scale) args.input_scale = space.take(detail::flat_array(*problem.prologue.scale));
   if (problem.prologue.shift) args.input_shift = space.take(detail::flat_array(*problem.prologue.shift));
   if (e.statistics) args.statistics = static_cast<Moments*>(space.take(detail::array_of_moments(*e.statistics)));
+  if (e.amax) args.amax = static_cast<float*>(space.take(sizeof(float)));
   if (e.residual_before) args.residual_before = space.take(*e.residual_before);
   if (e.residual_after) args.residual_after = space.take(*e.residual_after);
   return args;

@@ -1,7 +1,7 @@
-// The constants of the dense kernels' cost models, fitted on an H200, or on an H100 for FP32 and activations. Unless
-// its name says otherwise, each counts a multiprocessor's clocks. All are positive. convoy_fit prints this file anew
-// from a sweep on any other card, and relies on its form: nothing but doubles, each with its value on a line of its
-// own.
+// The constants of the dense kernels' cost models. Those of Hopper's kernels were fitted on an H200, and the rest, with
+// those for FP32 and activations, on an H100. Unless its name says otherwise, each counts a multiprocessor's clocks.
+// All are positive. convoy_fit prints this file anew from a sweep on any other card, and relies on its form: nothing
+// but doubles, each with its value on a line of its own.
 #pragma once
 
 namespace convoy::detail {
@@ -99,28 +99,28 @@ struct CostConstants {
   } halo;
 
   struct Small {
-    double per_round = 1515;
-    double per_item = 724.6;
+    double per_round = 1630;
+    double per_item = 941.4;
     double per_activated_item = 113.9;
-    double per_warp = 140.1;
-    double for_windows = 417.3;
-    double per_chunk_row = 0.4151;
+    double per_warp = 152.1;
+    double for_windows = 364.3;
+    double per_chunk_row = 0.4773;
     double per_planar_chunk_row = 2.718;
-    double in_launch = 390;  ///< kLaunchSeconds has part of the first round.
+    double in_launch = 435.6;  ///< kLaunchSeconds has part of the first round.
     double share_of_bandwidth = 0.6;
   } small_tiles;
 
   struct Portable {
-    double per_byte = 0.01945;
+    double per_byte = 0.0165;
     double per_plane_pixel = 1.4;
-    double per_block = 471.2;
-    double per_output = 0.1845;
+    double per_block = 570;
+    double per_output = 0.12;
     double per_activated_output = 0.19;
     double per_subtile_value = 0.45;
     double per_planar_byte = 0.17;
-    double k_block_latency = 436.5;
-    double block_latency = 1890;
-    double share_of_bandwidth = 0.9175;
+    double k_block_latency = 530;
+    double block_latency = 1500;
+    double share_of_bandwidth = 0.74;
   } portable;
 };
 
