@@ -82,7 +82,7 @@ class Residuals {
     totals_.resize(best.size());
     for (const Measurement& m : measurements) {
       // Only what is nearly the fastest has to be estimated well.
-      weights_.push_back(estimate_of(m, device) < HUGE_VAL ? std::pow(best[m.contest] / m.seconds, 3) : 0);
+      weights_.push_back(estimate_of(m, device) < HUGE_VAL ? std::pow(best[m.contest] / m.seconds, 6) : 0);
       totals_[m.contest] += weights_.back();
     }
   }

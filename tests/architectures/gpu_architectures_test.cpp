@@ -27,8 +27,8 @@ Case stem() { return Case({2, 3, 20, 21}, {40, 3, 3, 3}).as(DataType::fp16, NHWC
 TEST(Architectures, EachPartKeepsTheKernelsThatItWasCompiledWith) {
   const Parts parts;
   const Problem problem = Problem::forward({DataType::fp16, NHWC, {}}, {DataType::fp16, KRSC, {}}, {});
-  const std::vector<std::string> for_75{"few_channel_mma", "few_channel_fma", "direct"};
-  const std::vector<std::string> for_80{"few_channel_mma", "direct"};
+  const std::vector<std::string> for_75{"few_channel_mma", "few_channel_fma", "direct_by_definition", "direct"};
+  const std::vector<std::string> for_80{"few_channel_mma", "direct_by_definition", "direct"};
   EXPECT_EQ(parts.file_75.kernels->names(problem), for_75);
   EXPECT_EQ(parts.file_80.kernels->names(problem), for_80);
   EXPECT_EQ(parts.library_75.kernels->names(problem), for_75);

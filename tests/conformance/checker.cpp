@@ -21,6 +21,15 @@ float int8_alpha(const Problem& problem) {
   return static_cast<float>(std::exp2(-std::max(0.0, std::ceil(std::log2(deviation / 50)))));
 }
 
+Problem problem_of(const dev::Layer& layer, Pass pass, DataType type, Layout layout, bool is_exact) {
+  Problem problem = layer.problem(pass, type, layout);
+  if (is_exact && is_integer(type)) problem.epilogue.alpha = int8_alpha(problem);
+  // Rounding the output to a narrower type would hide the error of a sum.
+  if (is_fp8(type) && layout != NCHW) problem.y.type = DataType::bf16;
+  if (!is_exact) (pass == Pass::backward_filter ? problem.w.type : problem.y.type) = DataType::fp32;
+  return problem;
+}
+
 }  // namespace
 
 void Tally::add(const Tally& other) {
@@ -75,11 +84,7 @@ void Checker::check_types(const dev::Layer& layer, Pass pass, Tally& tally) {
     if (!is_exact || !expected) expected = expect(layer.problem(pass, DataType::fp32, NCHW), {scope_.data, precision});
     for (const Layout layout : scope_.layouts) {
       if (layer.x.rank() != 2 && detail::traits_of(layout).lanes > 1) continue;
-      Problem problem = layer.problem(pass, type, layout);
-      if (is_exact && is_integer(type)) problem.epilogue.alpha = int8_alpha(problem);
-      // Rounding the output to a narrower type would hide the error of a sum.
-      if (is_fp8(type) && layout != NCHW) problem.y.type = DataType::bf16;
-      if (!is_exact) (pass == Pass::backward_filter ? problem.w.type : problem.y.type) = DataType::fp32;
+      Problem problem = problem_of(layer, pass, type, layout, is_exact);
       if (expected && expected->bias) problem.filter_gradient.bias = ChannelValuesDesc{DataType::fp32, layer.w.k()};
       const std::string label = text(layer.name, " ", pass, " ", type, type == precision ? " " : " as tf32 ", layout);
       if (expected && check_problem(problem, *expected, label, tally)) continue;

@@ -80,8 +80,8 @@ TEST(Conformance, CountsEveryPassTypeAndLayoutAndNamesWhatItPassesOver) {
   checker.check(layer(), tally);
   checker.check({"large", {1, 64, 64, 64}, {64, 64, 1, 1}, {}}, tally);
   EXPECT_EQ(tally.faults, std::vector<std::string>{});
-  EXPECT_EQ(tally.cases["forward cpu_direct"], 16);
-  EXPECT_EQ(tally.cases["backward_data cpu_direct"], 16);
+  EXPECT_EQ(tally.cases["forward cpu_direct"], 24);
+  EXPECT_EQ(tally.cases["backward_data cpu_direct"], 24);
   EXPECT_EQ(tally.cases["backward_filter cpu_direct"], 12);
   EXPECT_EQ(tally.passed_over, std::vector<std::string>{"large: too many products"});
 }

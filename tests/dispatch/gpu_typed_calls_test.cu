@@ -15,7 +15,8 @@ TEST_F(Functors, RunInTheFirstLayersAndThePortableKernels) {
 
 TEST(Families, NarrowTheCandidatesButKeepTheGeneralKernel) {
   const Problem problem = Problem::forward({DataType::fp16, NHWC, {}}, {DataType::fp16, KRSC, {}}, {});
-  EXPECT_EQ(gpu_kernels<__half>(Families<>{}).names(problem), std::vector<std::string>{"direct"});
+  EXPECT_EQ(gpu_kernels<__half>(Families<>{}).names(problem),
+            (std::vector<std::string>{"direct_by_definition", "direct"}));
 }
 
 TEST(Families, LeaveOutOtherLayoutsKernelsOnlyWhereBothTensorsAreNhwc) {
@@ -23,8 +24,9 @@ TEST(Families, LeaveOutOtherLayoutsKernelsOnlyWhereBothTensorsAreNhwc) {
   static_assert(std::is_same_v<detail::PartFor<Chosen, NCHW, NHWC>, Chosen>);
   static_assert(std::is_same_v<detail::PartFor<Chosen, NHWC, NCHW>, Chosen>);
   const Problem problem = Problem::forward({DataType::fp16, NHWC, {}}, {DataType::fp16, KRSC, {}}, {});
-  EXPECT_EQ(gpu_kernels<__half>(detail::PartFor<Chosen, NHWC, NHWC>{}).names(problem),
-            (std::vector<std::string>{"gemm_small_matrix_32x16", "gemm_small_32x16", "direct"}));
+  EXPECT_EQ(
+      gpu_kernels<__half>(detail::PartFor<Chosen, NHWC, NHWC>{}).names(problem),
+      (std::vector<std::string>{"gemm_small_matrix_32x16", "gemm_small_32x16", "direct_by_definition", "direct"}));
 }
 
 }  // namespace

@@ -215,7 +215,8 @@ Case random_case(std::uint64_t seed, DataType type, const CaseLimits& limits) {
   const DataType other = integer ? pick(random, {DataType::uint8, DataType::int32, DataType::fp16, DataType::fp32})
                                  : pick(random, {DataType::fp32, DataType::fp32, DataType::fp16, DataType::int8});
   const DataType of_fp8 = std::array{DataType::bf16, DataType::fp32, DataType::e4m3, DataType::fp16}[seed / 3 % 4];
-  c.y = random_storage(random, one_in(random, 2) ? type : (is_fp8(type) ? of_fp8 : other), tidy);
+  const DataType unlike = is_fp8(type) ? of_fp8 : other;
+  c.y = random_storage(random, one_in(random, 2) ? type : unlike, tidy);
   if (!one_in(random, 3)) c.y.layout = c.x.layout;
   if (!tidy && one_in(random, 8)) c.x.broadcast_axis = static_cast<int>(uniform(random, 0, 3));
   if (!one_in(random, 3)) draw_epilogue(c, random, tidy);

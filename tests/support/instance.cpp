@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "tests/support/volume.hpp"
 
@@ -278,6 +279,7 @@ double Instance::relative_error() const {
     for (std::size_t i = 0; i < pixels; ++i) variance += std::pow(y.values[plane * pixels + i] - mean, 2) / pixels;
     const double found_mean = found.values[2 * plane], found_variance = found.values[2 * plane + 1];
     const double unit = epsilon_of(DataType::fp32);
+    if (variance < std::numeric_limits<float>::min()) variance = round_to(DataType::fp32, variance);  // It underflows.
     if (std::fabs(found_mean - mean) <= unit * (std::fabs(mean) + std::sqrt(variance)) &&
         std::fabs(found_variance - variance) <= 2 * unit * variance + std::pow(1e-12 * mean, 2)) {
       continue;

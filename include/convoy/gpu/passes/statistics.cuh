@@ -92,8 +92,8 @@ __global__ void __launch_bounds__(kStatisticsThreads) statistics_kernel(const __
   }
 }
 
-/// It depends on its user's type so that only a file that uses it compiles the kernels.
-template <class User = void, int Piece = kStatisticsPiece>
+/// Every kernel depends on these parameters, so that only a file that uses the class compiles them.
+template <class User = void, int Piece = kStatisticsPiece, int Single = 1>
 class StatisticsKernels {
  public:
   static std::size_t scratch_for(const TensorDesc& desc) {
@@ -169,7 +169,7 @@ class StatisticsKernels {
 
   using Function = void (*)(StatisticsShares);
 
-  Function kernels_[3] = {statistics_kernel<1, 1>, statistics_kernel<Piece, 1>, statistics_kernel<1, Piece>};
+  Function kernels_[3] = {statistics_kernel<Single, Single>, statistics_kernel<Piece, 1>, statistics_kernel<1, Piece>};
   MomentsReduction<> reduction_;
 };
 

@@ -2,6 +2,7 @@
 // are addressed as in 2-D. PixelIndex counts every output frame as an image, and only the input's windows are 3-D.
 #pragma once
 
+#include "convoy/core/status.hpp"
 #include "convoy/gpu/common/indexing/pixel_index.cuh"
 
 CONVOY_BEGIN_PER_FILE(gpu)
@@ -31,17 +32,19 @@ inline Geometry with_frames_as_images(Geometry g, const SpatialAxis& depth) {
 }
 
 struct FrameIndex {
-  bool has_depth;
+  int rank;  ///< A producer would wait longer for a bool, which the uniform registers cannot test.
   Divisor outputs;
   int stride, pad_front;
 
   FrameIndex() = default;
 
   explicit FrameIndex(const SpatialAxis& depth)
-      : has_depth(has_frames(depth)),
+      : rank(has_frames(depth) ? 3 : 2),
         outputs(depth.outputs),
         stride(static_cast<int>(depth.conv.stride)),
         pad_front(static_cast<int>(depth.conv.pad_before)) {}
+
+  [[nodiscard]] CONVOY_HOST_DEVICE bool has_depth() const { return rank == 3; }
 
   struct Corner {
     int n, frame;  ///< The frame is negative within the padding.

@@ -134,13 +134,14 @@ class Strip {
   int first_tap_ = 0, first_column_, offset_;
 };
 
-template <class T, bool Restarts, class Functor>
+/// The loop over the depth taps would slow 2-D layers down, so only the `Deep` kernel has it.
+template <class T, bool Restarts, bool Deep, class Functor>
 __global__ void __launch_bounds__(kTiledThreads, 4)
     tiled_kernel(const __grid_constant__ TiledParams<T> p, const Functor functor) {
   const Tiling& t = p.tiling;
   const auto [place, channel_tile] = t.channel_tiles.divide(static_cast<int>(blockIdx.x));
   TilePlace tile = t.place(place);
-  const FrameTaps taps = t.frames.taps_of(tile.image);
+  const FrameTaps taps = Deep ? t.frames.taps_of(tile.image) : first_frame_of(tile.image);
   tile.image = taps.image;
   BoxView<T> input{};
 #pragma unroll 1
@@ -149,7 +150,7 @@ __global__ void __launch_bounds__(kTiledThreads, 4)
         t.fill_input(p.x, tile, channel_tile * t.groups, taps.first_input + i * t.frames.steps.inputs, i * p.box_bytes);
   const int filters = t.channels.value() * t.shape.fan_in;
   p.filter.read(channel_tile * filters, filters, kTiledThreads, [&](int i, int row, int s, float weight) {
-    const auto [depth_tap, r] = t.filter_rows.divide(row);
+    const auto [depth_tap, r] = Deep ? t.filter_rows.divide(row) : Quotient{0, row};
     const auto [link, chain] = t.tap_step.divide(r);
     auto* const weights = reinterpret_cast<float*>(shared_memory() + p.weights_offset);
     weights[i * t.filter_pitch() + depth_tap * t.frame_pitch() + (s * t.chains.tap_step + chain) * t.chains.links +
@@ -175,6 +176,7 @@ __global__ void __launch_bounds__(kTiledThreads, 4)
 #pragma unroll 1
     for (int left = channel < t.shape.groups * t.shape.fan_out ? taps.count : 0; left > 0; --left) {
       strip.sum(row, accumulators);
+      if constexpr (!Deep) break;
       strip.move_to_next_depth_tap();
     }
     const int rows = min(t.spacing.divide(t.shape.rows.outputs - 1 - row).quotient + 1, kStripRows);

@@ -199,7 +199,8 @@ class TilePlanner {
                             (is_turned_ && !x_.channels_last ? Costs::kTurnedPlanesSlowdown : 1);
     const double seconds =
         slowdown * exposure(resident) * seconds_for(device, blocks * kTiledThreads * per_thread, bytes);
-    config.restarts = problem_.x.type == DataType::fp32 && !search_.limit().admits(chain_of(config.tiling, false));
+    config.restarts = problem_.x.type == DataType::fp32 &&
+                      (request_.problem.x.shape.rank() == 3 || !search_.limit().admits(chain_of(config.tiling, false)));
     search_.offer(config, {kLaunchSeconds + seconds, 2 * products, chain_of(config.tiling, config.restarts),
                            GradientSink::memory(problem_, config.tiling.splits)});
   }
@@ -295,7 +296,7 @@ struct Tiled : DepthwiseMethod<T, Functor, P> {
     return {};
   }
 
-  static std::shared_ptr<const Kernel> kernel([[maybe_unused]] const Request& request, const Config& config) {
+  static std::shared_ptr<const Kernel> kernel(const Request& request, const Config& config) {
     const Tiling& t = config.tiling;
     const LaunchShape shape{dim3(static_cast<unsigned>(config.blocks)), kTiledThreads, config.shared_bytes};
     std::shared_ptr<const Kernel> kernel;
@@ -303,8 +304,10 @@ struct Tiled : DepthwiseMethod<T, Functor, P> {
       kernel = make_kernel<GradientLauncher<TiledGradientParams<T>>>(tiled_gradient_kernel<T>, t, shape,
                                                                      GradientSink::memory(request.problem, t.splits));
     } else {
-      const auto function = config.restarts ? tiled_kernel < T, Traits<T>::kIsFp32 || Traits<T>::kIsInteger,
-                 Functor >                  : tiled_kernel<T, Traits<T>::kIsInteger, Functor>;
+      constexpr bool kMayRestart = Traits<T>::kIsFp32 || Traits<T>::kIsInteger;
+      auto function = config.restarts ? tiled_kernel<T, kMayRestart, false, Functor>
+                                      : tiled_kernel<T, Traits<T>::kIsInteger, false, Functor>;
+      if (request.problem.x.shape.rank() == 3) function = tiled_kernel<T, kMayRestart, kHasDepth, Functor>;
       kernel = make_kernel<Launcher<TiledParams<T>, Functor>>(function, t, shape);
     }
     return config.is_turned ? make_kernel<TurnedKernel>(kernel) : kernel;

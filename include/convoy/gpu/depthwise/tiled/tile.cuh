@@ -179,6 +179,8 @@ struct FrameTaps {
   int first_tap, first_input, count;
 };
 
+CONVOY_DEVICE FrameTaps first_frame_of(int image) { return {image, 0, 0, 0, 1}; }
+
 /// The depth axis. A tile lies in one output frame, and has a box of the input for each of those taps.
 struct Frames {
   Axis axis;
@@ -195,7 +197,6 @@ struct Frames {
   [[nodiscard]] int most_taps() const { return std::min(ceil_div(axis.taps, steps.taps), axis.inputs); }
 
   [[nodiscard]] CONVOY_DEVICE FrameTaps taps_of(int image) const {
-    if (axis.outputs * axis.taps == 1 && axis.pad == 0) return {image, 0, 0, 0, 1};
     const auto [n, output] = outputs.divide(image);
     const int start = output * axis.down - axis.pad;
     FrameTaps taps{n, output, 0, 0, 0};

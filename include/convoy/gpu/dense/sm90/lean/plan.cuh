@@ -117,12 +117,9 @@ inline double load_clocks(const Problem& problem, const LeanSchedule& s, const L
   const double loose_rows = inputs.has_padded_filter ? 0 : filter_rows;
   const double missing = 1 - static_cast<double>(problem.y.shape.c()) / (channel_tiles * s.tile_channels);
   const bool is_uneven = problem.x.shape.c() * size_of(problem.x.type) % kKBlockBytes != 0;
-  const bool has_uneven_columns =
-      inputs.transposes_filter && problem.y.shape.c() * size_of(problem.x.type) % kKBlockBytes != 0;
   // Planes of bytes come in rows of half the length.
   const int pixel_rows = s.tile_pixels * (transposes ? kKBlockBytes / kSubtilePixels : 1);
-  return filter_rows * c.per_filter_row +
-         loose_rows * (c.per_missing_filter_row * missing + (has_uneven_columns ? c.per_uneven_column : 0)) +
+  return filter_rows * c.per_filter_row + loose_rows * c.per_missing_filter_row * missing +
          pixel_rows * (c.per_pixel + c.per_pixel_read_alone / channel_tiles) +
          (is_uneven ? c.per_uneven_row * (loose_rows + s.tile_pixels) / s.tap_k_blocks.value() : 0);
 }
@@ -141,12 +138,9 @@ inline double lean_seconds(const Problem& problem, const LeanSchedule& s, const 
   const double stages_ahead = std::max(s.stages - 1, 1);
   const double starvation = reuses_stages ? 1 / (stages_ahead * stages_ahead) : 0;
 
-  const double landed_rows = s.tile_pixels + (s.keeps_filter ? 0 : s.tile_channels);
-  const double shared_rows = s.consumers * (kSubtileChannels + s.consumer_pixels()) + landed_rows;
-  const double tensor_cores =
+  const double mmas =
       s.tile_pixels * (c.mma_slowdown * pixel_mma_clocks(problem.x.type, device) * s.tile_channels / kSubtileChannels +
                        (transposes ? c.per_transposed_pixel : 0));
-  const double mmas = slowest_of(tensor_cores, c.per_shared_row * shared_rows) + c.per_landed_row * landed_rows * busy;
   const double loads = load_clocks(problem, s, inputs, transposes) * contention;
   const double main_loop =
       s.split_k_blocks * slowest_of(mmas, loads, c.per_k_block) * (1 + c.starved_mmas * starvation);

@@ -106,9 +106,11 @@ class LeanProducer {
   }
 
   CONVOY_DEVICE void load_window(std::uint32_t to, int c, const PixelPlace& at, Quotient tap) const {
-    const auto [t, r] = s_.frames.has_depth ? s_.frame_taps.divide(tap.quotient) : Quotient{0, tap.quotient};
-    load_tap(to, maps_.x, full(), c, at,
-             {tap.remainder * s_.columns.dilation, r * s_.rows.dilation, t * s_.depth_dilation}, s_.frames);
+    const int right = tap.remainder * s_.columns.dilation;
+    if (__builtin_expect(!s_.frames.has_depth(), true))
+      return load_windows(to, maps_.x, full(), c, at.column, at.row, at.n, right, tap.quotient * s_.rows.dilation);
+    const auto [t, r] = s_.frame_taps.divide(tap.quotient);
+    load_tap(to, maps_.x, full(), c, at, {right, r * s_.rows.dilation, t * s_.depth_dilation}, s_.frames);
   }
 
   CONVOY_DEVICE void load_filter(int stage, int k, int c, Quotient tap) const {

@@ -108,7 +108,7 @@ class PanelLoader {
                   // images.
       pixels_.row_stride = pixels_.column_stride = 1;
       pixels_.pad_top = pixels_.pad_left = 0;
-      frames_.has_depth = false;
+      frames_.rank = 2;
     }
     form_ = set.form;
     bytes_ = set.rows * kPanelRowBytes;
