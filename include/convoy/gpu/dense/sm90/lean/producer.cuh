@@ -107,7 +107,7 @@ class LeanProducer {
 
   CONVOY_DEVICE void load_window(std::uint32_t to, int c, const PixelPlace& at, Quotient tap) const {
     const int right = tap.remainder * s_.columns.dilation;
-    if (__builtin_expect(!s_.frames.has_depth(), true))
+    if (__builtin_expect(static_cast<long>(!s_.frames.has_depth()), 1) != 0)
       return load_windows(to, maps_.x, full(), c, at.column, at.row, at.n, right, tap.quotient * s_.rows.dilation);
     const auto [t, r] = s_.frame_taps.divide(tap.quotient);
     load_tap(to, maps_.x, full(), c, at, {right, r * s_.rows.dilation, t * s_.depth_dilation}, s_.frames);
