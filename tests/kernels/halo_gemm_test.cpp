@@ -7,16 +7,8 @@ namespace {
 
 constexpr const char* kHalo = "gemm_wgmma_halo";
 
-class HaloGemm : public ::testing::TestWithParam<DataType> {
+class HaloGemm : public OnHopper {
  protected:
-  void SetUp() override {
-    require(gpu());
-    if (IsSkipped() || HasFailure()) return;
-    if (!gpu().kernels(GetParam()).backend().describe(0)->has_wgmma) {
-      GTEST_SKIP() << "this GPU, as compiled for, has no wgmma";
-    }
-  }
-
   static bool is_16_bit() { return size_of(GetParam()) == 2; }
 
   /// Random geometry, in 3-D for odd seeds, with operands and an epilogue that the kernel takes.

@@ -15,16 +15,8 @@ constexpr std::array kActivations{Activation::identity, Activation::clamp, Activ
                                   Activation::silu,     Activation::gelu,  Activation::hard_swish,
                                   Activation::sigmoid};
 
-class LeanGemm : public ::testing::TestWithParam<DataType> {
+class LeanGemm : public OnHopper {
  protected:
-  void SetUp() override {
-    require(gpu());
-    if (IsSkipped() || HasFailure()) return;
-    if (!gpu().kernels(GetParam()).backend().describe(0)->has_wgmma) {
-      GTEST_SKIP() << "this GPU, as compiled for, has no wgmma";
-    }
-  }
-
   /// In the type under test, which for FP32 means TF32.
   static Case typed(const Case& geometry) {
     Case c = geometry.as(GetParam(), NHWC);

@@ -60,6 +60,18 @@ class OnGpu : public ::testing::Test {
   void SetUp() override { require(gpu()); }
 };
 
+/// For TEST_P over types, on kernels that need wgmma.
+class OnHopper : public ::testing::TestWithParam<DataType> {
+ protected:
+  void SetUp() override {
+    require(gpu());
+    if (IsSkipped() || HasFailure()) return;
+    if (!gpu().kernels(GetParam()).backend().describe(0)->has_wgmma) {
+      GTEST_SKIP() << "this GPU, as compiled for, has no wgmma";
+    }
+  }
+};
+
 /// For TEST_P, with CONVOY_ON_EACH_MACHINE.
 class OnEachMachine : public ::testing::TestWithParam<std::string> {
  protected:
