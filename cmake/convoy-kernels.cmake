@@ -18,7 +18,7 @@ function(convoy_kernel_parts result)
       "Dense dense/wgrad/family.cuh DenseFilterGradient fp32|fp16|bf16 backward_filter"
       "Depthwise depthwise/family.cuh Depthwise fp32|fp16|bf16|int8|e4m3|e5m2 forward|backward_data"
       "Depthwise depthwise/family.cuh Depthwise fp32|fp16|bf16 backward_filter"
-      "Grouped grouped/family.cuh Grouped fp32|fp16|bf16|int8 forward|backward_data|backward_filter"
+      "Grouped grouped/family.cuh Grouped fp32|fp16|bf16|int8|e4m3|e5m2 forward|backward_data|backward_filter"
       "FewChannel few_channel/family.cuh FewChannel fp32|fp16|bf16|int8 forward|backward_data"
       "Winograd winograd/family.cuh Winograd fp32 forward|backward_data"
       PARENT_SCOPE)

@@ -1,4 +1,5 @@
-// Kernels with one pass over a whole tensor beside them: the prologue before, or the statistics after.
+// Kernels with one pass over a whole tensor beside them: the prologue before, or the statistics after. Each launch
+// derives the inner problem anew, because a cached plan serves calls with other scalars.
 #pragma once
 
 #include <algorithm>

@@ -40,6 +40,11 @@ CONVOY_DEVICE std::uint32_t address_in_cluster(std::uint32_t own, int rank) {
   return remote;
 }
 
+/// Arrives at an mbarrier of any block of the cluster.
+CONVOY_DEVICE void arrive_at_block(std::uint32_t own_barrier, int rank) {
+  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(address_in_cluster(own_barrier, rank)) : "memory");
+}
+
 /// Writes to another block's shared memory, and counts the bytes on that block's mbarrier.
 CONVOY_DEVICE void send_in_cluster(std::uint32_t to, const Words<4>& words, std::uint32_t barrier) {
   asm volatile(

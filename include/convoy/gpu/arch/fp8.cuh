@@ -9,6 +9,10 @@
 
 CONVOY_BEGIN_PER_FILE(gpu)
 
+/// FP16 for FP8, whose values it holds exactly, and otherwise T.
+template <class T>
+using Widened = std::conditional_t<Traits<T>::kIsFp8, Half, T>;
+
 /// The first or the second pair of a word's four values, as two FP16. It is exact.
 template <class T>
 CONVOY_DEVICE std::uint32_t widen_pair(std::uint32_t word, int pair) {
@@ -24,6 +28,14 @@ CONVOY_DEVICE std::uint32_t widen_pair(std::uint32_t word, int pair) {
 #endif
   }
   return halves;
+}
+
+/// The same of each word. A fragment of FP8 thus becomes two of FP16.
+template <class T, int Count>
+CONVOY_DEVICE Words<Count> widen_pairs(Words<Count> words, int pair) {
+#pragma unroll
+  for (std::uint32_t& word : words.word) word = widen_pair<T>(word, pair);
+  return words;
 }
 
 /// Rounds as to_e4m3() and to_e5m2() do.

@@ -82,9 +82,7 @@ CONVOY_DEVICE void fp8_mma(const Words<4>& a, const Words<2>& b, float (&sums)[4
 #else
 #pragma unroll
   for (int pair = 0; pair < 2; ++pair) {
-    const auto weights = [&](int i) { return widen_pair<E4M3>(a[i], pair); };
-    plain_mma<Half>({{weights(0), weights(1), weights(2), weights(3)}},
-                    {{widen_pair<T>(b[0], pair), widen_pair<T>(b[1], pair)}}, sums[0], sums[1], sums[2], sums[3]);
+    plain_mma<Half>(widen_pairs<E4M3>(a, pair), widen_pairs<T>(b, pair), sums[0], sums[1], sums[2], sums[3]);
   }
 #endif
 }

@@ -69,6 +69,28 @@ CONVOY_DEVICE void load_windows(std::uint32_t to, const CUtensorMap& map, const 
       : "memory");
 }
 
+// These two load into both blocks of a cluster of two, at the same address and on the same barrier in each.
+inline constexpr std::uint16_t kBothBlocks = 0b11;
+
+CONVOY_DEVICE void multicast_box(std::uint32_t to, const CUtensorMap& map, const Mbarrier& landed, int inner,
+                                 int outer) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+      " [%0], [%1, {%3, %4}], [%2], %5;" ::"r"(to),
+      "l"(&map), "r"(landed.address()), "r"(inner), "r"(outer), "h"(kBothBlocks)
+      : "memory");
+}
+
+CONVOY_DEVICE void multicast_windows(std::uint32_t to, const CUtensorMap& map, const Mbarrier& landed, int c, int w,
+                                     int h, int n, int right, int down) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes.multicast::cluster"
+      " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8}, %9;" ::"r"(to),
+      "l"(&map), "r"(landed.address()), "r"(c), "r"(w), "r"(h), "r"(n), "h"(static_cast<std::uint16_t>(right)),
+      "h"(static_cast<std::uint16_t>(down)), "h"(kBothBlocks)
+      : "memory");
+}
+
 /// Lets TMA and wgmma see this thread's writes to shared memory.
 CONVOY_DEVICE void async_proxy_fence() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 

@@ -58,24 +58,31 @@ CONVOY_HOST_DEVICE constexpr MatrixDescriptor transposed_matrix_descriptor(std::
 
 // An instruction has to name each of its registers.
 #define CONVOY_NAMES_32 "%2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17"
-#define CONVOY_NAMES_64 \
-  CONVOY_NAMES_32 ", %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33"
-#define CONVOY_NAMES_96 \
-  CONVOY_NAMES_64 ", %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49"
-#define CONVOY_NAMES_128 \
-  CONVOY_NAMES_96 ", %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63, %64, %65"
-#define CONVOY_NAMES_192                                                             \
-  CONVOY_NAMES_128                                                                   \
-  ", %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, %81" \
-  ", %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, %97"
+#define CONVOY_NAMES_48 CONVOY_NAMES_32 ", %18, %19, %20, %21, %22, %23, %24, %25"
+#define CONVOY_NAMES_64 CONVOY_NAMES_48 ", %26, %27, %28, %29, %30, %31, %32, %33"
+#define CONVOY_NAMES_80 CONVOY_NAMES_64 ", %34, %35, %36, %37, %38, %39, %40, %41"
+#define CONVOY_NAMES_96 CONVOY_NAMES_80 ", %42, %43, %44, %45, %46, %47, %48, %49"
+#define CONVOY_NAMES_112 CONVOY_NAMES_96 ", %50, %51, %52, %53, %54, %55, %56, %57"
+#define CONVOY_NAMES_128 CONVOY_NAMES_112 ", %58, %59, %60, %61, %62, %63, %64, %65"
+#define CONVOY_NAMES_144 CONVOY_NAMES_128 ", %66, %67, %68, %69, %70, %71, %72, %73"
+#define CONVOY_NAMES_160 CONVOY_NAMES_144 ", %74, %75, %76, %77, %78, %79, %80, %81"
+#define CONVOY_NAMES_176 CONVOY_NAMES_160 ", %82, %83, %84, %85, %86, %87, %88, %89"
+#define CONVOY_NAMES_192 CONVOY_NAMES_176 ", %90, %91, %92, %93, %94, %95, %96, %97"
+#define CONVOY_NAMES_208 CONVOY_NAMES_192 ", %98, %99, %100, %101, %102, %103, %104, %105"
 #define CONVOY_FOUR(c, i) c(sums[i]), c(sums[(i) + 1]), c(sums[(i) + 2]), c(sums[(i) + 3])
-#define CONVOY_SIXTEEN(c, i) \
-  CONVOY_FOUR(c, i), CONVOY_FOUR(c, (i) + 4), CONVOY_FOUR(c, (i) + 8), CONVOY_FOUR(c, (i) + 12)
-#define CONVOY_SUMS_32(c) CONVOY_SIXTEEN(c, 0)
-#define CONVOY_SUMS_64(c) CONVOY_SUMS_32(c), CONVOY_SIXTEEN(c, 16)
-#define CONVOY_SUMS_96(c) CONVOY_SUMS_64(c), CONVOY_SIXTEEN(c, 32)
-#define CONVOY_SUMS_128(c) CONVOY_SUMS_96(c), CONVOY_SIXTEEN(c, 48)
-#define CONVOY_SUMS_192(c) CONVOY_SUMS_128(c), CONVOY_SIXTEEN(c, 64), CONVOY_SIXTEEN(c, 80)
+#define CONVOY_EIGHT(c, i) CONVOY_FOUR(c, i), CONVOY_FOUR(c, (i) + 4)
+#define CONVOY_SUMS_32(c) CONVOY_EIGHT(c, 0), CONVOY_EIGHT(c, 8)
+#define CONVOY_SUMS_48(c) CONVOY_SUMS_32(c), CONVOY_EIGHT(c, 16)
+#define CONVOY_SUMS_64(c) CONVOY_SUMS_48(c), CONVOY_EIGHT(c, 24)
+#define CONVOY_SUMS_80(c) CONVOY_SUMS_64(c), CONVOY_EIGHT(c, 32)
+#define CONVOY_SUMS_96(c) CONVOY_SUMS_80(c), CONVOY_EIGHT(c, 40)
+#define CONVOY_SUMS_112(c) CONVOY_SUMS_96(c), CONVOY_EIGHT(c, 48)
+#define CONVOY_SUMS_128(c) CONVOY_SUMS_112(c), CONVOY_EIGHT(c, 56)
+#define CONVOY_SUMS_144(c) CONVOY_SUMS_128(c), CONVOY_EIGHT(c, 64)
+#define CONVOY_SUMS_160(c) CONVOY_SUMS_144(c), CONVOY_EIGHT(c, 72)
+#define CONVOY_SUMS_176(c) CONVOY_SUMS_160(c), CONVOY_EIGHT(c, 80)
+#define CONVOY_SUMS_192(c) CONVOY_SUMS_176(c), CONVOY_EIGHT(c, 88)
+#define CONVOY_SUMS_208(c) CONVOY_SUMS_192(c), CONVOY_EIGHT(c, 96)
 
 // The descriptors are listed as outputs only so that the sums' numbers are the same for every N.
 #define CONVOY_WGMMA(n, types, flags, c)                                                                  \
@@ -125,9 +132,15 @@ CONVOY_HOST_DEVICE constexpr MatrixDescriptor transposed_matrix_descriptor(std::
 // the type is A's, and B is E4M3.
 CONVOY_DEFINE_WGMMA(32)
 CONVOY_DEFINE_WGMMA(64)
+CONVOY_DEFINE_WGMMA(80)
 CONVOY_DEFINE_WGMMA(96)
+CONVOY_DEFINE_WGMMA(112)
 CONVOY_DEFINE_WGMMA(128)
+CONVOY_DEFINE_WGMMA(144)
+CONVOY_DEFINE_WGMMA(160)
+CONVOY_DEFINE_WGMMA(176)
 CONVOY_DEFINE_WGMMA(192)
+CONVOY_DEFINE_WGMMA(208)
 
 // For TF32 with A in registers, as in mma.cuh, which must stay untouched until the product has been waited for. Unless
 // it `adds`, the product replaces the sums.

@@ -52,6 +52,8 @@ struct BasicLeanDense {
     using Traits = detail::Traits<T>;
     if constexpr (P != Pass::backward_filter && !Traits::kIsFp8 && detail::gpu::is_compiled_for(900, 900)) {
       add_lean<P, T, Functor, Lean::pixels, 64, 96, 128, 192>(list);
+      if constexpr (Traits::kIs16Bit && std::is_same_v<Functor, detail::NoFunctor>)
+        add_lean<P, T, Functor, Lean::pixels, 208>(list);
       add_lean<P, T, Functor, Lean::split, 96>(list);
       if constexpr (!OnlyNhwc && !Traits::kIsFp32) add_lean<P, T, Functor, Lean::planes, 64, 128, 192>(list);
       if constexpr (!OnlyNhwc && Traits::kBytes == 1) add_lean<P, T, Functor, Lean::lanes, 64, 96, 128, 192>(list);

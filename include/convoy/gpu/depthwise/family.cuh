@@ -22,8 +22,7 @@ struct BasicDepthwise {
   static void add_to(Kernels::Algorithms& list) {
     namespace depthwise = detail::gpu::depthwise;
     detail::add_methods<depthwise::Sliding<T, Functor, P, OnlyNhwc>, depthwise::Tiled<T, Functor, P>>(list);
-    if constexpr (!detail::Traits<T>::kIsFp32 && !detail::Traits<T>::kIsFp8)
-      detail::add_methods<depthwise::Banded<T, Functor, P>>(list);
+    if constexpr (!detail::Traits<T>::kIsFp32) detail::add_methods<depthwise::Banded<T, Functor, P>>(list);
     if constexpr (P != Pass::backward_filter) {
       detail::add_methods<depthwise::ShortRows<T, Functor, P>>(list);
       if constexpr (!OnlyNhwc && !detail::Traits<T>::kIsFp8 && std::is_same_v<Functor, detail::NoFunctor>)

@@ -13,10 +13,12 @@
 
 CONVOY_BEGIN_PER_FILE(gpu::few_channel)
 
-/// With `Compensated`, T is float and each product is three TF32 MMAs, which keeps FP32's accuracy.
+/// With `Compensated`, T is float and each product is three TF32 MMAs, which keeps FP32's accuracy. FP8 becomes FP16
+/// on its way into the patch, so that the main loop converts nothing.
 template <class T, bool Compensated = false>
 class TensorCoreMma : public OnTensorCores<T, Compensated> {
   using Cores = OnTensorCores<T, Compensated>;
+  using Multiplied = Traits<Widened<T>>;
 
  public:
   static constexpr int kRun = Traits<T>::kIsFp32 ? 4 : 8;
@@ -27,7 +29,7 @@ class TensorCoreMma : public OnTensorCores<T, Compensated> {
   static constexpr int kChannelLaneStride = 4;
 
   /// A slot is a whole pixel, except for TF32, which has a plane for each channel.
-  static constexpr int kSlotBytes = Traits<T>::kIs16Bit ? 8 : 4;
+  static constexpr int kSlotBytes = Multiplied::kIs16Bit ? 8 : 4;
   static constexpr int planes_for(int channels) { return Traits<T>::kIsFp32 ? channels : 1; }
 
   /// Zeros after the patch, which the taps that fill up the last k-block read: a zero weight would not remove infinity.
@@ -45,7 +47,7 @@ class TensorCoreMma : public OnTensorCores<T, Compensated> {
         k_blocks_(ceil_div(taps.count(), kTapsPerKBlock)),
         patch_bytes_(patch.slots() * kSlotBytes) {}
 
-  [[nodiscard]] double products_per_output() const { return k_blocks_ * Traits<T>::kMmaDepth * Cores::kMmasEach; }
+  [[nodiscard]] double products_per_output() const { return k_blocks_ * Multiplied::kMmaDepth * Cores::kMmasEach; }
 
   [[nodiscard]] Accumulation accumulation(std::int64_t length) const {
     return Compensated ? Accumulation{length, 3, k_blocks_} : Accumulation{length, k_blocks_, 0};
@@ -54,7 +56,7 @@ class TensorCoreMma : public OnTensorCores<T, Compensated> {
   /// A multiprocessor's clocks for one warp's turn: the tensor cores' or shared memory's, whichever are more.
   [[nodiscard]] double clocks(const Device& device) const {
     constexpr double kPixels = kRunsAcrossWarp * kRunsPerThread * kRun;
-    return std::max(Cores::clocks(device, kPixels * kWarpChannels * k_blocks_ * Traits<T>::kMmaDepth),
+    return std::max(Cores::clocks(device, kPixels * kWarpChannels * k_blocks_ * Multiplied::kMmaDepth),
                     k_blocks_ * (kPixels + kWarpChannels) * 32 / 128);
   }
 
@@ -79,9 +81,10 @@ class TensorCoreMma : public OnTensorCores<T, Compensated> {
     const int tap = tap_of(word / kKBlockWords, lane % 4, part / 2);
     if (tap >= taps_.count()) return 0;
     const auto [plane, r, s] = taps_[tap];
-    const int first = Traits<T>::kIs16Bit ? part / 2 * 2 : plane;
+    const int first = Multiplied::kIs16Bit ? part / 2 * 2 : plane;
     std::uint32_t bits = 0;
-    for (int i = 0; i < 4 / kBytes; ++i) bits |= weights.bits(k, first + i, r, s) << (8 * kBytes * i);
+    for (int i = 0; i < 4 / Multiplied::kBytes; ++i) bits |= weights.bits(k, first + i, r, s) << (8 * kBytes * i);
+    if constexpr (Traits<T>::kIsFp8) bits = widen_pair<E4M3>(bits, 0);
     return Cores::kRoundsToTf32 ? round_to_tf32(bits) : bits;
   }
 
@@ -92,6 +95,8 @@ class TensorCoreMma : public OnTensorCores<T, Compensated> {
         auto* const plane = reinterpret_cast<std::uint32_t*>(patch) + c * patch_.plane_slots();
         if (c < patch_.planes) plane[slot] = Cores::kRoundsToTf32 ? round_to_tf32(pixel[c]) : pixel[c];
       }
+    } else if constexpr (Traits<T>::kIsFp8) {
+      store_words(patch + slot * kSlotBytes, Words<2>{{widen_pair<T>(pixel[0], 0), widen_pair<T>(pixel[0], 1)}});
     } else {
       store_words(patch + slot * kSlotBytes, pixel);
     }

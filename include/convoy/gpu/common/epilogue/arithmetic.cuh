@@ -78,6 +78,13 @@ class EpilogueArithmetic : public BoundEpilogue {
 
   [[nodiscard]] CONVOY_HOST_DEVICE bool is_affine() const { return is_affine_; }
   [[nodiscard]] CONVOY_HOST_DEVICE bool is_only_affine() const { return is_only_affine_; }
+
+  /// Whether scale_and_shift() and the plain packer of `type` are all that this epilogue needs.
+  [[nodiscard]] bool only_rounds_to(DataType type) const {
+    return is_only_affine_ && stored_channels == channels && y.type == type && y.quantization.is_none() &&
+           input_scale == nullptr && amax == nullptr;
+  }
+
   [[nodiscard]] CONVOY_HOST_DEVICE bool has_addends() const { return addend_bits_ != 0; }
   [[nodiscard]] CONVOY_HOST_DEVICE bool rectifies() const { return rectifies_; }
   [[nodiscard]] CONVOY_HOST_DEVICE const Addend& addend(int index) const { return addends_[index]; }

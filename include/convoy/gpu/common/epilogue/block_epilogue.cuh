@@ -65,9 +65,7 @@ class BlockEpilogue {
       : e_(problem, args),
         order_(block_order_for(problem.y, Run)),
         is_usual_(is_quick_output(problem.y.type, data_type_of<T>) && !e_.has_addends()),
-        is_requantisation_(problem.y.type == DataType::int8 && e_.is_affine() && e_.is_only_affine() && has_vectors() &&
-                           e_.stored_channels == e_.channels && problem.y.quantization.scale == 1 &&
-                           problem.y.quantization.zero_point == 0) {}
+        is_requantisation_(e_.only_rounds_to(data_type_of<T>) && has_vectors()) {}
 
   /// Call it before the MMAs, which hide its latency.
   CONVOY_DEVICE void prepare(WarpChannels& channels, int first) const {
@@ -88,10 +86,15 @@ class BlockEpilogue {
         return static_cast<float>(accumulator);
       });
       Policy<Locate, false> policy{{}, *this, n, k, locate};
-      if (Traits<T>::kIsInteger && __builtin_expect(is_requantisation_, true)) {
-        policy.template fetch<kBlockChannels>(channels);
-        EpilogueArithmetic::scale_and_shift(values, policy);
-        return store_vectors<Count>(PackInt8{}, values, n, k, locate);
+      if constexpr (Traits<T>::kBytes == 1) {
+        if (__builtin_expect(is_requantisation_, true)) {
+          if (e_.is_affine()) {
+            policy.template fetch<kBlockChannels>(channels);
+            EpilogueArithmetic::scale_and_shift(values, policy);
+          }
+          return with_packer<T>(data_type_of<T>, 0,
+                                [&](auto packer) { store_vectors<Count>(packer, values, n, k, locate); });
+        }
       }
       if (e_.is_affine()) policy.template fetch<kBlockChannels>(channels);
       e_.apply<QuickOutputOf<T>>(values, values, policy, functor);
@@ -274,7 +277,7 @@ class BlockEpilogue {
   EpilogueArithmetic e_;
   BlockOrder order_;
   bool is_usual_;
-  bool is_requantisation_;  ///< INT8 is stored after its scale and bias, and one test covers all that it skips.
+  bool is_requantisation_;  ///< Bytes are stored after their scale and bias, and one test covers all that it skips.
 };
 
 CONVOY_END_PER_FILE

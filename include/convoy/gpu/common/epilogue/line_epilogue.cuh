@@ -50,9 +50,7 @@ class LineEpilogue {
         size_(size_of(problem.y.type)),
         step_bytes_(static_cast<int>(step.in(e_.y.addressing) * size_)),
         is_native_(is_native(problem)),
-        is_bare_((Traits<T>::kIsInteger || !e_.is_affine()) && e_.is_only_affine() &&
-                 e_.stored_channels == e_.channels && problem.y.type == data_type_of<T> &&
-                 problem.y.quantization.scale == 1 && problem.y.quantization.zero_point == 0) {
+        is_bare_((Traits<T>::kBytes == 1 || !e_.is_affine()) && e_.only_rounds_to(data_type_of<T>)) {
     const Addressing& at = e_.y.addressing;
     is_contiguous_ = step.columns == 1 && at.column == Channels && problem.y.lanes == Channels &&
                      problem.y.alignment >= kValues * size_ && (at.outer | at.channel | at.row) % kValues == 0;
@@ -90,11 +88,9 @@ class LineEpilogue {
     change_each(values, [&](float, int i) { return static_cast<float>(accumulators[i]); });
     const Policy policy{{}, *this, affine, line, 0};
     const auto store_line = [&](auto packer) { store(packer, values, line); };
-    if constexpr (!Traits<T>::kIsFp8) {
-      if (__builtin_expect(is_bare_, true)) {
-        if constexpr (Traits<T>::kIsInteger) EpilogueArithmetic::scale_and_shift(values, policy);
-        return with_packer<T>(data_type_of<T>, 0, store_line);
-      }
+    if (__builtin_expect(is_bare_, true)) {
+      if constexpr (Traits<T>::kBytes == 1) EpilogueArithmetic::scale_and_shift(values, policy);
+      return with_packer<T>(data_type_of<T>, 0, store_line);
     }
     e_.apply<QuickOutputOf<T>>(values, values, policy, functor);
     if constexpr (Traits<T>::kIsInteger) {
@@ -216,7 +212,7 @@ class LineEpilogue {
   LineStep step_;
   int size_, step_bytes_;
   bool is_native_, is_contiguous_;
-  bool is_bare_;  ///< Floats are stored as they are, and INT8 after its scale and bias. One test covers that.
+  bool is_bare_;  ///< Wide types are stored as they are, and bytes after their scale and bias. One test covers that.
 };
 
 CONVOY_END_PER_FILE

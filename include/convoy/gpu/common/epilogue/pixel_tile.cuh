@@ -10,9 +10,9 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "convoy/core/passes.hpp"
 #include "convoy/gpu/arch/matrix_io.cuh"
 #include "convoy/gpu/common/epilogue/arithmetic.cuh"
+#include "convoy/gpu/common/epilogue/channel_totals.cuh"
 #include "convoy/gpu/common/indexing/pieces.cuh"
 #include "convoy/gpu/common/indexing/pixel_index.cuh"
 
@@ -125,26 +125,12 @@ class PixelTile : public StorePolicy {
     with_size_of(e_.y.type, [&](auto bytes) { drain<decltype(bytes)::value>(); });
   }
 
-  /// Calls use(sums, channel, is_first) for each fragment just stored as T, with the sums over its pixels in this
-  /// lane's channel. Those of the first MMA tile come first.
-  template <class Use>
-  CONVOY_DEVICE void sum_channels(Use use) const {
-#pragma unroll 2
-    for (int f = 0; f < kPartFragments; ++f) {
-      const auto pixels = static_cast<unsigned>(existing_ >> first_pixel_of(f));
-      Deviations sums[2];
-#pragma unroll
-      for (int pixel = 0; pixel < kFragmentPixels; ++pixel) {
-        std::uint16_t bits = 0;
-        if ((pixels >> pixel & 1) != 0)
-          bits = *reinterpret_cast<const std::uint16_t*>(place_in<2>(f, pixel, lane_index()));
-        const double value = to_float(T{bits});
-        sums[pixel % 2].add({value, value * value});
-      }
-      sums[0].add(sums[1]);
-      const int column = first_column_of(f) + lane_index();
-      if (column < order_.channels) use(sums[0], order_.first_channel + column, first_pixel_of(f) == 0);
-    }
+  /// Adds the part that was just stored as T to this lane's totals.
+  CONVOY_DEVICE void add_to(ChannelTotals<T>& totals) const {
+    const int lane = fresh_lane_index(), f = lane / ChannelTotals<T>::kFragmentLanes;
+    totals.add(static_cast<std::uint16_t>(existing_ >> first_pixel_of(f)), f % 2, [&](int pixel) {
+      return load_words<2>(place_in<2>(f, pixel, lane * ChannelTotals<T>::kChannels % kFragmentChannels));
+    });
   }
 
   [[nodiscard]] CONVOY_DEVICE float multiplier(int i) const { return factors_of(i).multiplier[i % 2]; }

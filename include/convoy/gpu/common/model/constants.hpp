@@ -14,6 +14,7 @@ struct CostConstants {
     double per_uneven_row = 1.493;
     double per_pixel = 2.054;
     double per_pixel_read_alone = 0.6689;  ///< Blocks that read the same pixels share the trip to the L2 cache.
+    double per_paired_pixel = 1.8;
     double per_stored_byte = 0.04858;
     double uncontended_share = 0.2195;
     double per_k_block = 270.8;
@@ -28,6 +29,7 @@ struct CostConstants {
     double per_first_row = 9.171;
     double per_first_activated_pixel = 9.037;
     double per_split_consumer = 2177;
+    double per_pairing = 800;
     double per_second_block = 1038;
     double share_of_bandwidth = 0.8198;
     double starved_mmas = 0.5388;
@@ -84,7 +86,7 @@ struct CostConstants {
     double per_part_of_bytes = 178.9;
     double per_activated_part = 600;
     double per_added_part = 800;
-    double per_summed_part = 1300;
+    double per_summed_part = 500;
     double per_scattered_store = 5.111;
     double per_stored_sector = 5.354;
     double per_prologue_byte = 0.27;

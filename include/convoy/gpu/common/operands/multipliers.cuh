@@ -9,7 +9,7 @@
 
 CONVOY_BEGIN_PER_FILE(gpu)
 
-/// FP32 operands are rounded to TF32, unless the products are Compensated.
+/// FP32 operands are rounded to TF32, unless the products are Compensated. The kernel widens FP8 to FP16.
 template <class T, bool Compensated = false>
 struct OnTensorCores {
   using Element = T;
@@ -23,16 +23,16 @@ struct OnTensorCores {
   static constexpr std::uint32_t kOnes =
       std::is_same_v<T, Half> ? 0x3c003c00U : 0x3f800000U | (Traits<T>::kIs16Bit ? 0x3f80U : 0);
 
-  static Status check(const Request& request) { return check_tensor_cores<T, Compensated>(request); }
+  static Status check(const Request& request) { return check_tensor_cores<Widened<T>, Compensated>(request); }
 
   /// The clocks in which a multiprocessor makes so many multiply-adds, at best.
   static double clocks(const Device& device, double products) {
-    const double rate = mma_rate(device, device.tensor_rate(Traits<T>::kType));
+    const double rate = mma_rate(device, device.tensor_rate(Traits<Widened<T>>::kType));
     return 2 * kMmasEach * products * device.multiprocessors * device.clock_hz / rate;
   }
 
   static Accumulation accumulation(std::int64_t products) {
-    const Accumulation plain = Accumulation::on_tensor_cores(products, Traits<T>::kType);
+    const Accumulation plain = Accumulation::on_tensor_cores(products, Traits<Widened<T>>::kType);
     return Compensated ? Accumulation{products, kMmasEach, plain.mmas} : plain;
   }
 
@@ -46,10 +46,10 @@ struct OnTensorCores {
     return words;
   }
 
-  /// As mma<T>().
+  /// As mma().
   template <class... Accumulators>
   static CONVOY_DEVICE void multiply(const Words<4>& a, const Words<2>& b, Accumulators&... accumulators) {
-    multiply_fragments<T, Compensated>(a, b, accumulators...);
+    multiply_fragments<Widened<T>, Compensated>(a, b, accumulators...);
   }
 };
 

@@ -55,7 +55,7 @@ CONVOY_DEVICE void apply_prologue(const BoundActivation& activation, const Prolo
                                   [[maybe_unused]] const Quantization& quantization = {}) {
   float values[Count * Width] = {};
   change_each(values, [&](float, int i) { return float_of<From>(from[i / Width], i % Width); });
-  factors.template apply<std::conditional_t<Traits<To>::kIsFp8, Half, To>>(activation, values);
+  factors.template apply<Widened<To>>(activation, values);
   if constexpr (Traits<To>::kIsFp8) divide_for_fp8(values, quantization.whole_scale());
 #pragma unroll
   for (int piece = 0; piece < Count; ++piece) {

@@ -128,7 +128,7 @@ class BandPlanner {
   }
 
   static void add_fill(BandWork& work, const TensorDesc& tensor, const Planes& planes, int columns) {
-    const bool is_copied = !planes.pieces.channels_last && planes.pieces.elements > 1 && !is_integer(tensor.type);
+    const bool is_copied = !planes.pieces.channels_last && planes.pieces.elements > 1 && size_of(tensor.type) > 1;
     work.loads += ceil_div(planes.loads, kWarpSize) * (is_copied ? 1 : 1 + 0.25 * planes.pieces.channels());
     work.load_rounds += is_copied ? 1 : ceil_div(planes.loads, kBandThreads);
     add_bytes(work, tensor, planes.channels, planes.images * planes.rows, columns);

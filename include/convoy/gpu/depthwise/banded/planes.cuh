@@ -32,7 +32,7 @@ inline constexpr int kBlockBytes = 2 * kBlockColumns;  ///< The size of one row 
 inline constexpr int kZeroRowBytes = 256;
 
 template <class T>
-using PlaneElement = std::conditional_t<Traits<T>::kIsInteger, Half, T>;
+using PlaneElement = std::conditional_t<Traits<T>::kBytes == 1, Half, T>;
 
 /// Consecutive columns, of which the first may be negative.
 struct Span {
@@ -248,6 +248,7 @@ class PlaneSource {
 
   /// Converts two stored bytes, each in the low half of 16 bits.
   [[nodiscard]] CONVOY_DEVICE std::uint32_t halves_of(std::uint32_t bytes) const {
+    if constexpr (Traits<T>::kIsFp8) return widen_pair<T>(__byte_perm(bytes, 0, 0x20), 0);
     constexpr std::uint32_t kByteBases = 0x64006400U;
     const std::uint32_t raised = bytes ^ (kByteBases | (decode_.sign_bits & kLowBytes));
     const __half2 pair =

@@ -33,7 +33,8 @@ struct CorrelationSchedule {
 template <class Multiplier, int Strip, class Functor>
 __global__ void __launch_bounds__(kMostWarps* kWarpSize, 1)
     correlation_kernel(const HeadStart head_start, const CorrelationSchedule s, const __grid_constant__ Source x,
-                       const char* const filter, const __grid_constant__ PixelStores<Strip / 4> stores,
+                       const char* const filter,
+                       const __grid_constant__ PixelStores<Strip / 4, AnyOutputOf<typename Multiplier::Element>> stores,
                        const Functor functor) {
   using T = typename Multiplier::Element;
   using Warp = WarpTile<Multiplier, Strip>;

@@ -39,7 +39,7 @@ struct CorrelationPlanner {
                     kMmaBytes),
         room_for_weights(static_cast<int>(asked.device.shared_memory_per_block * 2 / 3)),
         holds_weights(strip_bytes <= room_for_weights),
-        stores_elements(PixelStores<Strip / 4>::vector_channels_of(asked.problem.y) == 1),
+        stores_elements(PixelStores<Strip / 4, AnyOutputOf<T>>::vector_channels_of(asked.problem.y) == 1),
         item_k_blocks((Multiplier::kUnit == Unit::ordinary_cores ? band.share_of_k_blocks_for(4) : 1) *
                       band.most_k_blocks() * axes.rows.filter_taps * axes.columns.filter_taps / axes.phases()),
         multiplying(kSlowdown * Multiplier::clocks(asked.device, kKBlockProducts)) {}

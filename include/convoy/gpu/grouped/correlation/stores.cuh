@@ -24,7 +24,7 @@ struct alignas(16) Several {
 inline constexpr int kEpilogueValues = 32;
 
 /// Value i is channel k + i % Channels of the thread's pixel i / Channels.
-template <int Channels>
+template <int Channels, class Out>
 struct PixelValues : StorePolicy {
   static constexpr int kPixels = kEpilogueValues / Channels;
 
@@ -50,7 +50,7 @@ struct PixelValues : StorePolicy {
       const std::int64_t offset = z.addressing.offset(coordinates(first));
       const int count = exists(first) ? channels - k - first % Channels : 0;
       float sums[4] = {values[0], values[1], values[2], values[3]};
-      with_element_type(z.type, [&](auto element) {
+      with_element_type<Out>(z.type, [&](auto element) {
         change_each(sums, [&](float sum, int c) {
           const std::int64_t index = c < count ? offset + c * z.addressing.channel_offset(1) : 0;
           return fmaf(addend.weight, real_of(load_element<decltype(element)>(z.data, index), z.quantization), sum);
@@ -63,7 +63,8 @@ struct PixelValues : StorePolicy {
   }
 };
 
-template <int Channels>
+/// `Out` is AnyOutputOf the operands' type.
+template <int Channels, class Out>
 class PixelStores {
  public:
   PixelStores(const Problem& problem, const Arguments& args)
@@ -110,9 +111,9 @@ class PixelStores {
       if (is_plain_) {
         change_each(values, [&](float, int i) { return static_cast<float>(accumulators[i]); });
       } else {
-        e_.apply<AnyOutput>(accumulators, values, policy, functor);
+        e_.apply<Out>(accumulators, values, policy, functor);
       }
-      with_packer(e_.y.type, e_.y.quantization.zero_point, [&](const auto& packer) {
+      with_packer<Out>(e_.y.type, e_.y.quantization.zero_point, [&](const auto& packer) {
         const auto words = pack(packer, values);
         if (vector_channels_ > 1) return store_vectors(words, policy);
         store_elements(words, policy.targets, first_channel);
@@ -124,7 +125,7 @@ class PixelStores {
   }
 
  private:
-  using Policy = PixelValues<Channels>;
+  using Policy = PixelValues<Channels, Out>;
   using Values = float[kEpilogueValues];
 
   template <int Count>

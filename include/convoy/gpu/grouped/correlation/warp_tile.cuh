@@ -138,8 +138,16 @@ class WarpTile {
 #pragma unroll
     for (int c = 0; c < kChannels; c += 2) {
       const Words<4>& half = b.half[c / 4];
-      Multiplier::multiply(a, {{half[c % 4], half[c % 4 + 1]}}, sums[c], sums[c + 1], sums[kChannels + c],
-                           sums[kChannels + c + 1]);
+      const auto add = [&](const Words<4>& inputs, const Words<2>& weights) {
+        Multiplier::multiply(inputs, weights, sums[c], sums[c + 1], sums[kChannels + c], sums[kChannels + c + 1]);
+      };
+      const Words<2> weights{{half[c % 4], half[c % 4 + 1]}};
+      if constexpr (Traits<T>::kIsFp8) {
+        add(widen_pairs<T>(a, 0), widen_pairs<E4M3>(weights, 0));
+        add(widen_pairs<T>(a, 1), widen_pairs<E4M3>(weights, 1));
+      } else {
+        add(a, weights);
+      }
     }
   }
 
@@ -238,7 +246,10 @@ CONVOY_DEVICE void confine_non_finite(float (&accumulators)[kThreadPixels * Stri
 #pragma unroll
   for (int i = 0; i < kThreadPixels * Strip / 4; ++i) has_nan |= isnan(accumulators[i]);  // NOLINT(*-loop-convert)
   if (!has_nan) return;
-  const auto element = [](const char* address) { return to_float(*reinterpret_cast<const T*>(address)); };
+  const auto input_at = [](const char* address) { return to_float(*reinterpret_cast<const T*>(address)); };
+  const auto weight_at = [](const char* address) {
+    return to_float(*reinterpret_cast<const FilterElement<T>*>(address));
+  };
   rolled_for_each(accumulators, [&](float& accumulator, int i) {
     if (!isnan(accumulator)) return;
     const char* const window = f.patch + own_target(f.targets, i / (Strip / 4)).pixel.window;
@@ -254,8 +265,8 @@ CONVOY_DEVICE void confine_non_finite(float (&accumulators)[kThreadPixels * Stri
       for (int tap = 0; tap < f.rows * f.columns; ++tap) {
         const int r = tap / f.columns;
         const int s = tap % f.columns;
-        sum +=
-            element(window + f.input_offset(k_block, r, s) + byte) * element(weight + f.weights_offset(k_block, r, s));
+        sum += input_at(window + f.input_offset(k_block, r, s) + byte) *
+               weight_at(weight + f.weights_offset(k_block, r, s));
       }
     }
     accumulator = static_cast<float>(sum);

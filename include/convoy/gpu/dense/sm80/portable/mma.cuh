@@ -69,7 +69,7 @@ struct TensorCoreMma {
   static constexpr int kFragmentVectors = 2;
   static constexpr bool kIsQuick = true;
   static constexpr int kOperandRegisters = Traits<T>::kIsFp8 ? 96 : 64;
-  static constexpr int kRunProducts = 1024 * Traits<std::conditional_t<Traits<T>::kIsFp8, Half, T>>::kMmaDepth;
+  static constexpr int kRunProducts = 1024 * Traits<Widened<T>>::kMmaDepth;
 
   static Status check(const Request& request) { return check_tensor_cores<T, false>(request); }
   static Accumulation accumulation(std::int64_t products) {

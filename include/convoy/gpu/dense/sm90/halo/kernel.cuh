@@ -88,7 +88,10 @@ class HaloConsumer {
         if (lead > 0) arrive_at(kLeadIsTaken, kConsumersThreads);
         lead = 0;
       } while (done < loads);
-      finish(tile, index);
+      finish(tile);
+      if constexpr (Traits<T>::kIs16Bit) {
+        if (output_.statistics.data != nullptr) flush_after_image(index);
+      }
     }
   }
 
@@ -119,14 +122,14 @@ class HaloConsumer {
   }
 
   /// The second part's accumulators move into the first one's registers, so that the kernel has one copy of the code.
-  CONVOY_DEVICE void finish(const HaloTile& tile, int tile_index) {
+  CONVOY_DEVICE void finish(const HaloTile& tile) {
     PixelTile<T, HaloPixels> policy = store_policy(tile);
     const int fragments = s_.consumer_pixels / kMmaRows << tile_bits_of(s_.tile_channels);
 #pragma unroll 1
     for (int first = 0;;) {
       policy.finish(accumulators_, first, functor_);
       if constexpr (Traits<T>::kIs16Bit) {
-        if (output_.statistics.data != nullptr) add_to_statistics(policy, tile_index);
+        if (output_.statistics.data != nullptr) policy.add_to(totals_);
       }
       first += kPartFragments;
       if (first >= fragments) return;
@@ -135,20 +138,14 @@ class HaloConsumer {
     }
   }
 
-  /// Only one thread ever touches a share of a channel, so the atomic additions come in a fixed order. They spare it
-  /// the wait for a load. An image's first tile has the first shares.
-  CONVOY_DEVICE void add_to_statistics(const PixelTile<T, HaloPixels>& policy, int tile_index) const {
+  /// A warp writes its share of an image's statistics after its last tile there. The first tiles have the first shares.
+  CONVOY_DEVICE void flush_after_image(int tile_index) {
     const auto [n, in_image] = s_.image_tiles.divide(tile_index);
-    const auto [lap, block] = s_.walker_count.divide(in_image);
-    Deviations* const share = &output_.statistics.of(n, block * kHaloConsumerWarps + warp_, 0);
-    policy.sum_channels([&, lap = lap](const Deviations& sums, int k, bool is_first_of_tile) {
-      if (lap == 0 && is_first_of_tile) {
-        share[k] = sums;
-      } else {
-        atomicAdd(&share[k].plain, sums.plain);
-        atomicAdd(&share[k].squared, sums.squared);
-      }
-    });
+    if (in_image + s_.walkers < s_.image_tiles.value()) return;
+    const HaloChannels own = s_.own_channels();
+    totals_.flush(&output_.statistics.of(n, in_image % s_.walkers * kHaloConsumerWarps + warp_, own.first),
+                  min(s_.tile_channels, own.end - own.first),
+                  ChannelTotals<T>::kFragmentLanes << tile_bits_of(s_.tile_channels));
   }
 
   const HaloSchedule& s_;
@@ -157,6 +154,7 @@ class HaloConsumer {
   const Functor& functor_;
   int warp_, index_;
   HaloMainLoop<T> main_loop_{s_, index_};
+  ChannelTotals<T> totals_;
   Accumulator<T> accumulators_[kHaloAccumulators];
 };
 

@@ -77,11 +77,11 @@ class HaloMainLoop {
     do {
       await_next_stage();
       multiply_taps<N, MmaTiles>(accumulators, stages.moved(pixel_state_.stage * s_.pixel_step), tile.columns.count,
-                                 k_block_ + 1 < s_.k_blocks ? s_.k_block_mmas : s_.last_mmas, used);
+                                 k_block_ + 1 < s_.k_blocks.value() ? s_.k_block_mmas : s_.last_mmas, used);
       used.pixels = pixel_state_.stage;
       pixel_state_.advance(s_.pixel_stages);
       first_tap_ = first_tap_ + 1 < row_loads ? first_tap_ + 1 : 0;
-      if (first_tap_ == 0) k_block_ = k_block_ + 1 < s_.k_blocks ? k_block_ + 1 : 0;
+      if (first_tap_ == 0) k_block_ = k_block_ + 1 < s_.k_blocks.value() ? k_block_ + 1 : 0;
     } while (--loads > 0);
     wait_for_wgmma<0>();
 #pragma unroll

@@ -23,6 +23,7 @@ class HaloConfig {
         depth(window_axis(problem, kDepth)),
         s(problem),
         features_(features_of(problem)),
+        stores_vectors_(PixelRoute(with_frames_as_rows(problem)).stores_vectors),
         taps_(problem.w.shape.t() * problem.w.shape.r() * problem.w.shape.s()) {
     const AnyShape& w = problem.w.shape;
     s.is_transposed = problem.pass == Pass::backward_data;
@@ -61,11 +62,10 @@ class HaloConfig {
     s.consumer_pixels = mma_tiles * kMmaRows;
     s.row_bytes = row_bytes;
     s.load_rows = s.consumer_pixels + halo_;
-    s.k_blocks = ceil_div(s.group_inputs * Traits<T>::kBytes, row_bytes);
-    s.tap_k_blocks = Divisor(s.k_blocks);
+    s.k_blocks = Divisor(ceil_div(s.group_inputs * Traits<T>::kBytes, row_bytes));
     s.row_loads = Divisor(std::min(s.period, s.column_taps.most_taps().value()));
     s.k_block_mmas = row_bytes / kMmaBytes;
-    s.last_mmas = tap_mmas() - (s.k_blocks - 1) * s.k_block_mmas;
+    s.last_mmas = tap_mmas() - (s.k_blocks.value() - 1) * s.k_block_mmas;
     s.group_tiles = Divisor(ceil_div(s.group_outputs, channels));
     s.channel_tiles = Divisor(window.groups * s.group_tiles.value());
     if (!count_tiles(device)) return false;
@@ -96,7 +96,7 @@ class HaloConfig {
     return {operands.repack_seconds(device, problem.pass) + seconds(problem, device, taps),
             tile_operations * taps * tap_mmas() * s.tiles * s.channel_tiles.value(),
             {reduction_length(problem), Traits<T>::kIsFp8 ? 0 : most_taps * tap_mmas(),
-             Traits<T>::kIsFp8 ? most_taps * s.k_blocks : 0},
+             Traits<T>::kIsFp8 ? most_taps * s.k_blocks.value() : 0},
             memory()};
   }
 
@@ -127,7 +127,6 @@ class HaloConfig {
     s.walkers = std::clamp(device.multiprocessors / s.channel_tiles.value(), 1, s.tiles);
     // Phases differ in their taps, so each block has to meet them all in turn.
     while (s.walkers < s.tiles && std::gcd(s.walkers, s.phases.value()) > 1) --s.walkers;
-    s.walker_count = Divisor(s.walkers);
     s.image_tiles = Divisor(ceil_div(counted_plane, tile_pixels));
     return true;
   }
@@ -141,7 +140,7 @@ class HaloConfig {
     const int overhang = whole_stage - s.filter_stage_bytes;
     const int free = shared_bytes - int{sizeof(HaloHeader)} - overhang - kHaloConsumerWarps * s.buffer_bytes;
     const int pixel_stages = kMostConsumers * s.pixel_stage_bytes;
-    const std::int64_t all_stages = taps_ * s.k_blocks;
+    const std::int64_t all_stages = taps_ * s.k_blocks.value();
     if (s.tiles > s.walkers && !s.has_phases() && all_stages * s.filter_stage_bytes + 3 * pixel_stages <= free)
       s.kept_filter_bytes = i(all_stages * s.filter_stage_bytes);
     for (s.pixel_stages = kMostPixelStages;; --s.pixel_stages) {
@@ -166,14 +165,14 @@ class HaloConfig {
   [[nodiscard]] double seconds(const Problem& problem, const Device& device, double taps) const {
     const auto& c = cost_constants.halo;
     const int mma_tiles = s.consumer_pixels / kMmaRows;
-    const double loads = s.k_blocks * taps / taps_of_load();
+    const double loads = s.k_blocks.value() * taps / taps_of_load();
     const double own_mmas = taps * tap_mmas() * mma_tiles;
     const double mma =
         std::max(c.mma_slowdown * pixel_mma_clocks(problem.x.type, device) / kKBlockMmas * s.tile_channels,
                  c.per_operand_row * (kMmaRows + s.tile_channels));
     const double pixel_rows = kMostConsumers * loads * s.load_rows;
-    const double filter_rows = s.keeps_filter() ? 0 : taps * s.k_blocks * filter_box_rows();
-    const double fullness = 1.0 * tap_mmas() / (s.k_blocks * kKBlockMmas);
+    const double filter_rows = s.keeps_filter() ? 0 : taps * s.k_blocks.value() * filter_box_rows();
+    const double fullness = 1.0 * tap_mmas() / (s.k_blocks.value() * kKBlockMmas);
     const bool is_uneven = s.group_inputs * Traits<T>::kBytes % s.row_bytes != 0;
     const double copying =
         (pixel_rows + filter_rows) * (c.per_row + c.per_full_row * fullness + (is_uneven ? c.per_uneven_row : 0)) +
@@ -182,8 +181,7 @@ class HaloConfig {
 
     const double per_part =
         c.per_part + (Traits<T>::kBytes == 1 ? c.per_part_of_bytes : 0) +
-        (has_smooth_activation(problem) ? c.per_activated_part : 0) +
-        (PixelRoute(with_frames_as_rows(problem)).stores_vectors ? 0 : scattered_part(problem)) +
+        (has_smooth_activation(problem) ? c.per_activated_part : 0) + (stores_vectors_ ? 0 : scattered_part(problem)) +
         (features_.has(Feature::statistics) ? c.per_summed_part : 0) +
         (problem.epilogue.residual_before || problem.epilogue.residual_after ? c.per_added_part : 0);
     const double epilogue =
@@ -191,8 +189,8 @@ class HaloConfig {
     const double per_byte = features_.has(Feature::prologue) ? c.per_prologue_byte : c.per_padded_byte;
     const double rewriting = transforms() ? loads * s.load_rows * s.row_bytes * per_byte : 0;
     const double short_sums = Traits<T>::kIsFp8 ? mma_tiles * s.tile_channels * c.per_short_sum : 0;
-    const double path =
-        own_mmas * mma + loads * c.per_load + taps * s.k_blocks * (c.per_tap + short_sums) + rewriting + epilogue;
+    const double path = own_mmas * mma + loads * c.per_load + taps * s.k_blocks.value() * (c.per_tap + short_sums) +
+                        rewriting + epilogue;
     const double shared = kMostConsumers * own_mmas * mma + landing + c.epilogue_slowdown * epilogue + rewriting;
     const double tile = slowest_of(path, shared, copying, loads * c.per_issued_load);
 
@@ -213,6 +211,7 @@ class HaloConfig {
   }
 
   Features features_;
+  bool stores_vectors_;
   std::int64_t taps_;
   Geometry counted_{};  ///< The window as TMA slides it.
   int halo_ = 0;

@@ -81,20 +81,21 @@ struct HaloSchedule {
 
   int shape = 0;  ///< An index into kHaloShapes.
   int tile_channels = 0, consumer_pixels = 0;
-  Divisor row_loads, tap_k_blocks;  ///< For load().
+  Divisor row_loads;  ///< For load().
   Divisor channel_tiles, group_tiles, phases;
   int group_inputs = 0, group_outputs = 0;
   bool is_transposed = false, x_is_variant = false;
 
   /// A block keeps to its channels, and takes every walkers-th of the tiles that have them.
   int tiles = 0, walkers = 0;
-  Divisor image_tiles, walker_count;  ///< For the statistics.
+  Divisor image_tiles;  ///< For the statistics.
 
   bool shares_loads = false;
-  int period = 1;                                     ///< The loads for one k-block of a row of the filter.
-  int shift_step = 0;                                 ///< In pixels, from one tap of a load to the next.
-  int k_blocks = 0, k_block_mmas = 0, last_mmas = 0;  ///< Of one tap. The last k-block may be short.
-  int frame_rows = 0;                                 ///< The filter's rows in one frame.
+  int period = 1;                       ///< The loads for one k-block of a row of the filter.
+  int shift_step = 0;                   ///< In pixels, from one tap of a load to the next.
+  Divisor k_blocks;                     ///< Of one tap.
+  int k_block_mmas = 0, last_mmas = 0;  ///< The last k-block may be short.
+  int frame_rows = 0;                   ///< The filter's rows in one frame.
 
   int row_bytes = 0, load_rows = 0;
   int pixel_stages = 0, pixel_stage_bytes = 0;
@@ -160,7 +161,7 @@ struct HaloSchedule {
   }
 
   [[nodiscard]] CONVOY_DEVICE int loads_of(const HaloTile& tile) const {
-    return tile.frames.count * tile.rows.count * k_blocks * min(period, tile.columns.count);
+    return tile.frames.count * tile.rows.count * k_blocks.value() * min(period, tile.columns.count);
   }
 
   [[nodiscard]] CONVOY_DEVICE HaloLoad load_at(const HaloTile& tile, int t, int r, int k_block, int tap) const {
@@ -179,7 +180,7 @@ struct HaloSchedule {
     for (int left = loads_of(tile), t = 0, r = 0, k_block = 0, tap = 0; left > 0; --left) {
       each(load_at(tile, t, r, k_block, tap));
       tap = tap + 1 < min(period, tile.columns.count) ? tap + 1 : 0;
-      if (tap == 0) k_block = k_block + 1 < k_blocks ? k_block + 1 : 0;
+      if (tap == 0) k_block = k_block + 1 < k_blocks.value() ? k_block + 1 : 0;
       if ((tap | k_block) == 0) r = r + 1 < tile.rows.count ? r + 1 : 0;
       if ((tap | k_block | r) == 0) ++t;
     }
@@ -187,7 +188,7 @@ struct HaloSchedule {
 
   /// One of those by its number, in the forward pass.
   [[nodiscard]] CONVOY_DEVICE HaloLoad load(const HaloTile& tile, int index) const {
-    const Quotient by_tap = row_loads.divide(index), by_k_block = tap_k_blocks.divide(by_tap.quotient);
+    const Quotient by_tap = row_loads.divide(index), by_k_block = k_blocks.divide(by_tap.quotient);
     const auto [t, r] = row_taps.most_taps().divide(by_k_block.quotient);
     return load_at(tile, t, r, by_k_block.remainder, by_tap.remainder);
   }

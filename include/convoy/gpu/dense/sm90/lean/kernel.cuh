@@ -45,6 +45,11 @@ struct LeanEpilogue {
   const Functor& functor;
 };
 
+template <int N, Lean Kind>
+CONVOY_DEVICE bool is_in_cluster(const LeanSchedule& s) {
+  return Kind == Lean::split || (may_pair(Kind, N) && s.is_paired);
+}
+
 /// One warpgroup that multiplies.
 template <class T, int N, Lean Kind, class Functor>
 class LeanConsumer {
@@ -59,7 +64,7 @@ class LeanConsumer {
         index_(static_cast<int>(warp / kWarpgroupWarps)),
         warp_(static_cast<int>(warp % kWarpgroupWarps)),
         own_channels_(s.has_same_pixels ? index_ * kSubtileChannels : 0),
-        own_pixels_(s.has_same_pixels ? 0 : index_ * N),
+        own_pixels_(s.has_same_pixels ? 0 : index_ * (Kind == Lean::pixels ? s.width : N)),
         buffer_(shared_memory() + s.epilogue_start + index_ * s.epilogue_bytes) {}
 
   CONVOY_DEVICE void run() {
@@ -98,15 +103,19 @@ class LeanConsumer {
 
   static CONVOY_DEVICE auto& pipeline() { return lean_barriers().pipeline; }
 
+  CONVOY_DEVICE void release(int stage) const {
+    if (!may_pair(Kind, N) || !s_.is_paired) return pipeline().release(stage);
+    if (lane_index() < 2) arrive_at_block(pipeline().empty_barriers[stage].address(), lane_index());
+  }
+
   CONVOY_DEVICE void await_stores() const {
     if (Kind != Lean::lanes && warp_ == 0 && elect_one()) wait_until_stores_have_read<0>();
   }
 
   /// Waits, between the rehearsal and the first tile, for all that must come before global memory is touched.
   CONVOY_DEVICE void join() {
-    if constexpr (Kind == Lean::split) {
-      wait_for_cluster();
-    } else if (s_.lead > 0) {
+    if (is_in_cluster<N, Kind>(s_)) wait_for_cluster();
+    if (Kind != Lean::split && s_.lead > 0) {
       if (index_ == 0) k_blocks_to_lead_ = s_.lead;
       if (index_ == 1) meet_at(kLeadIsTaken, kConsumersThreads);
     }
@@ -132,11 +141,15 @@ class LeanConsumer {
     factors_ = channels_.factors(e_);
     wait_for_wgmma<0>();
     pin_registers(accumulators_);
-    if (k_blocks > 0) pipeline().release(previous_);
+    if (k_blocks > 0) release(previous_);
   }
 
-  template <class Operands>
+  template <class Operands, int Width = N>
   CONVOY_DEVICE void multiply_by(int k_blocks) {
+    if constexpr (Width > narrowest_width<T, Functor>(Kind, N)) {
+      if (s_.width < Width) return multiply_by<Operands, Width - kWidthStep>(k_blocks);
+    }
+    auto& accumulators = reinterpret_cast<Acc(&)[Width / 2]>(accumulators_);
     constexpr bool kTransposesBoth = std::is_same_v<Operands, BothTransposed<T>>;
     constexpr OperandLayout kFilter = operand_layout(kTransposesBoth || std::is_same_v<Operands, FirstTransposed<T>>);
     const bool has_lanes = Kind == Lean::lanes && s_.form == InputForm::planes;
@@ -156,13 +169,13 @@ class LeanConsumer {
       begin_wgmma();
 #pragma unroll
       for (int i = 0; i < kKBlockMmas; ++i) {
-        wgmma<Operands>(accumulators_, filters.moved(filter + i * kFilter.step), pixels.moved(stage + i * input.step));
+        wgmma<Operands>(accumulators, filters.moved(filter + i * kFilter.step), pixels.moved(stage + i * input.step));
       }
       commit_wgmma();
       if (Kind != Lean::split && --k_blocks_to_lead_ == 0) arrive_at(kLeadIsTaken, kConsumersThreads);
       k_blocks_to_lead_ = max(k_blocks_to_lead_, 0);
       wait_for_wgmma<1>();  // This k-block stays in flight, and the one before it is done with its stage.
-      if (k_block > 0) pipeline().release(previous_);
+      if (k_block > 0) release(previous_);
       previous_ = state_.stage;
       state_.advance(s_.stages);
     }
@@ -259,7 +272,7 @@ class LeanConsumer {
       meet();
       if (first + kPartPixels == N) {
 #pragma unroll 1
-        for (int i = 0; i < addend_stages; ++i, state_.advance(s_.stages)) pipeline().release(state_.stage);
+        for (int i = 0; i < addend_stages; ++i, state_.advance(s_.stages)) release(state_.stage);
       }
       if constexpr (Kind == Lean::lanes) {
         store_vect_c(values, place);
@@ -328,7 +341,7 @@ CONVOY_DEVICE void set_up_barriers(const LeanSchedule& s, unsigned warp) {
   if (warp >= kWarpgroupWarps || !elect_one()) return;
 #pragma unroll
   for (int stage = 0; stage < kMostLeanStages; stage += kWarpgroupWarps) {
-    barriers.pipeline.initialize(stage + warp, 1, s.consumers * kWarpgroupWarps);
+    barriers.pipeline.initialize(stage + warp, 1, s.consumers * kWarpgroupWarps * (s.is_paired ? 2 : 1));
   }
   if (Kind == Lean::split && warp < kMostConsumers) {
     barriers.gathered[warp].initialize(1);
@@ -355,9 +368,10 @@ __global__ void __launch_bounds__(CONVOY_HAS_WARPGROUPS ? kLeanThreads : kWarpSi
   set_up_barriers<N, Kind>(s, warp);
   head_start.take();
   __syncthreads();
-  // No block may send its partials before the others' barriers are there.
-  if constexpr (Kind == Lean::split) arrive_in_cluster_relaxed();
+  // No block may send anything before the others' barriers are there.
+  if (is_in_cluster<N, Kind>(s)) arrive_in_cluster_relaxed();
   if (warp == s.consumers * kWarpgroupWarps) {
+    if (Kind != Lean::split && is_in_cluster<N, Kind>(s)) wait_for_cluster();
     dependent_launch_wait();
     if (elect_one()) LeanProducer<T, N, Kind>(s, maps, pixels).run();
     __syncwarp();

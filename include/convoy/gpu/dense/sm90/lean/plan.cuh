@@ -14,7 +14,8 @@ CONVOY_BEGIN_PER_FILE(gpu::dense)
 
 struct LeanTile {
   Lean kind;
-  int consumer_pixels;
+  int consumer_pixels;  ///< The kernel's, of which a consumer multiplies `width`.
+  int width;
   Arrangement arrangement;
   bool keeps_filter;
   int resident;  ///< The blocks on a multiprocessor.
@@ -30,8 +31,8 @@ struct LeanInputs {
 };
 
 /// Gives the schedule as many stages as fit beside the epilogue's memory, and as it can use.
-inline void lay_out_memory(LeanSchedule& s, Lean kind, int output_bytes, std::int64_t shared_bytes) {
-  const int part_pixels = s.consumer_pixels() / parts_of(kind, s.consumer_pixels(), output_bytes);
+inline void lay_out_memory(LeanSchedule& s, const LeanTile& tile, int output_bytes, std::int64_t shared_bytes) {
+  const int part_pixels = tile.consumer_pixels / parts_of(tile.kind, tile.consumer_pixels, output_bytes);
   s.buffer_bytes = part_pixels * kSubtileChannels * output_bytes;
   s.epilogue_bytes = s.buffer_bytes + (s.splits > 1 ? s.splits * kUnitPartialBytes : 0);
   s.pixel_stage_bytes = s.tile_pixels * kKBlockBytes;
@@ -60,7 +61,8 @@ inline LeanSchedule lean_schedule(const Request& request, const Geometry& g, con
   s.consumers = tile.arrangement == Arrangement::one_consumer ? 1 : kMostConsumers;
   s.has_same_pixels = tile.arrangement != Arrangement::same_channels;
   s.tile_channels = kSubtileChannels * (s.has_same_pixels ? s.consumers : 1);
-  s.tile_pixels = tile.consumer_pixels * (s.has_same_pixels ? 1 : s.consumers);
+  s.width = tile.width;
+  s.tile_pixels = tile.width * (s.has_same_pixels ? 1 : s.consumers);
   s.form = inputs.form;
   s.transposes_filter = inputs.transposes_filter;
   s.keeps_filter = tile.keeps_filter;
@@ -95,7 +97,7 @@ inline LeanSchedule lean_schedule(const Request& request, const Geometry& g, con
   if (s.blocks == 0) return s;
   const auto whole = static_cast<std::int64_t>(device.shared_memory_per_multiprocessor);
   const std::int64_t reserved = whole - static_cast<std::int64_t>(device.shared_memory_per_block);
-  lay_out_memory(s, tile.kind, size_of(problem.y.type), whole / tile.resident - reserved);
+  lay_out_memory(s, tile, size_of(problem.y.type), whole / tile.resident - reserved);
   // A lead holds up the last tile, which only a block with several makes up for.
   if (s.consumers == kMostConsumers && s.tiles >= 3 * s.blocks) s.lead = std::min({2, s.split_k_blocks, s.stages - 1});
   return s;
@@ -109,6 +111,20 @@ inline bool is_valid(const LeanSchedule& s, const LeanTile& tile, const Device& 
          (s.splits - 1) * s.split_k_blocks < s.k_blocks && (!s.keeps_filter || s.tiles > s.blocks);
 }
 
+inline bool can_pair(const LeanSchedule& s, const LeanTile& tile, const Device& device) {
+  return may_pair(tile.kind, tile.consumer_pixels) && tile.arrangement == Arrangement::same_pixels &&
+         tile.resident == 1 && device.largest_cluster >= 2 && !s.frames.has_depth() &&
+         (s.channel_tiles.value() | s.blocks) % 2 == 0;
+}
+
+/// The least width at which a block has no more tiles than in `s`.
+inline int width_for_whole_waves(const LeanSchedule& s, int slots) {
+  const std::int64_t pixels = std::int64_t{s.counted.images} * s.counted.counted_plane.value();
+  const std::int64_t pixel_tiles = std::max<std::int64_t>(
+      std::int64_t{s.block_tiles()} * (s.tiles > s.blocks ? s.blocks : slots) / s.channel_tiles.value(), 1);
+  return static_cast<int>(round_up(ceil_div(pixels, pixel_tiles * (s.tile_pixels / s.width)), kWidthStep));
+}
+
 /// The clocks for which one k-block's loads keep TMA and the L2 cache busy.
 inline double load_clocks(const Problem& problem, const LeanSchedule& s, const LeanInputs& inputs, bool transposes) {
   const auto& c = cost_constants.lean;
@@ -120,7 +136,7 @@ inline double load_clocks(const Problem& problem, const LeanSchedule& s, const L
   // Planes of bytes come in rows of half the length.
   const int pixel_rows = s.tile_pixels * (transposes ? kKBlockBytes / kSubtilePixels : 1);
   return filter_rows * c.per_filter_row + loose_rows * c.per_missing_filter_row * missing +
-         pixel_rows * (c.per_pixel + c.per_pixel_read_alone / channel_tiles) +
+         pixel_rows * (s.is_paired ? c.per_paired_pixel : c.per_pixel + c.per_pixel_read_alone / channel_tiles) +
          (is_uneven ? c.per_uneven_row * (loose_rows + s.tile_pixels) / s.tap_k_blocks.value() : 0);
 }
 
@@ -131,7 +147,7 @@ inline double lean_seconds(const Problem& problem, const LeanSchedule& s, const 
   const auto& c = cost_constants.lean;
   const bool transposes = transposes_bytes(tile.kind, s.form, size_of(problem.x.type));
   const double smooth = has_smooth_activation(problem) ? 1 : 0;
-  const double pixels = static_cast<double>(s.consumer_pixels()) / s.splits;
+  const double pixels = static_cast<double>(tile.consumer_pixels) / s.splits;
   const double busy = std::min(1.0, static_cast<double>(s.blocks) / device.multiprocessors);
   const double contention = c.uncontended_share + (1 - c.uncontended_share) * busy;
   const bool reuses_stages = s.stages < std::int64_t{s.split_k_blocks} * s.block_tiles();
@@ -146,16 +162,18 @@ inline double lean_seconds(const Problem& problem, const LeanSchedule& s, const 
       s.split_k_blocks * slowest_of(mmas, loads, c.per_k_block) * (1 + c.starved_mmas * starvation);
   const double per_pixel = size_of(problem.y.type) == 1 ? c.per_pixel_of_bytes : c.per_pixel_of_halves;
   const double path = main_loop + c.per_tile + pixels * (per_pixel + smooth * c.per_activated_pixel);
-  const double stores = c.per_stored_byte * s.consumers * kSubtileChannels * pixels * size_of(problem.y.type);
+  const double stores =
+      c.per_stored_byte * s.consumers * kSubtileChannels * s.width / s.splits * size_of(problem.y.type);
   const double issue =
       s.consumers * (c.issue_per_tile + pixels * (c.issue_per_pixel + smooth * c.issue_per_activated_pixel));
   const double shared = tile.resident * slowest_of(s.split_k_blocks * mmas, s.split_k_blocks * loads + stores, issue);
 
   // Clusters leave some multiprocessors over in each part of the chip.
   const int waves = s.splits > 1 ? ceil_div(s.blocks, ceil_div(device.multiprocessors * 9, 11)) : s.block_tiles();
-  const double start =
-      c.per_first_row * (s.tile_channels + s.tile_pixels) + smooth * c.per_first_activated_pixel * pixels +
-      (s.splits > 1 ? c.per_split_consumer * s.consumers : 0) + (tile.resident - 1) * c.per_second_block;
+  const double start = c.per_first_row * (s.tile_channels + s.tile_pixels) +
+                       smooth * c.per_first_activated_pixel * pixels +
+                       (s.splits > 1 ? c.per_split_consumer * s.consumers : 0) + (s.is_paired ? c.per_pairing : 0) +
+                       (tile.resident - 1) * c.per_second_block;
   const double memory =
       memory_seconds(problem, device, c.share_of_bandwidth) * (1 + c.starved_memory * starvation / tile.resident);
   const double clocks = waves * std::sqrt(slowest_of(path * path, shared * shared)) + start;
@@ -177,6 +195,12 @@ inline bool lean_can_read_planes(const Problem& problem, Lean kind) {
          (kind == Lean::lanes ? has_whole_rows : x.lanes == 1) && has_mappable_planes(x);
 }
 
+/// What one kernel was compiled for.
+struct LeanVariant {
+  Lean kind;
+  int consumer_pixels, narrowest_width;
+};
+
 template <class T>
 struct LeanConfig {
   Operands<T> operands;
@@ -186,8 +210,9 @@ struct LeanConfig {
 
 template <class T>
 CONVOY_COLD void offer_lean_tiles(const Request& request, const Operands<T>& operands, const OutputRoute& output,
-                                  Lean kind, int consumer_pixels, Search<LeanConfig<T>>& search) {
+                                  const LeanVariant& variant, Search<LeanConfig<T>>& search) {
   const auto& [problem, device, options] = request;
+  const Lean kind = variant.kind;
   const Geometry g = geometry_of(problem);
   const SpatialAxis depth = spatial_axis(problem, kDepth);
   const bool is_matrix = is_pointwise(forward_form(problem)) && depth.is_pointwise() && operands.x_pitch_bytes() != 0 &&
@@ -200,27 +225,37 @@ CONVOY_COLD void offer_lean_tiles(const Request& request, const Operands<T>& ope
                           output.loaded_addend,
                           FrameIndex(window_axis(problem, kDepth))};
   const double repacking = operands.repack_seconds(device, problem.pass);
+  const auto offer = [&](const LeanTile& tile, const LeanSchedule& s) {
+    search.offer({operands, s, kind},
+                 {repacking + lean_seconds(request.problem, s, inputs, tile, request.device),
+                  2.0 * s.tiles * s.tile_channels * s.tile_pixels * s.k_blocks * kKBlockBytes / sizeof(T),
+                  {reduction_length(request.problem), std::int64_t{s.split_k_blocks} * kKBlockMmas, s.splits - 1},
+                  operands.memory()});
+  };
   for (const Arrangement arrangement : kArrangements) {
     if (transposes_bytes(kind, inputs.form, sizeof(T)) && arrangement == Arrangement::same_pixels) continue;
-    for (int resident = 1; resident <= most_resident_blocks(kind, consumer_pixels); ++resident) {
+    for (int resident = 1; resident <= most_resident_blocks(kind, variant.consumer_pixels); ++resident) {
       for (const bool keeps_filter : {true, false}) {
-        const LeanTile tile{kind, consumer_pixels, arrangement, keeps_filter, resident};
-        const LeanSchedule s = lean_schedule(request, g, depth, inputs, tile);
+        LeanTile tile{kind, variant.consumer_pixels, variant.consumer_pixels, arrangement, keeps_filter, resident};
+        LeanSchedule s = lean_schedule(request, g, depth, inputs, tile);
+        if (s.blocks == 0) continue;
+        tile.width = std::clamp(width_for_whole_waves(s, resident * device.multiprocessors), variant.narrowest_width,
+                                tile.width);
+        if (tile.width < s.width) s = lean_schedule(request, g, depth, inputs, tile);
         if (!is_valid(s, tile, device)) continue;
-        search.offer({operands, s, kind},
-                     {repacking + lean_seconds(problem, s, inputs, tile, device),
-                      2.0 * s.tiles * s.tile_channels * s.tile_pixels * s.k_blocks * kKBlockBytes / sizeof(T),
-                      {reduction_length(problem), std::int64_t{s.split_k_blocks} * kKBlockMmas, s.splits - 1},
-                      operands.memory()});
+        offer(tile, s);
+        s.is_paired = can_pair(s, tile, device);
+        if (s.is_paired) offer(tile, s);
       }
     }
   }
 }
 
-/// It takes the kind and the width as values, so that it is compiled once for all of them.
+/// It takes the variant as a value, so that it is compiled once for all of them.
 template <class T>
-CONVOY_COLD Status search_lean(const Request& request, Lean kind, int consumer_pixels, Search<LeanConfig<T>>& search) {
+CONVOY_COLD Status search_lean(const Request& request, const LeanVariant& variant, Search<LeanConfig<T>>& search) {
   const auto& [problem, device, options] = request;
+  const Lean kind = variant.kind;
   CONVOY_TRY(check_has_wgmma(device));
   CONVOY_TRY(check_fits_slices(problem));
   CONVOY_TRY((check_tensor_cores<T, false>(request)));
@@ -245,10 +280,9 @@ CONVOY_COLD Status search_lean(const Request& request, Lean kind, int consumer_p
     if (reading == InputReading::planes ? !reads_planes : reads_planes && sizeof(T) > 1) continue;
     const Operands<T> operands(problem, device, reading, needs);
     CONVOY_TRY(operands.check());
-    offer_lean_tiles(request, operands, output, kind, consumer_pixels, search);
+    offer_lean_tiles(request, operands, output, variant, search);
     if (!gains_by_padded_filter(request)) continue;
-    offer_lean_tiles<T>(request, {problem, device, reading, needs.with_padded_filter()}, output, kind, consumer_pixels,
-                        search);
+    offer_lean_tiles<T>(request, {problem, device, reading, needs.with_padded_filter()}, output, variant, search);
   }
   return {};
 }
@@ -279,8 +313,8 @@ class LeanPlan final : public DenseKernel<T> {
     CONVOY_TRY(map_outputs(maps, {flat, call.args}));
     const LeanSchedule& s = schedule_;
     const LaunchShape shape{dim3(static_cast<unsigned>(s.blocks)), s.consumers * kWarpgroupThreads + kWarpSize,
-                            static_cast<std::size_t>(s.epilogue_start + s.consumers * s.epilogue_bytes), s.splits,
-                            this->is_dependent()};
+                            static_cast<std::size_t>(s.epilogue_start + s.consumers * s.epilogue_bytes),
+                            s.is_paired ? 2 : s.splits, this->is_dependent()};
     return launch_kernel(kernel_, shape, call.stream, this->head_start(call), s,
                          PixelIndex(with_frames_as_images(window, depth)), {flat, call.args, can_rectify(flat)}, maps,
                          at->correction, functor_of<Functor>(call.problem));
@@ -292,7 +326,7 @@ class LeanPlan final : public DenseKernel<T> {
   static constexpr bool kIsTf32 = Traits<T>::kIsFp32;
 
   [[nodiscard]] cuuint32_t box_pixels() const {
-    return static_cast<cuuint32_t>(kind_ == Lean::planes ? kSubtilePixels : schedule_.consumer_pixels());
+    return static_cast<cuuint32_t>(kind_ == Lean::planes ? kSubtilePixels : schedule_.width);
   }
 
   Status map_operands(LeanMaps& maps, const Problem& problem, const Geometry& window, const SpatialAxis& depth,
@@ -302,16 +336,16 @@ class LeanPlan final : public DenseKernel<T> {
                                         schedule_.transposes_filter ? kKBlockChannels : channels};
     CONVOY_TRY(map_boxes<4>(maps.w, mapped_pixels(operands_.w_shape(), at.w, sizeof(T), kIsTf32), box));
     const Shape2d& x = operands_.x_shape();
+    const cuuint32_t pixels = box_pixels() / (schedule_.is_paired ? 2 : 1);
     if (schedule_.form == InputForm::planes) {
       return kind_ == Lean::lanes ? map_vect_c32(maps.x, problem.x, at.x.data)
                                   : map_planes(maps.x, problem.x, at.x.data, kSubtilePixels, kKBlockChannels, true);
     }
     if (schedule_.form == InputForm::windows) {
-      return map_windows(maps.x, mapped_pixels(x, at.x, sizeof(T), kIsTf32), window, kKBlockChannels, box_pixels(),
-                         depth);
+      return map_windows(maps.x, mapped_pixels(x, at.x, sizeof(T), kIsTf32), window, kKBlockChannels, pixels, depth);
     }
     return map_boxes<2>(maps.x, mapped_matrix(x, at.x.data, sizeof(T), operands_.x_pitch_bytes(), kIsTf32),
-                        {kKBlockChannels, box_pixels()});
+                        {kKBlockChannels, pixels});
   }
 
   Status map_vect_c32(CUtensorMap& map, const TensorDesc& x, const void* data) const {
@@ -323,8 +357,8 @@ class LeanPlan final : public DenseKernel<T> {
         false,
         {kKBlockBytes, u(schedule_.counted.plane / kRowPixels), u(ceil_div(x.shape.c(), x.lanes)), u(x.shape.n())},
         {kKBlockBytes, mapped_stride(at.channel, 1), mapped_stride(at.outer, 1)}};
-    return map_boxes<4>(
-        map, rows, {kKBlockBytes, static_cast<cuuint32_t>(schedule_.consumer_pixels() / kRowPixels), kKBlockMmas, 1});
+    return map_boxes<4>(map, rows,
+                        {kKBlockBytes, static_cast<cuuint32_t>(schedule_.width / kRowPixels), kKBlockMmas, 1});
   }
 
   Status map_outputs(LeanMaps& maps, const Call& call) const {
@@ -336,7 +370,7 @@ class LeanPlan final : public DenseKernel<T> {
     if (kind_ == Lean::lanes) return {};
     if (kind_ == Lean::planes)
       return map_planes(maps.y, call.problem.y, args.y, kSubtilePixels, kSubtileChannels, true);
-    const auto parts = static_cast<cuuint32_t>(parts_of(kind_, schedule_.consumer_pixels(), sizeof(T)));
+    const auto parts = static_cast<cuuint32_t>(parts_of(kind_, schedule_.width, sizeof(T)));
     CONVOY_TRY(map(maps.y, call.problem.y, args.y, box_pixels() / parts));
     const int addend = schedule_.loaded_addend;
     return addend == kNoAddend
@@ -362,7 +396,7 @@ struct LeanMethod : Method<T, Functor, P> {
   }
 
   static Status search(const Request& request, Search<Config>& search) {
-    return search_lean<T>(request, Kind, N, search);
+    return search_lean<T>(request, {Kind, N, narrowest_width<T, Functor>(Kind, N)}, search);
   }
 
   static std::shared_ptr<const Kernel> kernel(const Request& request, const Config& config) {

@@ -26,12 +26,21 @@ class LeanProducer {
       loads_filter = !s_.keeps_filter;
       tile += s_.blocks;
     } while (Kind != Lean::split && tile < s_.tiles);
+    if (is_paired()) await_the_other_block();
   }
 
  private:
   static constexpr int kKBlockChannels = kKBlockBytes / sizeof(T);
-  static constexpr int kBoxPixels = Kind == Lean::planes ? kSubtilePixels : N;
-  static constexpr int kConsumerBoxes = N / kBoxPixels;
+  static constexpr int kConsumerBoxes = Kind == Lean::planes ? N / kSubtilePixels : 1;
+
+  [[nodiscard]] CONVOY_DEVICE int box_pixels() const { return Kind == Lean::pixels ? s_.width : N / kConsumerBoxes; }
+  [[nodiscard]] CONVOY_DEVICE bool is_paired() const { return may_pair(Kind, N) && s_.is_paired; }
+
+  /// Its consumers arrive at this block's barriers, which must not vanish before then.
+  CONVOY_DEVICE void await_the_other_block() {
+#pragma unroll 1
+    for (int i = 0; i < s_.stages; ++i, state_.advance(s_.stages)) lean_barriers().pipeline.wait_until_empty(state_);
+  }
 
   [[nodiscard]] CONVOY_DEVICE bool reads_planes() const {
     return may_read_planes(Kind) && s_.form == InputForm::planes;
@@ -66,8 +75,10 @@ class LeanProducer {
 
   CONVOY_DEVICE void load_operands(TileCorner corner, bool loads_filter) {
     const bool is_matrix = Kind != Lean::planes && s_.form == InputForm::matrix;
+    const int own_half = is_paired() ? static_cast<int>(blockIdx.x % 2) * (s_.width / 2) : 0;
+    corner.pixel += own_half;
     PixelPlace places[kMostConsumers * kConsumerBoxes] = {};
-    if (!is_matrix) for_each_box([&](int box) { places[box] = place_of(corner.pixel + box * kBoxPixels); });
+    if (!is_matrix) for_each_box([&](int box) { places[box] = place_of(corner.pixel + box * box_pixels()); });
     Quotient in_tap{};
     Quotient tap{};  // Its row and column.
     if constexpr (Kind == Lean::split) {
@@ -80,9 +91,14 @@ class LeanProducer {
     do {
       const std::uint32_t to = acquire(bytes);
       const int c = in_tap.remainder * kKBlockChannels;
-      const auto start = [&](int box) { return to + box * kBoxPixels * kKBlockBytes; };
-      if (is_matrix) {
-        for_each_box([&](int box) { load_box(start(box), maps_.x, full(), c, corner.pixel + box * kBoxPixels); });
+      const auto start = [&](int box) { return to + box * box_pixels() * kKBlockBytes; };
+      if (is_paired()) {
+        const std::uint32_t half = to + own_half * kKBlockBytes;
+        is_matrix ? multicast_box(half, maps_.x, full(), c, corner.pixel)
+                  : multicast_windows(half, maps_.x, full(), c, places[0].column, places[0].row, places[0].n,
+                                      tap.remainder * s_.columns.dilation, tap.quotient * s_.rows.dilation);
+      } else if (is_matrix) {
+        for_each_box([&](int box) { load_box(start(box), maps_.x, full(), c, corner.pixel + box * box_pixels()); });
       } else if (reads_planes()) {
         for_each_box([&](int box) { load_plane(start(box), c, places[box]); });
       } else {
@@ -129,7 +145,8 @@ class LeanProducer {
     for (int i = 0; i < s_.addend_stages; ++i, corner.channel += box_channels(sizeof(T))) {
       const std::uint32_t to = acquire(s_.tile_pixels * box_channels(sizeof(T)) * sizeof(T));
       for_each_box([&](int box) {
-        load_box(to + box * N * kKBlockBytes, maps_.addend, full(), corner.channel, corner.pixel + box * N);
+        const int first = box * box_pixels();
+        load_box(to + first * kKBlockBytes, maps_.addend, full(), corner.channel, corner.pixel + first);
       });
       state_.advance(s_.stages);
     }

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 #include "convoy/gpu/arch/cluster.cuh"
 #include "convoy/gpu/arch/tma.cuh"
@@ -52,6 +53,23 @@ CONVOY_HOST_DEVICE constexpr int most_resident_blocks(Lean kind, int consumer_pi
   return kind != Lean::split && consumer_pixels <= 96 ? 2 : 1;
 }
 
+/// The narrowest tiles are for layers too short to repay a cluster's launch.
+CONVOY_HOST_DEVICE constexpr bool may_pair(Lean kind, int consumer_pixels) {
+  return kind == Lean::pixels && consumer_pixels > 64;
+}
+
+/// A kernel for `consumer_pixels` also has main loops for the widths down to the next kernel's, so that its tiles can
+/// fill whole waves. Its epilogue keeps the full width, and TMA stores only what was multiplied.
+inline constexpr int kWidthStep = 16;
+
+template <class T, class Functor>
+CONVOY_HOST_DEVICE constexpr int narrowest_width(Lean kind, int consumer_pixels) {
+  // FP32 leaves in two parts, and a user's functor may see only real outputs.
+  if (kind != Lean::pixels || Traits<T>::kIsFp32 || !std::is_same_v<Functor, NoFunctor>) return consumer_pixels;
+  if (consumer_pixels == 192) return 128 + kWidthStep;
+  return consumer_pixels == 96 || consumer_pixels == 128 ? consumer_pixels - kWidthStep : consumer_pixels;
+}
+
 /// The channels in a box of the output or of an addend.
 CONVOY_HOST_DEVICE constexpr int box_channels(int element_bytes) {
   return element_bytes == 4 ? kKBlockBytes / 4 : kSubtileChannels;
@@ -83,9 +101,11 @@ struct LeanSchedule {
   int consumers, stages;
   Divisor channel_tiles;
   int tile_channels, tile_pixels;
+  int width;       ///< A consumer's pixels.
   InputForm form;  ///< windows, matrix or planes.
   bool transposes_filter, has_same_pixels;
   bool keeps_filter;  ///< The whole filter stays in shared memory, in a block whose tiles all have the same channels.
+  bool is_paired;     ///< Two blocks with the same pixels form a cluster, and each loads half of them for both.
   int tiles, blocks, split_k_blocks;
   int addend_stages;  ///< Those that a tile's addend takes, each with the channels of one box.
   int pixel_stage_bytes, filter_stage_bytes, filter_start;
@@ -101,7 +121,6 @@ struct LeanSchedule {
              ///< epilogue.
   bool x_is_unsigned;
 
-  [[nodiscard]] int consumer_pixels() const { return tile_pixels / (has_same_pixels ? 1 : kMostConsumers); }
   [[nodiscard]] int block_tiles() const { return ceil_div(tiles * splits, blocks); }
 
   /// Channels vary fastest, so that blocks which run together read the same pixels.
