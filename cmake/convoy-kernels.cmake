@@ -12,7 +12,7 @@
 function(convoy_kernel_parts result)
   set(${result}
       "Dense dense/family.cuh BasicHopperDense<false> fp32|fp16|bf16|int8 forward|backward_data"
-      "Dense dense/family.cuh BasicLeanDense<false> fp32|fp16|bf16|int8 forward|backward_data"
+      "Dense dense/family.cuh BasicLeanDense<false> fp32|fp16|bf16|int8|e4m3 forward|backward_data"
       "Dense dense/family.cuh HaloDense fp16|bf16|int8|e4m3|e5m2 forward|backward_data"
       "Dense dense/family.cuh BasicPortableDense<true> fp32|fp16|bf16|int8|e4m3|e5m2 forward|backward_data"
       "Dense dense/wgrad/family.cuh DenseFilterGradient fp32|fp16|bf16 backward_filter"

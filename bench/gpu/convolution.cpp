@@ -7,6 +7,7 @@
 #include "bench/gpu/floor.hpp"
 #include "bench/gpu/planned.hpp"
 #include "bench/gpu/results.hpp"
+#include "convoy/dispatch/lowering/reshape.hpp"
 
 #if defined(CONVOY_USE_CUDNN)
 #include "bench/gpu/cudnn_search.hpp"
@@ -33,7 +34,7 @@ void sweep(const dev::Layer& layer, const std::shared_ptr<const Operands>& opera
   const Result<Device> device = kernels.backend().describe(0);
   check(device.status());
   const Options options = run.options();
-  const Problem& problem = operands->problem();
+  const Problem problem = detail::reshaped(operands->problem()).value_or(operands->problem());
   const auto ranking = detail::rank_candidates(kernels.candidates(problem), {problem, *device, options});
   for (std::size_t rank = 0; rank < ranking.size() && ranking[rank].refusal.ok(); ++rank) {
     const detail::Candidate& candidate = ranking[rank];

@@ -50,7 +50,10 @@ struct BasicLeanDense {
   template <Pass P, class T, class Functor>
   static void add_to([[maybe_unused]] Kernels::Algorithms& list) {
     using Traits = detail::Traits<T>;
-    if constexpr (P != Pass::backward_filter && !Traits::kIsFp8 && detail::gpu::is_compiled_for(900, 900)) {
+    constexpr bool kRuns = P != Pass::backward_filter && detail::gpu::is_compiled_for(900, 900);
+    if constexpr (kRuns && std::is_same_v<T, E4M3>) {
+      add_lean<P, T, Functor, Lean::pixels, 64, 128>(list);
+    } else if constexpr (kRuns && !Traits::kIsFp8) {
       add_lean<P, T, Functor, Lean::pixels, 64, 96, 128, 192>(list);
       if constexpr (Traits::kIs16Bit && std::is_same_v<Functor, detail::NoFunctor>)
         add_lean<P, T, Functor, Lean::pixels, 208>(list);

@@ -31,7 +31,7 @@ def _records_gradients(graph: fx.Graph) -> bool:
 
 
 def _compile_for_inference(
-    module: fx.GraphModule, inputs: Sequence[Any], frozen: bool, inductor: Callable[..., Compiled]
+    module: fx.GraphModule, inputs: Sequence[Any], frozen: bool, settings: dict[str, Any]
 ) -> Compiled:
     graph = module.graph
     layout.free_layouts(graph, fusion.convolutions(graph))
@@ -40,6 +40,9 @@ def _compile_for_inference(
     markers.unmark(graph)
     graph.eliminate_dead_code()
     module.recompile()
+    # Inductor would write cached frames straight into the next concatenation, and so hold one for every layer at once.
+    settings = {"force_pointwise_cat": concatenation.joins_cached_frames(graph), **settings}
+    inductor = functools.partial(torch._inductor.compile, options=settings)
     compiled = freezing.compile_frozen(module, inputs, inductor) if frozen else inductor(module, list(inputs))
     boxed: Compiled = make_boxed_func(compiled)
     return boxed
@@ -55,7 +58,6 @@ def backend(
         raise ValueError(
             "'frozen' keeps filters between calls, which Inductor's CUDA graphs forbid; capture with torch.cuda.graph"
         )
-    inductor = functools.partial(torch._inductor.compile, options=settings)
 
     if _records_gradients(module.graph):
         if any(node.target in _CONVOLUTIONS for node in module.graph.nodes):
@@ -64,10 +66,10 @@ def backend(
                 "convoy only after enable(). Call the model under torch.no_grad() to fuse.",
                 stacklevel=2,
             )
-        compiled: Compiled = inductor(module, inputs)
+        compiled: Compiled = torch._inductor.compile(module, inputs, options=settings)
         return compiled
 
     markers.mark(module.graph)
     module.recompile()
-    compiler = functools.partial(_compile_for_inference, frozen=frozen, inductor=inductor)
+    compiler = functools.partial(_compile_for_inference, frozen=frozen, settings=settings)
     return aot_autograd(fw_compiler=compiler)(module, inputs)

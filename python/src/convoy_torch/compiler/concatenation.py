@@ -39,6 +39,12 @@ def _can_write_slice(piece: fx.Node, cat: fx.Node) -> bool:
     )
 
 
+def joins_cached_frames(graph: fx.Graph) -> bool:
+    """Whether a layer reads a concatenation along a spatial axis, as a causal decoder's do."""
+    inputs = [fusion.fields_of(layer)["input"] for layer in fusion.all_layers(graph)]
+    return any(x.target is aten.cat.default and len(x.args) > 1 and x.args[1] % x.meta["val"].dim() > 1 for x in inputs)
+
+
 def write_slices(graph: fx.Graph) -> None:
     for cat in graph.find_nodes(op="call_function", target=aten.cat.default):
         if not _is_along_channels(cat, 1):

@@ -184,13 +184,13 @@ class EpilogueArithmetic : public BoundEpilogue {
   Addend addends_[kAddends];
 };
 
-/// Calls use(packer) for a quick output of operands T.
-template <class T, class Use>
+/// Calls use(packer) for an output of operands T.
+template <class T, class Out = QuickOutputOf<T>, class Use>
 CONVOY_DEVICE void with_own_packer(const EpilogueArithmetic& epilogue, Use use) {
   if constexpr (Traits<T>::kIs16Bit) {
     if (epilogue.rectifies()) return use(PackRectified<T>{});
   }
-  with_packer<QuickOutputOf<T>>(epilogue.y.type, epilogue.y.quantization.zero_point, use);
+  with_packer<Out>(epilogue.y.type, epilogue.y.quantization.zero_point, use);
 }
 
 /// Whether with_own_packer() can apply ReLU for this problem.

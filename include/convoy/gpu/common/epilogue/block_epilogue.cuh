@@ -79,35 +79,24 @@ class BlockEpilogue {
   template <int LaneStride, class Acc, int Count, class Locate, class Functor>
   CONVOY_DEVICE void finish(Block<Acc, Run> (&blocks)[Count], const WarpChannels& channels, int n, int k, Locate locate,
                             const Functor& functor) const {
-    if (__builtin_expect(is_usual_, true)) {
-      float values[Count * kBlockValues];
-      change_each(values, [&](float, int i) {
-        const Acc accumulator = blocks[i / kBlockValues].channel[i / Run % kBlockChannels].pixel[i % Run];
-        return static_cast<float>(accumulator);
-      });
-      Policy<Locate, false> policy{{}, *this, n, k, locate};
-      if constexpr (Traits<T>::kBytes == 1) {
-        if (__builtin_expect(is_requantisation_, true)) {
-          if (e_.is_affine()) {
-            policy.template fetch<kBlockChannels>(channels);
-            EpilogueArithmetic::scale_and_shift(values, policy);
-          }
-          return with_packer<T>(data_type_of<T>, 0,
-                                [&](auto packer) { store_vectors<Count>(packer, values, n, k, locate); });
-        }
-      }
-      if (e_.is_affine()) policy.template fetch<kBlockChannels>(channels);
-      e_.apply<QuickOutputOf<T>>(values, values, policy, functor);
-      return with_packer<QuickOutputOf<T>>(e_.y.type, e_.y.quantization.zero_point, [&](auto packer) {
-        if (__builtin_expect(has_vectors(), true)) return store_vectors<Count>(packer, values, n, k, locate);
-#pragma unroll
-        for (int b = 0; b < Count; ++b) store_elements<LaneStride>(packer, values + b * kBlockValues, n, k, locate(b));
-      });
+    if constexpr (Traits<T>::kBytes == 1) {
+      if (__builtin_expect(is_requantisation_, true)) return requantise<Count>(blocks, channels, n, k, locate);
+    }
+    if constexpr (!Traits<T>::kIsFp8) {
+      if (__builtin_expect(is_usual_, true))
+        return finish_usual<LaneStride, Count>(blocks, channels, n, k, locate, functor);
     }
 #pragma unroll 1
     for (int b = 0;; ++b) {
       // Unless k is hidden, every route's addresses are worked out before the loop, and spill.
-      finish_any(blocks[0], channels, n, static_cast<int>(pinned(k)), locate(b), functor);
+      const auto own_k = static_cast<int>(pinned(k));
+      const RunPlace place = locate(b);
+      // FP8's many output types leave no registers for all the blocks at once.
+      if (Traits<T>::kIsFp8 && is_usual_) {
+        finish_usual<LaneStride, 1>(blocks, channels, n, own_k, [&](int /*block*/) { return place; }, functor);
+      } else {
+        finish_any(blocks[0], channels, n, own_k, place, functor);
+      }
       if (b + 1 == Count) return;
 #pragma unroll
       for (int i = 0; i + 1 < Count; ++i) blocks[i] = blocks[i + 1];
@@ -167,6 +156,41 @@ class BlockEpilogue {
   };
 
   [[nodiscard]] CONVOY_DEVICE int channels_from(int k) const { return static_cast<int>(e_.channels) - k; }
+
+  template <class Acc, int Count>
+  static CONVOY_DEVICE void gather(float (&values)[Count], const Block<Acc, Run>* blocks) {
+    change_each(values, [&](float, int i) {
+      return static_cast<float>(blocks[i / kBlockValues].channel[i / Run % kBlockChannels].pixel[i % Run]);
+    });
+  }
+
+  template <int Count, class Acc, class Locate>
+  CONVOY_DEVICE void requantise(const Block<Acc, Run>* blocks, const WarpChannels& channels, int n, int k,
+                                Locate locate) const {
+    float values[Count * kBlockValues];
+    gather(values, blocks);
+    if (e_.is_affine()) {
+      Policy<Locate, false> policy{{}, *this, n, k, locate};
+      policy.template fetch<kBlockChannels>(channels);
+      EpilogueArithmetic::scale_and_shift(values, policy);
+    }
+    with_packer<T>(data_type_of<T>, 0, [&](auto packer) { store_vectors<Count>(packer, values, n, k, locate); });
+  }
+
+  template <int LaneStride, int Count, class Acc, class Locate, class Functor>
+  CONVOY_DEVICE void finish_usual(const Block<Acc, Run>* blocks, const WarpChannels& channels, int n, int k,
+                                  Locate locate, const Functor& functor) const {
+    float values[Count * kBlockValues];
+    gather(values, blocks);
+    Policy<Locate, false> policy{{}, *this, n, k, locate};
+    if (e_.is_affine()) policy.template fetch<kBlockChannels>(channels);
+    e_.apply<QuickOutputOf<T>>(values, values, policy, functor);
+    with_packer<QuickOutputOf<T>>(e_.y.type, e_.y.quantization.zero_point, [&](auto packer) {
+      if (__builtin_expect(has_vectors(), true)) return store_vectors<Count>(packer, values, n, k, locate);
+#pragma unroll
+      for (int b = 0; b < Count; ++b) store_elements<LaneStride>(packer, values + b * kBlockValues, n, k, locate(b));
+    });
+  }
 
   template <class Packer>
   static CONVOY_DEVICE auto pack_pixel(const Packer& packer, const float* block, int i) {

@@ -24,6 +24,10 @@ inline constexpr int kFragmentValues = kFragmentPixels * kFragmentChannels / kWa
 inline constexpr int kPartFragments = 4;
 inline constexpr int kPartValues = kPartFragments * kFragmentValues;
 
+// For the statistics, each lane sums a few channels of one fragment.
+inline constexpr int kFragmentLanes = kWarpSize / kPartFragments;
+inline constexpr int kLaneChannels = kFragmentChannels / kFragmentLanes;
+
 /// Where 16 bytes lie among rows of 32, 64 or 128 that are swizzled as TMA does it.
 CONVOY_DEVICE int swizzled_offset(int row_bytes, int row, int byte) {
   const int plain = row * row_bytes + byte;
@@ -125,12 +129,16 @@ class PixelTile : public StorePolicy {
     with_size_of(e_.y.type, [&](auto bytes) { drain<decltype(bytes)::value>(); });
   }
 
-  /// Adds the part that was just stored as T to this lane's totals.
-  CONVOY_DEVICE void add_to(ChannelTotals<T>& totals) const {
-    const int lane = fresh_lane_index(), f = lane / ChannelTotals<T>::kFragmentLanes;
-    totals.add(static_cast<std::uint16_t>(existing_ >> first_pixel_of(f)), f % 2, [&](int pixel) {
-      return load_words<2>(place_in<2>(f, pixel, lane * ChannelTotals<T>::kChannels % kFragmentChannels));
-    });
+  /// Adds the part that was just stored as T. Odd fragments start at pixel 1, which lies in other banks.
+  CONVOY_DEVICE void add_to(ChannelTotals<T, kLaneChannels>& totals) const {
+    const int lane = fresh_lane_index(), f = lane / kFragmentLanes;
+    const auto pixels = static_cast<unsigned>(existing_ >> first_pixel_of(f));
+#pragma unroll 8
+    for (int i = 0; i < kFragmentPixels; ++i) {
+      const int pixel = i ^ f % 2;
+      const char* const from = place_in<2>(f, pixel, lane % kFragmentLanes * kLaneChannels);
+      totals.add((pixels >> pixel & 1) != 0 ? load_words<2>(from) : Words<2>{});
+    }
   }
 
   [[nodiscard]] CONVOY_DEVICE float multiplier(int i) const { return factors_of(i).multiplier[i % 2]; }

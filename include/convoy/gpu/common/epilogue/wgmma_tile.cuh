@@ -208,8 +208,8 @@ class WgmmaTile {
       auto [n, past_start] = place.counted.counted_plane.divide(place.first_pixel);
 #pragma unroll 1
       for (; past_start > -N && n < place.counted.images; ++n, past_start -= plane) {
-        const float z[2] = {addend.z.load<false>({n, real_channel(0), 0, 0}),
-                            addend.z.load<false>({n, real_channel(2), 0, 0})};
+        const float z[2] = {addend.z.load<Traits<T>::kIsFp8>({n, real_channel(0), 0, 0}),
+                            addend.z.load<Traits<T>::kIsFp8>({n, real_channel(2), 0, 0})};
         change_each(values, [&, first = column(0) + past_start](float value, int i) {
           return static_cast<unsigned>(first + i / 4 * 8 + i % 2) < plane ? value + z[i / 2 % 2] : value;
         });

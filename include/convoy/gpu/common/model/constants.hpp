@@ -22,6 +22,8 @@ struct CostConstants {
     double per_pixel_of_halves = 0.2073;
     double per_pixel_of_bytes = 1.914;
     double per_activated_pixel = 12.19;
+    double per_summed_pixel = 4;
+    double per_short_sum = 0.5;
     double issue_per_tile = 335;
     double issue_per_pixel = 4.685;
     double issue_per_activated_pixel = 7.296;
@@ -86,7 +88,7 @@ struct CostConstants {
     double per_part_of_bytes = 178.9;
     double per_activated_part = 600;
     double per_added_part = 800;
-    double per_summed_part = 500;
+    double per_summed_part = 900;
     double per_scattered_store = 5.111;
     double per_stored_sector = 5.354;
     double per_prologue_byte = 0.27;

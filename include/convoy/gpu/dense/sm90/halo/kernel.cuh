@@ -143,9 +143,9 @@ class HaloConsumer {
     const auto [n, in_image] = s_.image_tiles.divide(tile_index);
     if (in_image + s_.walkers < s_.image_tiles.value()) return;
     const HaloChannels own = s_.own_channels();
+    totals_.add_across_lanes(kFragmentLanes << tile_bits_of(s_.tile_channels));
     totals_.flush(&output_.statistics.of(n, in_image % s_.walkers * kHaloConsumerWarps + warp_, own.first),
-                  min(s_.tile_channels, own.end - own.first),
-                  ChannelTotals<T>::kFragmentLanes << tile_bits_of(s_.tile_channels));
+                  min(s_.tile_channels, own.end - own.first));
   }
 
   const HaloSchedule& s_;
@@ -154,7 +154,7 @@ class HaloConsumer {
   const Functor& functor_;
   int warp_, index_;
   HaloMainLoop<T> main_loop_{s_, index_};
-  ChannelTotals<T> totals_;
+  ChannelTotals<T, kLaneChannels> totals_;
   Accumulator<T> accumulators_[kHaloAccumulators];
 };
 

@@ -37,6 +37,10 @@ class HaloMainLoop {
  private:
   static constexpr int kNone = -1;
 
+  struct MmaOperands {
+    MatrixDescriptor pixels, filter;
+  };
+
   [[nodiscard]] CONVOY_DEVICE TmaPipeline<kMostPixelStages>& pixel_pipeline() const {
     return halo_header().pixels[consumer_];
   }
@@ -98,6 +102,10 @@ class HaloMainLoop {
       if (mmas != Mmas) return multiply_taps<N, MmaTiles, Mmas - 1>(accumulators, pixels, taps, mmas, used);
     }
     const MatrixDescriptor filters = s_.filter_matrix.moved(matrix_address(shared_memory()));
+    if constexpr (Traits<T>::kIsFp8 && Mmas == 1) {
+      if (taps == kRowTaps && s_.period == 1)
+        return add_row_of_taps<N, MmaTiles>(accumulators, {pixels, filters}, used);
+    }
     int tap = first_tap_;
 #pragma unroll 1
     do {
@@ -105,12 +113,12 @@ class HaloMainLoop {
       const MatrixDescriptor filter = filters.moved(filter_state_.stage * s_.filter_step);
       if constexpr (Traits<T>::kIsFp8) {
         release(used);
-        add_short_sums<N, MmaTiles, Mmas>(accumulators, pixels, filter);
+        add_short_sums<N, MmaTiles, Mmas>(accumulators, [&](int mma) { return in_k_block({pixels, filter}, mma); });
       } else {
         begin_wgmma();
 #pragma unroll
         for (int i = 0; i < Mmas * MmaTiles; ++i)
-          issue<T>(of_tile<N>(accumulators, i % MmaTiles), pixels, filter, i % MmaTiles, i / MmaTiles);
+          issue<T>(of_tile<N>(accumulators, i % MmaTiles), in_k_block({pixels, filter}, i / MmaTiles), i % MmaTiles);
         commit_wgmma();
         wait_for_wgmma<1>();
         release(used);
@@ -121,28 +129,50 @@ class HaloMainLoop {
     } while ((tap += s_.period) < taps);
   }
 
+  static CONVOY_DEVICE MmaOperands in_k_block(const MmaOperands& first, int mma) {
+    return {first.pixels.moved(mma * kMmaBytes / 16), first.filter.moved(mma * kMmaBytes / 16)};
+  }
+
   template <class Operands, int Count>
-  CONVOY_DEVICE void issue(Acc (&sums)[Count], MatrixDescriptor pixels, MatrixDescriptor filter, int mma_tile,
-                           int mma) const {
-    const int depth = mma * kMmaBytes / 16;
-    wgmma<Operands>(sums, pixels.moved(mma_tile * kMmaRows * s_.row_step + depth), filter.moved(depth));
+  CONVOY_DEVICE void issue(Acc (&sums)[Count], const MmaOperands& at, int mma_tile) const {
+    wgmma<Operands>(sums, at.pixels.moved(mma_tile * kMmaRows * s_.row_step), at.filter);
+  }
+
+  /// Where a tap has only one MMA, several taps share a short sum.
+  template <int N, int MmaTiles>
+  CONVOY_DEVICE void add_row_of_taps(Acc (&accumulators)[kHaloAccumulators], const MmaOperands& first, Used& used) {
+    release(used);
+    used = {};
+    const auto state_of = [&](int tap) {
+      const bool laps = filter_state_.stage + tap >= s_.filter_stages;
+      return PipelineState{filter_state_.stage + tap - (laps ? s_.filter_stages : 0),
+                           filter_state_.parity ^ (laps ? 1 : 0)};
+    };
+#pragma unroll 1
+    for (int tap = 0; tap < kRowTaps && !s_.keeps_filter(); ++tap) halo_header().filter.wait_until_full(state_of(tap));
+    add_short_sums<N, MmaTiles, kRowTaps>(accumulators, [&](int tap) {
+      return MmaOperands{first.pixels.moved(tap * s_.shift_step * s_.row_step),
+                         first.filter.moved(state_of(tap).stage * s_.filter_step)};
+    });
+#pragma unroll 1
+    for (int tap = 0; tap < kRowTaps; ++tap, filter_state_.advance(s_.filter_stages))
+      release({kNone, s_.keeps_filter() ? kNone : filter_state_.stage});
   }
 
   /// The tensor cores keep only 14 bits of a sum of FP8 products. So each k-block is summed apart and then added in
   /// FP32, while they work for the other consumer.
-  template <int N, int MmaTiles, int Mmas>
-  CONVOY_DEVICE void add_short_sums(Acc (&accumulators)[kHaloAccumulators], MatrixDescriptor pixels,
-                                    MatrixDescriptor filter) const {
+  template <int N, int MmaTiles, int Mmas, class OperandsOf>
+  CONVOY_DEVICE void add_short_sums(Acc (&accumulators)[kHaloAccumulators], OperandsOf operands_of) const {
     constexpr int kAtOnce = MmaTiles * N <= kMostHaloChannels ? MmaTiles : kMostHaloChannels / N;
 #pragma unroll
     for (int first = 0; first < MmaTiles; first += kAtOnce) {
       float sums[kAtOnce][N / 2];
       begin_wgmma();
 #pragma unroll
-      for (int m = 0; m < kAtOnce; ++m) issue<Replacing<T>>(sums[m], pixels, filter, first + m, 0);
+      for (int m = 0; m < kAtOnce; ++m) issue<Replacing<T>>(sums[m], operands_of(0), first + m);
 #pragma unroll
       for (int i = kAtOnce; i < Mmas * kAtOnce; ++i)
-        issue<T>(sums[i % kAtOnce], pixels, filter, first + i % kAtOnce, i / kAtOnce);
+        issue<T>(sums[i % kAtOnce], operands_of(i / kAtOnce), first + i % kAtOnce);
       commit_wgmma();
       wait_for_wgmma<0>();
 #pragma unroll

@@ -21,6 +21,7 @@ inline constexpr int kMmaRows = 64;
 inline constexpr int kMostPixelStages = 8;
 inline constexpr int kMostFilterStages = 16;
 inline constexpr int kMostHaloChannels = 128;
+inline constexpr int kRowTaps = 3;  ///< FP8 may take this many taps at once, and the filter has no fewer stages.
 
 /// A consumer has up to four MMA tiles, each of 64 pixels by all the tile's channels.
 struct HaloShape {

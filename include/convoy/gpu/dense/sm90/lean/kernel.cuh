@@ -11,7 +11,8 @@
 // Shared    LeanBarriers | the stages' pixels | the stages' filter, or all of it | each consumer's buffer and partials
 //
 // Blocks are persistent. With split-K the blocks of a cluster share one tile instead: each sends its partials to the
-// block that owns their pixels, which adds them in the order of the ranks.
+// block that owns their pixels, which adds them in the order of the ranks. Paired blocks have other channels of the
+// same pixels, and a stage is empty once the consumers of both have released it.
 #pragma once
 
 #include <cstdint>
@@ -20,6 +21,7 @@
 #include "convoy/gpu/arch/named_barriers.cuh"
 #include "convoy/gpu/common/epilogue/vect_c_stores.cuh"
 #include "convoy/gpu/dense/sm90/lean/producer.cuh"
+#include "convoy/gpu/dense/sm90/lean/statistics.cuh"
 #include "convoy/gpu/dense/sm90/lean/transposer.cuh"
 #include "convoy/gpu/runtime/launch.cuh"
 
@@ -76,6 +78,10 @@ class LeanConsumer {
         finish_own_unit(corner, is_real);
       } else {
         finish_tile(corner, is_real);
+      }
+      if constexpr (finds_statistics<T>(Kind, N)) {
+        if (s_.statistics.shares > 0 && is_real)
+          statistics_.add(s_, buffer_, corner, warp_, static_cast<int>(e_.channels));
       }
       if (next >= s_.tiles) break;
       corner = s_.corner_of(next);
@@ -141,7 +147,7 @@ class LeanConsumer {
     factors_ = channels_.factors(e_);
     wait_for_wgmma<0>();
     pin_registers(accumulators_);
-    if (k_blocks > 0) release(previous_);
+    if (!Traits<T>::kIsFp8 && k_blocks > 0) release(previous_);
   }
 
   template <class Operands, int Width = N>
@@ -149,7 +155,7 @@ class LeanConsumer {
     if constexpr (Width > narrowest_width<T, Functor>(Kind, N)) {
       if (s_.width < Width) return multiply_by<Operands, Width - kWidthStep>(k_blocks);
     }
-    auto& accumulators = reinterpret_cast<Acc(&)[Width / 2]>(accumulators_);
+    [[maybe_unused]] auto& accumulators = reinterpret_cast<Acc(&)[Width / 2]>(accumulators_);
     constexpr bool kTransposesBoth = std::is_same_v<Operands, BothTransposed<T>>;
     constexpr OperandLayout kFilter = operand_layout(kTransposesBoth || std::is_same_v<Operands, FirstTransposed<T>>);
     const bool has_lanes = Kind == Lean::lanes && s_.form == InputForm::planes;
@@ -166,19 +172,39 @@ class LeanConsumer {
       const std::uint32_t stage = state_.stage * s_.tile_pixels * (kKBlockBytes / 16);
       pipeline().wait_until_full(state_);
       if (transposes_bytes(Kind, s_.form, sizeof(T))) transpose_stage();
-      begin_wgmma();
+      if constexpr (Traits<T>::kIsFp8) {
+        add_short_sums(filters.moved(filter), pixels.moved(stage));
+      } else {
+        begin_wgmma();
 #pragma unroll
-      for (int i = 0; i < kKBlockMmas; ++i) {
-        wgmma<Operands>(accumulators, filters.moved(filter + i * kFilter.step), pixels.moved(stage + i * input.step));
+        for (int i = 0; i < kKBlockMmas; ++i)
+          wgmma<Operands>(accumulators, filters.moved(filter + i * kFilter.step), pixels.moved(stage + i * input.step));
+        commit_wgmma();
       }
-      commit_wgmma();
       if (Kind != Lean::split && --k_blocks_to_lead_ == 0) arrive_at(kLeadIsTaken, kConsumersThreads);
       k_blocks_to_lead_ = max(k_blocks_to_lead_, 0);
-      wait_for_wgmma<1>();  // This k-block stays in flight, and the one before it is done with its stage.
-      if (k_block > 0) release(previous_);
-      previous_ = state_.stage;
+      if constexpr (!Traits<T>::kIsFp8) {
+        wait_for_wgmma<1>();  // This k-block stays in flight, and the one before it is done with its stage.
+        if (k_block > 0) release(previous_);
+        previous_ = state_.stage;
+      }
       state_.advance(s_.stages);
     }
+  }
+
+  /// The tensor cores keep only 14 bits of a sum of FP8 products, so each k-block is summed apart.
+  CONVOY_DEVICE void add_short_sums(MatrixDescriptor filter, MatrixDescriptor pixels) {
+    constexpr std::uint32_t kStep = operand_layout(false).step;
+    float sums[N / 2];
+    begin_wgmma();
+    wgmma<Replacing<T>>(sums, filter, pixels);
+#pragma unroll
+    for (int i = 1; i < kKBlockMmas; ++i) wgmma<T>(sums, filter.moved(i * kStep), pixels.moved(i * kStep));
+    commit_wgmma();
+    wait_for_wgmma<0>();
+    pin_registers(sums);
+    release(state_.stage);
+    change_each(accumulators_, [&](float total, int i) { return total + sums[i]; });
   }
 
   CONVOY_DEVICE void transpose_stage() const {
@@ -224,13 +250,13 @@ class LeanConsumer {
 
   CONVOY_DEVICE void store_vect_c(const WgmmaTile<T, N>& values, const TilePlace& place) const {
     const VectCBuffer<N> buffer(buffer_, warp_);
-    with_own_packer<T>(e_, [&](const auto& packer) { buffer.fill(values, packer, place.is_shuffled); });
+    with_own_packer<T, T>(e_, [&](const auto& packer) { buffer.fill(values, packer, place.is_shuffled); });
     meet();
     buffer.drain(e_, place);
   }
 
   CONVOY_DEVICE void store(const WgmmaTile<T, kPartPixels>& values, TileCorner corner, bool is_real) const {
-    with_own_packer<T>(e_, [&](const auto& packer) {
+    with_own_packer<T, T>(e_, [&](const auto& packer) {
       if constexpr (Kind != Lean::planes) {
         values.write(packer, buffer_);
       } else if constexpr (sizeof(T) == 1) {
@@ -328,6 +354,7 @@ class LeanConsumer {
   char* buffer_;
   ThreadChannels channels_;
   ChannelFactors factors_{};
+  LeanStatistics<T> statistics_;
   PipelineState state_;
   int previous_ = 0;
   int k_blocks_to_lead_ = 0;

@@ -90,11 +90,16 @@ inline LeanSchedule lean_schedule(const Request& request, const Geometry& g, con
   s.tiles = pixels > (1 << 30)
                 ? kMostTiles
                 : i(std::min<std::int64_t>(s.channel_tiles.value() * ceil_div(pixels, s.tile_pixels), kMostTiles));
-  // A block keeps its filter only if all its tiles have the same channels.
+  // A block keeps its filter, or its sums for the statistics, only if all its tiles have the same channels.
+  const bool keeps_channels = s.keeps_filter || problem.epilogue.statistics;
   const int slots = tile.resident * device.multiprocessors;
   s.blocks = s.splits > 1 ? s.tiles * s.splits
-                          : std::min(s.tiles, slots - (s.keeps_filter ? slots % s.channel_tiles.value() : 0));
+                          : std::min(s.tiles, slots - (keeps_channels ? slots % s.channel_tiles.value() : 0));
   if (s.blocks == 0) return s;
+  if (problem.epilogue.statistics) {
+    s.run_step = s.blocks / s.channel_tiles.value() * (s.tile_pixels / s.width);
+    s.statistics = {nullptr, y.n(), y.c(), std::min(s.run_step, ceil_div(plane - 1, s.width) + 1) * kWarpgroupWarps};
+  }
   const auto whole = static_cast<std::int64_t>(device.shared_memory_per_multiprocessor);
   const std::int64_t reserved = whole - static_cast<std::int64_t>(device.shared_memory_per_block);
   lay_out_memory(s, tile, size_of(problem.y.type), whole / tile.resident - reserved);
@@ -109,6 +114,12 @@ inline bool is_valid(const LeanSchedule& s, const LeanTile& tile, const Device& 
   return s.stages >= std::max(std::min(3, s.split_k_blocks + s.addend_stages), s.addend_stages) &&
          s.tiles < kMostTiles && fills_its_slots && s.splits <= device.largest_cluster &&
          (s.splits - 1) * s.split_k_blocks < s.k_blocks && (!s.keeps_filter || s.tiles > s.blocks);
+}
+
+/// With small images, the statistics' shares would cost more than a pass over y.
+inline bool has_few_shares(const LeanSchedule& s, const Problem& problem) {
+  constexpr std::size_t kNegligibleBytes = 1 << 21;
+  return s.statistics.bytes() <= kNegligibleBytes + problem.y.span_bytes() / 4;
 }
 
 inline bool can_pair(const LeanSchedule& s, const LeanTile& tile, const Device& device) {
@@ -157,11 +168,13 @@ inline double lean_seconds(const Problem& problem, const LeanSchedule& s, const 
   const double mmas =
       s.tile_pixels * (c.mma_slowdown * pixel_mma_clocks(problem.x.type, device) * s.tile_channels / kSubtileChannels +
                        (transposes ? c.per_transposed_pixel : 0));
+  const double short_sums = is_fp8(problem.x.type) ? c.per_short_sum * pixels + mmas / s.consumers : 0;
   const double loads = load_clocks(problem, s, inputs, transposes) * contention;
   const double main_loop =
-      s.split_k_blocks * slowest_of(mmas, loads, c.per_k_block) * (1 + c.starved_mmas * starvation);
+      s.split_k_blocks * slowest_of(mmas, loads, c.per_k_block + short_sums) * (1 + c.starved_mmas * starvation);
   const double per_pixel = size_of(problem.y.type) == 1 ? c.per_pixel_of_bytes : c.per_pixel_of_halves;
-  const double path = main_loop + c.per_tile + pixels * (per_pixel + smooth * c.per_activated_pixel);
+  const double summing = s.statistics.shares > 0 ? c.per_summed_pixel * s.width : 0;
+  const double path = main_loop + c.per_tile + pixels * (per_pixel + smooth * c.per_activated_pixel) + summing;
   const double stores =
       c.per_stored_byte * s.consumers * kSubtileChannels * s.width / s.splits * size_of(problem.y.type);
   const double issue =
@@ -177,7 +190,8 @@ inline double lean_seconds(const Problem& problem, const LeanSchedule& s, const 
   const double memory =
       memory_seconds(problem, device, c.share_of_bandwidth) * (1 + c.starved_memory * starvation / tile.resident);
   const double clocks = waves * std::sqrt(slowest_of(path * path, shared * shared)) + start;
-  return kLaunchSeconds - c.in_launch / device.clock_hz + slowest_of(clocks / device.clock_hz, memory);
+  return (summing > 0 ? 2 : 1) * kLaunchSeconds - c.in_launch / device.clock_hz +
+         slowest_of(clocks / device.clock_hz, memory);
 }
 
 inline bool lean_can_write(const Problem& problem, const OutputRoute& output, Lean kind) {
@@ -206,6 +220,15 @@ struct LeanConfig {
   Operands<T> operands;
   LeanSchedule schedule;
   Lean kind;
+
+  [[nodiscard]] MemoryNeeds memory() const {
+    return {operands.memory().packed_filter, operands.memory().scratch + schedule.statistics.bytes()};
+  }
+
+  [[nodiscard]] Accumulation accumulation(std::int64_t length) const {
+    if (Traits<T>::kIsFp8) return {length, 0, schedule.k_blocks};
+    return {length, std::int64_t{schedule.split_k_blocks} * kKBlockMmas, schedule.splits - 1};
+  }
 };
 
 template <class T>
@@ -226,11 +249,10 @@ CONVOY_COLD void offer_lean_tiles(const Request& request, const Operands<T>& ope
                           FrameIndex(window_axis(problem, kDepth))};
   const double repacking = operands.repack_seconds(device, problem.pass);
   const auto offer = [&](const LeanTile& tile, const LeanSchedule& s) {
-    search.offer({operands, s, kind},
-                 {repacking + lean_seconds(request.problem, s, inputs, tile, request.device),
-                  2.0 * s.tiles * s.tile_channels * s.tile_pixels * s.k_blocks * kKBlockBytes / sizeof(T),
-                  {reduction_length(request.problem), std::int64_t{s.split_k_blocks} * kKBlockMmas, s.splits - 1},
-                  operands.memory()});
+    const LeanConfig<T> config{operands, s, kind};
+    search.offer(config, {repacking + lean_seconds(request.problem, s, inputs, tile, request.device),
+                          2.0 * s.tiles * s.tile_channels * s.tile_pixels * s.k_blocks * kKBlockBytes / sizeof(T),
+                          config.accumulation(reduction_length(request.problem)), config.memory()});
   };
   for (const Arrangement arrangement : kArrangements) {
     if (transposes_bytes(kind, inputs.form, sizeof(T)) && arrangement == Arrangement::same_pixels) continue;
@@ -242,7 +264,7 @@ CONVOY_COLD void offer_lean_tiles(const Request& request, const Operands<T>& ope
         tile.width = std::clamp(width_for_whole_waves(s, resident * device.multiprocessors), variant.narrowest_width,
                                 tile.width);
         if (tile.width < s.width) s = lean_schedule(request, g, depth, inputs, tile);
-        if (!is_valid(s, tile, device)) continue;
+        if (!is_valid(s, tile, device) || !has_few_shares(s, problem)) continue;
         offer(tile, s);
         s.is_paired = can_pair(s, tile, device);
         if (s.is_paired) offer(tile, s);
@@ -294,11 +316,18 @@ class LeanPlan final : public DenseKernel<T> {
                             Functor);
 
   LeanPlan(Function kernel, const Request& request, const LeanConfig<T>& config)
-      : DenseKernel<T>(request, config.operands), kernel_(kernel), kind_(config.kind), schedule_(config.schedule) {}
+      : DenseKernel<T>(request, config.operands),
+        kernel_(kernel),
+        kind_(config.kind),
+        schedule_(config.schedule),
+        memory_(config.memory()) {}
+
+  [[nodiscard]] MemoryNeeds memory() const override { return memory_; }
 
   Status load(const Device& device) const override {
     tensor_map_encoders();
     CONVOY_TRY(operands_.load(device));
+    if (schedule_.statistics.shares > 0) CONVOY_TRY(moments_.load(device));
     return load_kernel(kernel_, device, kLeanThreads);
   }
 
@@ -311,13 +340,18 @@ class LeanPlan final : public DenseKernel<T> {
     LeanMaps maps{};
     CONVOY_TRY(map_operands(maps, flat, window, depth, *at));
     CONVOY_TRY(map_outputs(maps, {flat, call.args}));
-    const LeanSchedule& s = schedule_;
+    LeanSchedule s = schedule_;
+    s.statistics.data = static_cast<Deviations*>(at_byte(call.args.workspace, operands_.memory().scratch));
+    // The rehearsal reads FP8's scales, so it may not run before the kernel that writes them has ended.
+    const bool is_dependent = this->is_dependent() && !Traits<T>::kIsFp8;
     const LaunchShape shape{dim3(static_cast<unsigned>(s.blocks)), s.consumers * kWarpgroupThreads + kWarpSize,
                             static_cast<std::size_t>(s.epilogue_start + s.consumers * s.epilogue_bytes),
-                            s.is_paired ? 2 : s.splits, this->is_dependent()};
-    return launch_kernel(kernel_, shape, call.stream, this->head_start(call), s,
-                         PixelIndex(with_frames_as_images(window, depth)), {flat, call.args, can_rectify(flat)}, maps,
-                         at->correction, functor_of<Functor>(call.problem));
+                            s.is_paired ? 2 : s.splits, is_dependent};
+    CONVOY_TRY(launch_kernel(kernel_, shape, call.stream, this->head_start(call), s,
+                             PixelIndex(with_frames_as_images(window, depth)), {flat, call.args, can_rectify(flat)},
+                             maps, at->correction, functor_of<Functor>(call.problem)));
+    if (s.statistics.shares == 0) return {};
+    return moments_.launch(s.statistics, {}, s.counted.plane, call.args.statistics, call.stream);
   }
 
  private:
@@ -381,13 +415,16 @@ class LeanPlan final : public DenseKernel<T> {
   Function kernel_;
   Lean kind_;
   LeanSchedule schedule_;
+  MemoryNeeds memory_;
+  MomentsReduction<> moments_;
 };
 
 template <class T, int N, Lean Kind, class Functor, Pass P>
 struct LeanMethod : Method<T, Functor, P> {
   using Config = LeanConfig<T>;
   static constexpr Unit kUnit = Unit::tensor_cores;
-  static constexpr Features kFeatures = Feature::input_zero_point | Feature::depth;
+  static constexpr Features kFeatures =
+      Feature::input_zero_point | Feature::depth | (finds_statistics<T>(Kind, N) ? Feature::statistics : Features{});
   static constexpr bool kRoundsToTf32 = true;
 
   static std::string name() {

@@ -10,6 +10,7 @@
 #include "convoy/gpu/common/epilogue/subtile_stores.cuh"
 #include "convoy/gpu/common/indexing/frames.cuh"
 #include "convoy/gpu/common/pipeline/tma_pipeline.cuh"
+#include "convoy/gpu/common/reduce/statistics.cuh"
 #include "convoy/gpu/dense/sm90/tile.cuh"
 
 CONVOY_BEGIN_PER_FILE(gpu::dense)
@@ -64,10 +65,17 @@ inline constexpr int kWidthStep = 16;
 
 template <class T, class Functor>
 CONVOY_HOST_DEVICE constexpr int narrowest_width(Lean kind, int consumer_pixels) {
-  // FP32 leaves in two parts, and a user's functor may see only real outputs.
-  if (kind != Lean::pixels || Traits<T>::kIsFp32 || !std::is_same_v<Functor, NoFunctor>) return consumer_pixels;
+  // FP32 leaves in two parts, and FP8's amax and a user's functor may see only real outputs.
+  if (kind != Lean::pixels || Traits<T>::kIsFp32 || Traits<T>::kIsFp8 || !std::is_same_v<Functor, NoFunctor>)
+    return consumer_pixels;
   if (consumer_pixels == 192) return 128 + kWidthStep;
   return consumer_pixels == 96 || consumer_pixels == 128 ? consumer_pixels - kWidthStep : consumer_pixels;
+}
+
+/// The narrower kernels have no registers for them.
+template <class T>
+CONVOY_HOST_DEVICE constexpr bool finds_statistics(Lean kind, int consumer_pixels) {
+  return Traits<T>::kIs16Bit && kind == Lean::pixels && most_resident_blocks(kind, consumer_pixels) == 1;
 }
 
 /// The channels in a box of the output or of an addend.
@@ -120,6 +128,8 @@ struct LeanSchedule {
   int lead;  ///< The k-blocks by which the first consumer starts ahead, so that one multiplies during the other's
              ///< epilogue.
   bool x_is_unsigned;
+  StatisticsPartials statistics;  ///< It has no shares unless they are wanted.
+  int run_step;                   ///< A run is a consumer's pixels of one tile. Each consumer takes every run_step-th.
 
   [[nodiscard]] int block_tiles() const { return ceil_div(tiles * splits, blocks); }
 
