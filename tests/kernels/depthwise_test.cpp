@@ -160,6 +160,23 @@ TEST_F(Depthwise, RandomVolumesNeedNoPass) {
   EXPECT_GE(taken, count / 2);
 }
 
+TEST_F(Depthwise, CubesSlide) {
+  SmallGpu without_passes(SmallGpu::Age::same);
+  for (int seed = 0; seed < scaled_count(36) && !HasFailure(); ++seed) {
+    const bool is_planar = seed % 4 == 3, is_gradient = seed % 5 == 2;
+    const std::int64_t stride = is_planar || is_gradient ? 1 : 1 + seed / 2 % 2;
+    Case c({2, 6, 5 + seed % 7, is_planar ? 16 : 3 + seed % 17}, {6, 1, 3, 3}, stride, 1);
+    c.movement.groups = 6;
+    c.set_depth({5, 3, is_gradient ? 1 : 1 + seed / 3 % 2, seed % 7 == 0 ? 2 : 1, seed % 3, seed % 2});
+    c = c.as(kOperandTypes.at(seed % 3), is_planar ? NCHW : NHWC);
+    c.seed = seed;
+    if (seed % 2 == 0) c.epilogue.residual_after = c.y;
+    Takers takers;
+    check_case(without_passes, is_gradient ? c.backward_data() : c, takers, "depthwise_sliding");
+    EXPECT_FALSE(takers.empty()) << c;
+  }
+}
+
 TEST_F(Depthwise, RandomOneDimension) {
   CaseLimits limits;
   limits.batch = 20;

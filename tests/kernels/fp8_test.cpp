@@ -34,6 +34,16 @@ class Fp8 : public ::testing::TestWithParam<std::string> {
     EXPECT_GE(taken, cases / 4);
   }
 
+  /// Odd seeds have neither amax nor scales in memory, which some kernels have a shorter way for.
+  static Case with_any_output(Case c, int seed) {
+    c.seed = seed;
+    c.y.type = std::array{Type::e4m3, Type::bf16, Type::fp32, Type::fp16, Type::e5m2}[seed % 5];
+    c.epilogue.amax = c.scales_are_in_memory = seed % 2 == 0;
+    c.x.quantization.scale = 0.5F;
+    if (seed % 3 == 0) c.epilogue.residual_after = c.y;
+    return c;
+  }
+
   static Problem row_of(std::int64_t pixels, std::int64_t channels, std::int64_t outputs, std::int64_t taps = 1) {
     return Problem::forward({Type::e4m3, NHWC, {1, channels, taps, pixels + taps - 1}},
                             {Type::e4m3, KRSC, {outputs, channels, taps, taps}},
@@ -62,6 +72,22 @@ TEST_P(Fp8, FewChannels) {
   check_random(60, "few_channel_mma", [&](int seed) { return drawn(seed, limits); });
 }
 
+TEST_P(Fp8, FirstLayersWithEveryOutput) {
+  check_random(20, "few_channel_mma", [](int seed) {
+    return with_any_output(Case({2, 3, 17, 32}, {40, 3, 3, 3}, 1 + seed % 3, 1).as(Type::e4m3, NHWC), seed);
+  });
+}
+
+TEST_P(Fp8, NarrowGroups) {
+  check_random(24, "grouped", [](int seed) {
+    const std::int64_t width = std::array{4, 8, 16, 24}[seed % 4], taps = seed % 3 == 0 ? 1 : 3;
+    Case c = Case({2, 4 * width, 9, 16}, {4 * width, width, taps, taps}, 1 + seed / 12 % 2, taps / 2)
+                 .as(seed % 7 == 0 ? Type::e5m2 : Type::e4m3, seed % 6 == 5 ? NCHW : NHWC);
+    c.movement.groups = 4;
+    return with_any_output(seed % 8 == 1 ? c.backward_data() : c, seed);
+  });
+}
+
 TEST_P(Fp8, Depthwise) {
   CaseLimits limits;
   limits.most_inputs = 1;
@@ -76,14 +102,9 @@ TEST_P(Fp8, Depthwise) {
 TEST_P(Fp8, UsualDepthwiseLayersWithEveryOutput) {
   check_random(60, "depthwise_sliding", [](int seed) {
     const std::int64_t taps = 3 + seed / 5 % 3 * 2;
-    Case c = Case({2, 16, 11, 16}, {16, 1, taps, taps}, 1 + seed / 15 % 2, taps / 2)
-                 .as(seed % 7 == 0 ? Type::e5m2 : Type::e4m3, seed % 4 == 3 ? NCHW : NHWC);
-    c.seed = seed;
-    c.y.type = std::array{Type::e4m3, Type::bf16, Type::fp32, Type::fp16, Type::e5m2}[seed % 5];
-    c.epilogue.amax = c.scales_are_in_memory = seed % 2 == 0;
-    c.x.quantization.scale = 0.5F;
-    if (seed % 3 == 0) c.epilogue.residual_after = c.y;
-    return c;
+    const Case c = Case({2, 16, 11, 16}, {16, 1, taps, taps}, 1 + seed / 15 % 2, taps / 2)
+                       .as(seed % 7 == 0 ? Type::e5m2 : Type::e4m3, seed % 4 == 3 ? NCHW : NHWC);
+    return with_any_output(c, seed);
   });
 }
 

@@ -107,12 +107,20 @@ TEST_P(HaloGemm, EveryShapeOfTileOnManyBlocks) {
   EXPECT_GE(check_configurations(gpu(), c, kHalo), 10);
 }
 
+TEST_P(HaloGemm, RowsOfTapsWithOneMmaEach) {
+  const std::int64_t channels = 32 / size_of(GetParam());
+  Case c = Case({2, channels, 30, 41}, {136, channels, 3, 3}, 1, 1).as(GetParam(), NHWC);
+  if (size_of(GetParam()) == 1) c.y.quantization.scale = 4;
+  EXPECT_GE(check_configurations(machine_for(0), c, kHalo) + check_configurations(machine_for(4), c, kHalo), 20);
+}
+
 TEST_P(HaloGemm, TheLeanKernelHasDepthToo) {
-  if (is_fp8(GetParam())) GTEST_SKIP() << "it has no FP8";
+  if (GetParam() == DataType::e5m2) GTEST_SKIP() << "it has no E5M2";
   SmallGpu without_passes(SmallGpu::Age::same);
   Takers takers;
   for (int seed = 1; seed < 2 * scaled_count(40) + 8 && !HasFailure(); seed += 2) {
-    const Case c = drawn(seed);
+    Case c = drawn(seed);
+    if (is_fp8(GetParam())) c.y.type = GetParam();
     check_case(seed % 4 == 1 ? gpu() : without_passes, seed % 8 > 4 ? c.backward_data() : c, takers, "gemm_wgmma_lean");
   }
   EXPECT_FALSE(takers.empty());

@@ -62,6 +62,24 @@ class LeanGemm : public OnHopper {
 INSTANTIATE_TEST_SUITE_P(, LeanGemm, ::testing::Values(DataType::fp16, DataType::bf16, DataType::int8, DataType::fp32),
                          [](const auto& type) { return to_string(type.param); });
 
+class LeanFp8 : public LeanGemm {};
+
+INSTANTIATE_TEST_SUITE_P(, LeanFp8, ::testing::Values(DataType::e4m3),
+                         [](const auto& type) { return to_string(type.param); });
+
+TEST_P(LeanFp8, RandomCases) {
+  SmallGpu small(SmallGpu::Age::same);
+  Takers takers;
+  const int cases = scaled_count(60);
+  for (int seed = 0; seed < cases && !HasFailure(); ++seed) {
+    Case c = drawn(seed, 14);
+    c.y.quantization.scale = seed % 3 == 0 ? 1 : 2;
+    c.epilogue.amax = c.scales_are_in_memory = seed % 4 < 2;
+    check_case(seed % 2 == 0 ? gpu() : small, c, takers, kLean);
+  }
+  EXPECT_GT(takers[kWhole], cases * 3 / 4);
+}
+
 TEST_P(LeanGemm, RandomCases) {
   Takers takers;
   const int cases = scaled_count(60);
@@ -109,6 +127,60 @@ TEST_P(LeanGemm, EveryConfigurationOnUnevenChannels) {
   EXPECT_GT(check_configurations(small, c, "gemm_wgmma"), 40);
   c = typed(Case({1, 80, 16, 24}, {48, 80, 1, 1})).as(GetParam(), is_integer(GetParam()) ? NCHW_VECT_C32 : NCHW);
   EXPECT_GT(check_configurations(small, c, "gemm_wgmma"), 10);
+}
+
+// On one multiprocessor, each of these counts of pixels is best cut into tiles of another width.
+TEST_P(LeanGemm, EveryWidthAndEveryLengthOfTheLastKBlock) {
+  SmallGpu small(SmallGpu::Age::same);
+  int channels = 0;
+  for (const std::int64_t pixels : {70, 105, 281, 310, 345, 410}) {
+    channels += detail::kFullAlignment / size_of(GetParam()) * 3;
+    Case c = typed(Case({1, channels, 1, pixels}, {48, channels, 1, pixels % 2 + 1}));
+    c.epilogue.in_place = InPlace::residual_after;
+    EXPECT_GT(check_configurations(small, c, kLean), 4);
+    EXPECT_GT(check_configurations(small, c.backward_data(), kLean), 4);
+  }
+}
+
+// These include blocks that share their loads in pairs, with one tile each and with several.
+TEST_P(LeanGemm, EveryConfigurationOnManyBlocks) {
+  for (Case c : {Case({2, 80, 9, 31}, {240, 80, 2, 2}), Case({3, 32, 64, 77}, {256, 32, 1, 1})}) {
+    c.epilogue.in_place = InPlace::residual_before;
+    EXPECT_GT(check_configurations(gpu(), typed(c), "gemm_wgmma_lean_128"), 3);
+  }
+}
+
+// A tile holds part of one image or many, and a block has one tile or many. `small` has no pass to fall back on.
+TEST_P(LeanGemm, StatisticsOfImagesThatShareTiles) {
+  if (size_of(GetParam()) != 2) GTEST_SKIP() << "only 16-bit outputs have statistics here";
+  SmallGpu small(SmallGpu::Age::same);
+  for (Case c : {Case({37, 32, 3, 5}, {80, 32, 1, 1}), Case({5, 16, 13, 16}, {64, 16, 3, 3}, 1, 1),
+                 Case({3, 16, 41, 29}, {40, 16, 1, 2}), Case({2, 8, 150, 101}, {136, 8, 1, 1})}) {
+    c.epilogue.statistics = true;
+    c.epilogue.bias = DataType::fp32;
+    c.epilogue.activation = Activation::clamp;
+    Takers takers;
+    check_case(small, typed(c), takers, kLean);
+    EXPECT_EQ(takers[kWhole], 1) << c;
+    EXPECT_GT(check_configurations(c.x_extents[2] > 100 ? gpu() : small, typed(c), "gemm_wgmma_lean_1"), 3);
+  }
+}
+
+// Without joined pixels, the kernel would decline an output whose channels are no multiple of 16.
+TEST_P(LeanGemm, BytesInUnalignedPixels) {
+  if (!is_integer(GetParam())) GTEST_SKIP() << "only integers can join their pixels";
+  for (int seed = 0; seed < 10; ++seed) {
+    Case c = drawn(4 * seed + 1 + seed % 2, 1);
+    c.x_extents = {2, std::array{24, 20, 104, 16, 6}[seed % 5], 6, 14};
+    c.w_extents = {std::array{72, 12, 40, 10}[seed % 4], c.x_extents[1], 1, 1};
+    c.movement = {};
+    c.x.gaps = c.y.gaps = {};
+    if (c.epilogue.residual_before) c.epilogue.residual_before = c.y;
+    if (c.epilogue.residual_after) c.epilogue.residual_after = c.y;
+    Takers takers;
+    check_case(gpu(), c, takers, kLean);
+    EXPECT_EQ(takers[kWhole], 1) << c;
+  }
 }
 
 // A tile holds part of one image, or many small ones.

@@ -61,6 +61,11 @@ def vocoder_block(x, up, first, second):
     return x + second(functional.leaky_relu(first(functional.leaky_relu(x, 0.1)), 0.1))
 
 
+def causal_block(x, first, second):
+    earlier = first(x).sigmoid()
+    return second(torch.cat([earlier[:, :, -2:], first(x + 1).tanh()], -2))
+
+
 def its_own_residual(x, layer):
     x = x.relu()
     return layer(x) + x
@@ -130,6 +135,7 @@ CASES = {
     "zero padding": (lambda: chain(nn.ZeroPad2d((0, 1, 2, 3)), conv(stride=2), nn.Sigmoid()), ["bias, sigmoid"]),
     "upsampling to a size": (lambda: chain(nn.Upsample((12, 15)), conv()), ["upsample, bias"]),
     "shuffle": (lambda: chain(conv(), nn.PixelShuffle(2), nn.ReLU()), ["bias, pixel_shuffle, relu"]),
+    "causal": (lambda: Net(causal_block, conv(), conv()), ["bias, sigmoid", "bias", "bias"]),
     "broadcast residual": (lambda: Net(lambda x, c: c(x) + x[:, :, :1, :1], conv()), ["bias, residual_before"]),
     "a piece twice": (lambda: Net(lambda x, c: torch.cat([c(x)] * 2, 1), conv()), ["bias"]),
     # Each of the rest is one step from a fusion that would be wrong.

@@ -76,13 +76,14 @@ struct TapSteps {
 };
 
 struct Correlation {
-  Axis rows, columns;
+  Axis rows, columns, frames;
   int images, groups;
   int fan_in, fan_out;  ///< Input and output channels in a group. One of them is 1, and the other the multiplier.
+  bool is_3d;
   bool images_as_rows = false;  ///< The problem is 1-D, and its images have become the rows of a single one.
 
   explicit Correlation(const Problem& problem)
-      : Correlation(problem.pass, geometry_of(problem), problem.x.shape.rank()) {}
+      : Correlation(problem.pass, geometry_of(problem), spatial_axis(problem, kDepth), problem.x.shape.rank()) {}
 
   [[nodiscard]] CONVOY_HOST_DEVICE int filters() const { return groups * fan_in * fan_out; }
   [[nodiscard]] CONVOY_HOST_DEVICE int taps() const { return rows.taps * columns.taps; }
@@ -109,14 +110,16 @@ struct Correlation {
   }
 
  private:
-  Correlation(Pass pass, const Geometry& g, int rank)
+  Correlation(Pass pass, const Geometry& g, const SpatialAxis& depth, int rank)
       : rows(pass, g.rows, g.h, g.p, g.r),
         columns(pass, g.columns, g.w, g.q, g.s),
+        frames(pass, depth.conv, depth.inputs, depth.outputs, depth.taps),
         images(static_cast<int>(g.n)),
         groups(static_cast<int>(g.groups)),
         fan_in(pass == Pass::backward_data ? static_cast<int>(g.k / g.groups) : 1),
-        fan_out(pass == Pass::backward_data ? 1 : static_cast<int>(g.k / g.groups)) {
-    if (rank == 3 || rows.inputs != 1 || rows.outputs != 1 || rows.taps != 1 || rows.pad != 0) return;
+        fan_out(pass == Pass::backward_data ? 1 : static_cast<int>(g.k / g.groups)),
+        is_3d(rank == 3) {
+    if (is_3d || rows.inputs != 1 || rows.outputs != 1 || rows.taps != 1 || rows.pad != 0) return;
     rows.inputs = rows.outputs = images;
     images = rows.down = rows.up = 1;
     images_as_rows = true;

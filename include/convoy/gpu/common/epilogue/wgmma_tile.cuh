@@ -50,12 +50,14 @@ struct ChannelFactors {
 /// because a conversion would hold those up until its load has landed.
 class ThreadChannels {
  public:
-  CONVOY_DEVICE void load(const BoundEpilogue& e, int first_channel, int warp, int lane) {
+  /// With a `period`, the arrays have only so many values, which repeat.
+  CONVOY_DEVICE void load(const BoundEpilogue& e, int first_channel, int warp, int lane, int period = 0) {
     if (channel_ == first_channel) return;
     channel_ = first_channel;
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      const int k = min(first_channel + warp * 16 + lane / 4 + 8 * i, static_cast<int>(e.channels) - 1);
+      int k = min(first_channel + warp * 16 + lane / 4 + 8 * i, static_cast<int>(e.channels) - 1);
+      if (period > 0) k %= period;
       load_bits(e.scale, e.scale_type, k, scale_[i]);
       load_bits(e.bias, e.bias_type, k, bias_[i]);
     }

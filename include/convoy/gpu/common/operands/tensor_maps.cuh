@@ -23,6 +23,13 @@ struct MappedArray {
   std::array<cuuint64_t, Rank - 1> stride_bytes;
   bool is_swizzled = true;
   CUtensorMapL2promotion fetch = CU_TENSOR_MAP_L2_PROMOTION_L2_256B;  ///< What a miss in L2 brings in.
+  int shared_row_bytes = 0;  ///< If it is given, a box's shorter rows lie so far apart, and the rest is not written.
+
+  [[nodiscard]] MappedArray in_rows_of(int bytes) const {
+    MappedArray array = *this;
+    array.shared_row_bytes = bytes;
+    return array;
+  }
 
   [[nodiscard]] CUtensorMapDataType type() const {
     if (element_bytes == 4) return rounds_to_tf32 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : CU_TENSOR_MAP_DATA_TYPE_UINT32;
@@ -31,7 +38,7 @@ struct MappedArray {
 
   /// In shared memory, a row of 32, 64 or 128 bytes is swizzled across its own width.
   [[nodiscard]] CUtensorMapSwizzle swizzle(cuuint32_t row_elements) const {
-    const auto row_bytes = static_cast<int>(row_elements) * element_bytes;
+    const int row_bytes = std::max(static_cast<int>(row_elements) * element_bytes, shared_row_bytes);
     if (!is_swizzled) return CU_TENSOR_MAP_SWIZZLE_NONE;
     if (row_bytes == 128) return CU_TENSOR_MAP_SWIZZLE_128B;
     return row_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B : CU_TENSOR_MAP_SWIZZLE_32B;

@@ -21,7 +21,7 @@ struct SlidingParams {
   static constexpr int kOutputs = Window::kChannels / Window::kMerge;
   static constexpr bool kMayBeContiguous =
       !Window::kChannelsLast || (Traits<T>::kIsInteger && Window::kColumns * kOutputs == 16);
-  static constexpr int kStageBytes = Window::kDown * RowSource<Window>::kRowBytes;
+  static constexpr int kStageBytes = Window::kDown * Window::kFrames * RowSource<Window>::kRowBytes;
   static constexpr int kStages = stages_for<Window>(kStageBytes);
   using Epilogue =
       LineEpilogue<T, Window::kColumns, kOutputs, kMayBeContiguous ? Outputs::native_and_contiguous : Outputs::native>;
@@ -33,6 +33,9 @@ struct SlidingParams {
   std::int64_t row_step_bytes;  ///< From one output row of a strip to the next.
 
   SlidingParams(const Walk& planned, const Problem& problem, const Arguments& args)
+      : SlidingParams(with_frames_as_rows(problem), args, planned) {}
+
+  SlidingParams(const Problem& problem, const Arguments& args, const Walk& planned)
       : walk(planned),
         x(problem.x, args.x, walk.shape, walk.shape.fan_out),
         filter(problem, args),
@@ -44,7 +47,7 @@ struct SlidingParams {
   }
 
   static int shared_bytes(const Walk& walk) {
-    const int weights = walk.block_vectors * (Window::kChannels * walk.shape.taps() + 1) * 4;
+    const int weights = walk.block_vectors * (Window::kChannels * Window::kWeights + 1) * 4;
     return (kStages - 1) * kStageBytes + std::max(kStageBytes, weights);
   }
 };
@@ -53,19 +56,19 @@ template <class Window>
 class SlidingAccumulators {
  public:
   static constexpr int kTaps = Window::kTaps, kChannels = Window::kChannels, kColumns = Window::kColumns;
+  static constexpr int kRows = Window::kFrames * Window::kFilterRows;  ///< They count through all the filter's frames.
 
   /// The weights come through shared memory, because each thread's own loads would lie a whole filter apart.
   CONVOY_DEVICE SlidingAccumulators(const SlidingParams<Window>& p, const Assignment& own) {
     constexpr int kPitch = kChannels * Window::kWeights + 1;
     auto* const staged = reinterpret_cast<float*>(shared_memory() + (p.kStages - 1) * p.kStageBytes);
-    p.filter.read(own.first_vector * kChannels, p.walk.block_vectors * kChannels, kSlidingThreads,
-                  [&](int i, int r, int s, float weight) {
-                    staged[i / kChannels + (i * Window::kFilterRows + r) * kTaps + s] = weight;
-                  });
+    p.filter.read(
+        own.first_vector * kChannels, p.walk.block_vectors * kChannels, kSlidingThreads,
+        [&](int i, int r, int s, float weight) { staged[i / kChannels + (i * kRows + r) * kTaps + s] = weight; });
     __syncthreads();
 #pragma unroll
     for (int i = 0; i < kPitch - 1; ++i)
-      weights_[i / Window::kWeights][i / kTaps % Window::kFilterRows][i % kTaps] = staged[own.vector * kPitch + i];
+      weights_[i / Window::kWeights][i / kTaps % kRows][i % kTaps] = staged[own.vector * kPitch + i];
     __syncthreads();
   }
 
@@ -86,13 +89,13 @@ class SlidingAccumulators {
       for (int i = 0; i < kColumns * kChannels; ++i) {
         accumulators_[slot][i] = slot + Window::kUp < Window::kSlots ? accumulators_[slot + Window::kUp][i] : 0;
       }
-      add<0, 1>(slot, 0, inputs);
+      add<0, 1>(slot, 0, 0, inputs);
     }
   }
 
   /// Adds filter columns First to End - 1 for the step's input row `row`.
   template <int First, int End = kTaps>
-  CONVOY_DEVICE void add(int slot, int row, const float (&inputs)[Window::kValues]) {
+  CONVOY_DEVICE void add(int slot, int frame, int row, const float (&inputs)[Window::kValues]) {
     const int r = Window::filter_row(row, slot);
     if (r < 0) return;
 #pragma unroll
@@ -103,7 +106,8 @@ class SlidingAccumulators {
         const int index = Window::value_index(i / kChannels, s);
         if (index >= 0)
           accumulators_[slot][i] =
-              fmaf(inputs[index + i % kChannels], weights_[i % kChannels][r][s], accumulators_[slot][i]);
+              fmaf(inputs[index + i % kChannels], weights_[i % kChannels][frame * Window::kFilterRows + r][s],
+                   accumulators_[slot][i]);
       }
     }
   }
@@ -117,7 +121,7 @@ class SlidingAccumulators {
   }
 
  private:
-  float weights_[kChannels][Window::kFilterRows][kTaps];
+  float weights_[kChannels][kRows][kTaps];
   float accumulators_[Window::kSlots][kColumns * kChannels];
 };
 
@@ -126,20 +130,22 @@ template <class Window, class Pipeline>
 CONVOY_DEVICE void slide(const SlidingParams<Window>& p, SlidingAccumulators<Window>& accumulators, Pipeline& pipeline,
                          int step, const typename RowSource<Window>::Channels& channels, int row, unsigned inside) {
   const Stage stage = pipeline.wait_until_full();
-  typename RowSource<Window>::Row words[Window::kDown];
+  constexpr int kStageRows = Window::kDown * Window::kFrames;
+  typename RowSource<Window>::Row words[kStageRows];
 #pragma unroll
-  for (int i = 0; i < Window::kDown; ++i) p.x.read(stage, i * p.x.kRowBytes, words[i]);
+  for (int i = 0; i < kStageRows; ++i) p.x.read(stage, i * p.x.kRowBytes, words[i]);
   pipeline.refill();
 #pragma unroll
-  for (int i = 0; i < Window::kDown; ++i) {
+  for (int i = 0; i < kStageRows; ++i) {
+    const int frame = i % Window::kFrames, down = i / Window::kFrames;
     float inputs[Window::kValues];
-    p.x.unpack(words[i], channels, p.x.has_row(row + i) ? inside : 0, inputs);
+    p.x.unpack(words[i], channels, p.x.has_row(row + down) ? inside : 0, inputs);
     if (i == 0) accumulators.move_up(inputs);
-    if (Window::kDown == 1 && Window::kTaps != 5 && is_padding_for_warp(p.x, row)) return;
+    if (i == 0 && Window::kDown == 1 && Window::kTaps != 5 && is_padding_for_warp(p.x, row)) return;
 #pragma unroll
     for (int slot = 0; slot < Window::kSlots; ++slot) {
-      if (i > 0) accumulators.template add<0, 1>(slot, i, inputs);
-      if (p.walk.template is_live<Window>(step, slot)) accumulators.template add<1>(slot, i, inputs);
+      if (i > 0) accumulators.template add<0, 1>(slot, frame, down, inputs);
+      if (p.walk.template is_live<Window>(step, slot)) accumulators.template add<1>(slot, frame, down, inputs);
     }
   }
 }
@@ -160,7 +166,7 @@ __global__ void __launch_bounds__(kSlidingThreads, kResidentBlocks<Window>)
       [&](const Item& item) { cursor = p.x.seek(channels, item, item.input_row + skipped_rows, item.input_column); },
       [&](const Stage& stage, int /*step*/) {
 #pragma unroll
-        for (int i = 0; i < Window::kDown; ++i) p.x.copy(cursor, stage, i * p.x.kRowBytes);
+        for (int i = 0; i < Window::kDown; ++i) p.x.copy(cursor, stage, i * Window::kFrames * p.x.kRowBytes);
       });
   const int channel = first_filter / Window::kMerge;
   const auto affine = p.epilogue.affine_of(channel);
@@ -171,7 +177,8 @@ __global__ void __launch_bounds__(kSlidingThreads, kResidentBlocks<Window>)
     const unsigned inside = p.x.pieces_inside(item.input_column);
     OutputLine line{item.image, channel, 0, item.column, 0, nullptr};
     int& row = Window::kIsLine ? line.image : line.row;
-    row = item.row;
+    const int frame_start = item.frame * rows.outputs;
+    row = frame_start + item.row;
     line.address = p.epilogue.address_of(line.image, channel, line.row, item.column);
     const bool writes = item.exists && channel < p.epilogue.stored_channels();
     const unsigned present = writes ? walk.columns_present<Window>(item.column) : 0;
@@ -184,7 +191,7 @@ __global__ void __launch_bounds__(kSlidingThreads, kResidentBlocks<Window>)
       if (step < Window::kWarmUp) continue;
 #pragma unroll
       for (int slot = 0; slot < Window::kUp; ++slot, row += rows.dilation, line.address += p.row_step_bytes) {
-        line.present = static_cast<unsigned>(row) < static_cast<unsigned>(rows.outputs) ? present : 0;
+        line.present = static_cast<unsigned>(row - frame_start) < static_cast<unsigned>(rows.outputs) ? present : 0;
         float outputs[SlidingParams<Window>::Epilogue::kValues];
         accumulators.read(slot, outputs);
         p.epilogue.finish(outputs, affine, line, functor);

@@ -26,6 +26,7 @@ struct Item {
   bool exists;
   int image, row, column;
   int input_row, input_column;
+  int frame;  ///< The output's, for a window with several.
 };
 
 /// Which channels and items a thread takes. A vector is one thread's channels.
@@ -46,7 +47,7 @@ struct Walk {
   int strip_steps = 0;               ///< Counts the steps that complete rows.
   int first_step = 0, end_step = 0;  ///< These include the warm-up, but no step that would see only padding.
   Divisor inner_threads, vector_groups;
-  Divisor tiles, column_phases, row_phases, strips;
+  Divisor tiles, column_phases, row_phases, strips, frames;
 
   explicit Walk(const Correlation& correlation) : shape(correlation) {}
 
@@ -82,13 +83,15 @@ struct Walk {
                     strip.remainder * strip_steps * Window::kUp * row_phases.value();
     const int column = origin(shape.columns, Window::kChannelsLast ? Window::kUp : 1) + column_phase.remainder +
                        tile.remainder * Window::kColumns * column_phases.value();
+    const Quotient frame = Window::kFrames > 1 ? frames.divide(strip.quotient) : Quotient{strip.quotient, 0};
     return {index < items,
-            strip.quotient,
+            frame.quotient,
             row,
             column,
             (row * Window::kDown - shape.rows.pad) / Window::kUp,
             Window::kChannelsLast ? (column * Window::kDown - shape.columns.pad) / Window::kUp
-                                  : column * Window::kDown / Window::kUp - shape.columns.pad};
+                                  : column * Window::kDown / Window::kUp - shape.columns.pad,
+            frame.remainder};
   }
 
   /// Has a bit for each of an item's output columns that exists.
@@ -154,21 +157,24 @@ class RowSource {
     const char* address;
     int row;
     unsigned inside;  ///< A bit for each piece that is not padding.
+    int frame;        ///< The window's first.
   };
 
-  /// Each channel serves `fan_out` consecutive filters.
+  /// Each channel serves `fan_out` consecutive filters. The tensor has its frames as rows.
   RowSource(const TensorDesc& desc, const void* data, const Correlation& shape, int fan_out)
       : data_(static_cast<const char*>(data)),
         addressing_(shape.addressing_for(desc)),
         decode_(desc),
         fan_out_(fan_out),
         channels_(static_cast<int>(desc.shape.c())),
-        rows_(shape.rows_of(desc)),
+        rows_(shape.rows_of(desc) / shape.frames.inputs),
         columns_(static_cast<int>(desc.shape.w())),
         row_step_(shape.rows.dilation),
         dilation_(shape.columns.dilation),
         row_step_bytes_(row_step_ * addressing_.row * kSize),
-        column_step_bytes_(static_cast<int>(dilation_ * addressing_.column * kSize)) {}
+        column_step_bytes_(static_cast<int>(dilation_ * addressing_.column * kSize)),
+        frames_(shape.frames),
+        frame_step_bytes_(frames_.dilation * (rows_ * addressing_.row) * kSize) {}
 
   static bool can_read(const TensorDesc& desc, const Axis& columns) {
     return Window::can_read(desc, columns) &&
@@ -211,19 +217,27 @@ class RowSource {
   }
 
   [[nodiscard]] CONVOY_DEVICE Cursor seek(const Channels& channels, const Item& item, int row, int column) const {
-    return {channels.origin + addressing_.offset({item.image, 0, row, column}) * kSize, row,
-            item.exists && channels.origin != nullptr ? pieces_inside(column) : 0};
+    const int frame = Window::kFrames > 1 ? item.frame * frames_.down - frames_.pad : 0;
+    return {channels.origin + addressing_.offset({item.image, 0, frame * rows_ + row, column}) * kSize, row,
+            item.exists && channels.origin != nullptr ? pieces_inside(column) : 0, frame};
   }
 
-  /// Starts to copy the cursor's row to `offset` in a stage, and moves on to the next row.
+  /// Starts to copy the cursor's row of each frame to `offset` in a stage, and moves on to the next row.
   CONVOY_DEVICE void copy(Cursor& cursor, const Stage& stage, int offset, bool wanted = true) const {
-    const unsigned inside = wanted && has_row(cursor.row) ? cursor.inside : 0;
-    for_each_piece<Window>([&](auto piece) {
-      constexpr int kPiece = decltype(piece)::value;
-      const char* from = Window::kChannelsLast ? advance(cursor.address, kPiece, column_step_bytes_)
-                                               : cursor.address + Window::column(kPiece, dilation_) * kSize;
-      copy_async<Window::bytes(kPiece), Reuse::likely>(entry<kPiece>(stage, offset), from, inside & 1U << kPiece);
-    });
+#pragma unroll
+    for (int t = 0; t < Window::kFrames; ++t) {
+      const bool has_frame = Window::kFrames == 1 || static_cast<unsigned>(cursor.frame + t * frames_.dilation) <
+                                                         static_cast<unsigned>(frames_.inputs);
+      const unsigned inside = wanted && has_frame && has_row(cursor.row) ? cursor.inside : 0;
+      const char* const row = cursor.address + t * frame_step_bytes_;
+      for_each_piece<Window>([&](auto piece) {
+        constexpr int kPiece = decltype(piece)::value;
+        const char* from = Window::kChannelsLast ? advance(row, kPiece, column_step_bytes_)
+                                                 : row + Window::column(kPiece, dilation_) * kSize;
+        copy_async<Window::bytes(kPiece), Reuse::likely>(entry<kPiece>(stage, offset + t * kRowBytes), from,
+                                                         inside & 1U << kPiece);
+      });
+    }
     cursor.address += row_step_bytes_;
     cursor.row += row_step_;
   }
@@ -287,6 +301,8 @@ class RowSource {
   int row_step_, dilation_;
   std::int64_t row_step_bytes_;
   int column_step_bytes_;
+  Axis frames_;
+  std::int64_t frame_step_bytes_;
 };
 
 /// A branch on this never splits the warp, which makes it cheaper.
@@ -295,12 +311,13 @@ CONVOY_DEVICE bool is_padding_for_warp(const RowSource<Window>& source, int row)
   return __all_sync(kAllLanes, !source.has_row(row)) != 0;
 }
 
-/// The blocks that share a multiprocessor, going by the registers that a window needs.
+/// The blocks that share a multiprocessor, going by the registers that a window needs. A strided cube's stages leave
+/// room for only two.
 template <class Window>
 inline constexpr int kResidentBlocks = std::clamp(
     512 /
         round_up(Window::kChannels * (Window::kWeights + Window::kSlots * Window::kColumns) + Window::kValues + 48, 8),
-    2, 6);
+    2, Window::kFrames > 1 && Window::kDown > 1 ? 2 : 6);
 
 /// As many stages as leave a third of the memory to the L1 cache, through which the copies pass.
 template <class Window>

@@ -110,7 +110,8 @@ class WalkPlanner {
     return {steps, count,
             is_gradient_ ? longest_run(limit_, [&](int rounds) { return chain_of(steps, rounds); }) : INT32_MAX,
             saturating_mul(std::int64_t{tiles_} * column_phases_,
-                           saturating_mul(std::int64_t{count} * shape_.rows.dilation, shape_.images)),
+                           saturating_mul(std::int64_t{count} * shape_.rows.dilation,
+                                          std::int64_t{shape_.images} * shape_.frames.outputs)),
             Costs::kPerItem + (steps + warm_up) * (Costs::kPerStep + Costs::kPerProduct * products_)};
   }
 
@@ -168,6 +169,7 @@ class WalkPlanner {
     walk.column_phases = Divisor(column_phases_);
     walk.row_phases = Divisor(rows.dilation);
     walk.strips = Divisor(choice.strips.count);
+    walk.frames = Divisor(shape_.frames.outputs);
     return walk;
   }
 
@@ -226,6 +228,15 @@ constexpr auto narrow_windows_for() {
   return std::conditional_t<Traits<T>::kBytes == 1, Windows<>, Floats>{};
 }
 
+/// For 3 x 3 x 3. More than 4 bytes of channels would leave no registers for their weights.
+template <class T, Pass P>
+constexpr auto cube_windows_for() {
+  using Three = ChannelWindow<T, 3, 1, 1, 8, 1, 4 / Traits<T>::kBytes, Form::cube>;
+  using StridedThree = ChannelWindow<T, 3, 2, 1, 4, 1, 4 / Traits<T>::kBytes, Form::cube>;
+  using Row = RowWindow<T, 3, 1, 1, Form::cube>;
+  return std::conditional_t<P == Pass::forward, Windows<Three, StridedThree, Row>, Windows<Three, Row>>{};
+}
+
 struct SlidingConfig {
   Walk walk;
   std::shared_ptr<const Kernel> (*make)(const Request&, const Walk&);  ///< It knows the window.
@@ -235,12 +246,17 @@ template <class T, class Functor, Pass P, bool OnlyNhwc = false>
 class Sliding : public DepthwiseMethod<T, Functor, P> {
  public:
   using Config = SlidingConfig;
+  static constexpr bool kHasDepth = kMayHaveDepth<Functor, P> && Traits<T>::kBytes > 1;
+  static constexpr Features kFeatures =
+      DepthwiseMethod<T, Functor, P>::kFeatures | (kHasDepth ? Feature::depth : Features{});
 
   static std::string name() { return "depthwise_sliding"; }
 
   static Status search(const Request& request, Search<Config>& search) {
     CONVOY_TRY(check_fits_family(request.problem));
+    CONVOY_TRY(check_even_rows(request.problem));
     offer_each(windows_for<T, P>(), request, search);
+    if constexpr (kHasDepth) offer_each(cube_windows_for<T, P>(), request, search);
     if (!search.best()) offer_each(narrow_windows_for<T, P>(), request, search);
     if (search.best()) return {};
     return unsupported(
@@ -280,10 +296,11 @@ class Sliding : public DepthwiseMethod<T, Functor, P> {
   }
 
   template <class Window>
-  static bool fits(const Problem& problem) {
-    const Correlation shape(problem);
-    if (!Window::moves_like(shape) || shape.fan_in != Window::kMerge ||
-        !RowSource<Window>::can_read(problem.x, shape.columns)) {
+  static bool fits(const Problem& given) {
+    const Correlation shape(given);
+    if (!Window::moves_like(shape)) return false;
+    const Problem problem = with_frames_as_rows(given);
+    if (shape.fan_in != Window::kMerge || !RowSource<Window>::can_read(problem.x, shape.columns)) {
       return false;
     }
     if constexpr (kIsGradient) {

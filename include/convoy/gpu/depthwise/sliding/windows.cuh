@@ -15,6 +15,7 @@ CONVOY_BEGIN_PER_FILE(gpu::depthwise)
 enum class Form : std::uint8_t {
   square,
   line,  ///< One row of taps, for a 1-D problem. The window slides along the batch.
+  cube,  ///< Each step reads the same rows of several frames.
 };
 
 /// One step down the image reads Down rows and completes Up rows.
@@ -24,7 +25,8 @@ struct Movement {
   static constexpr int kTaps = Taps, kDown = Down, kUp = Up;
   static constexpr bool kIsLine = Filter == Form::line;
   static constexpr int kFilterRows = kIsLine ? 1 : Taps;
-  static constexpr int kWeights = kFilterRows * Taps;
+  static constexpr int kFrames = Filter == Form::cube ? Taps : 1;
+  static constexpr int kWeights = kFrames * kFilterRows * Taps;
   static constexpr int kSlots = (kFilterRows - 1) / Down + 1;  ///< A slot holds an output row that is under way.
   static constexpr int kWarmUp = (kSlots - 1) / Up;            ///< The steps before the first row is complete.
   static_assert((Taps - 1) % Up == 0 && (Down == 1 || Up == 1));
@@ -39,7 +41,8 @@ struct Movement {
     const auto fits = [](const Axis& axis, int taps) {
       return axis.taps == taps && axis.down == Down && axis.up == Up && (axis.dilation == 1 || Down * Up == 1);
     };
-    return fits(shape.rows, kFilterRows) && fits(shape.columns, Taps) && shape.images_as_rows == kIsLine;
+    const bool fits_depth = kFrames > 1 ? shape.frames.taps == kFrames && shape.frames.up == 1 : !shape.is_3d;
+    return fits_depth && fits(shape.rows, kFilterRows) && fits(shape.columns, Taps) && shape.images_as_rows == kIsLine;
   }
 };
 

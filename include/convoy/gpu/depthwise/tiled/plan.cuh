@@ -71,7 +71,7 @@ class TilePlanner {
 
   void offer_tiles() const {
     for (const bool reuse : {true, false}) {
-      const Tiling blank(shape_, frames_, reuse);
+      const Tiling blank(shape_, reuse);
       // The same tiles would only take more instructions. A gradient may gain from having more jobs.
       if (!reuse && !is_gradient_ && shape_.rows.down * shape_.rows.up * shape_.rows.dilation == 1) break;
       if (is_integer(problem_.x.type) && products_in_length(blank.chains) > exact_products(problem_)) continue;
@@ -266,7 +266,7 @@ class TilePlanner {
   Search<TiledConfig>& search_;
   const Problem problem_ = is_turned_ ? turned(request_.problem) : with_frames_as_rows(request_.problem);
   Correlation shape_{is_turned_ ? problem_ : request_.problem};
-  Frames frames_{problem_.pass, spatial_axis(request_.problem, kDepth)};
+  Frames frames_{shape_.frames};
   int boxes_ = frames_.most_taps();
   double images_ = static_cast<double>(shape_.images) * frames_.axis.outputs;
   BoxedTensor x_{problem_.x}, y_{problem_.y};
@@ -279,8 +279,7 @@ template <class T, class Functor, Pass P>
 struct Tiled : DepthwiseMethod<T, Functor, P> {
   using Config = TiledConfig;
 
-  /// A filter gradient runs once for each depth tap, and a user's functor would be handed frames as rows.
-  static constexpr bool kHasDepth = P != Pass::backward_filter && std::is_same_v<Functor, NoFunctor>;
+  static constexpr bool kHasDepth = kMayHaveDepth<Functor, P>;
   static constexpr Features kFeatures =
       DepthwiseMethod<T, Functor, P>::kFeatures | (kHasDepth ? Feature::depth : Features{});
 

@@ -188,11 +188,7 @@ struct Frames {
   Upsampling inputs;
   TapSteps steps;
 
-  Frames(Pass pass, const SpatialAxis& depth)
-      : axis(pass, depth.conv, depth.inputs, depth.outputs, depth.taps),
-        outputs(axis.outputs),
-        inputs(axis),
-        steps(axis) {}
+  explicit Frames(const Axis& depth) : axis(depth), outputs(axis.outputs), inputs(axis), steps(axis) {}
 
   [[nodiscard]] int most_taps() const { return std::min(ceil_div(axis.taps, steps.taps), axis.inputs); }
 
@@ -227,9 +223,9 @@ struct Tiling {
   int job_turns = 1;  ///< The strips of one tile that each of a job's threads takes.
   Divisor block_jobs, job_blocks, job_threads;
 
-  Tiling(const Correlation& correlation, const Frames& depth, bool reuse)
+  Tiling(const Correlation& correlation, bool reuse)
       : shape(correlation),
-        frames(depth),
+        frames(shape.frames),
         chains(shape.rows, reuse),
         row_inputs(shape.rows),
         column_inputs(shape.columns) {}

@@ -27,10 +27,12 @@
 
 CONVOY_BEGIN_PER_FILE(gpu::dense)
 
-/// How a k-block's operand lies at address 0, and the sixteenths from one MMA to the next.
+/// How a k-block's operand lies, and the sixteenths from one MMA to the next.
 struct OperandLayout {
   MatrixDescriptor first;
   std::uint32_t step;
+
+  [[nodiscard]] CONVOY_DEVICE MatrixDescriptor of(int mma) const { return first.moved(mma * step); }
 };
 
 CONVOY_HOST_DEVICE constexpr OperandLayout operand_layout(bool is_transposed) {
@@ -132,7 +134,8 @@ class LeanConsumer {
 #pragma unroll
     for (int i = 0; i < N / 2; ++i) accumulators_[i] = 0;
     pin_registers(accumulators_);
-    if (k_blocks > 0) channels_.load(e_, first_channel, warp_, lane_index());
+    if (k_blocks > 0)
+      channels_.load(e_, first_channel, warp_, lane_index(), Traits<T>::kIsInteger ? s_.channel_period : 0);
     if constexpr (Traits<T>::kIsInteger) {
       s_.x_is_unsigned ? multiply_by<std::uint8_t>(k_blocks) : multiply_by<T>(k_blocks);
     } else if constexpr (!Traits<T>::kIs16Bit) {
@@ -155,7 +158,6 @@ class LeanConsumer {
     if constexpr (Width > narrowest_width<T, Functor>(Kind, N)) {
       if (s_.width < Width) return multiply_by<Operands, Width - kWidthStep>(k_blocks);
     }
-    [[maybe_unused]] auto& accumulators = reinterpret_cast<Acc(&)[Width / 2]>(accumulators_);
     constexpr bool kTransposesBoth = std::is_same_v<Operands, BothTransposed<T>>;
     constexpr OperandLayout kFilter = operand_layout(kTransposesBoth || std::is_same_v<Operands, FirstTransposed<T>>);
     const bool has_lanes = Kind == Lean::lanes && s_.form == InputForm::planes;
@@ -166,21 +168,16 @@ class LeanConsumer {
         kFilter.first.moved(start + (s_.filter_start + own_channels_ * kKBlockBytes) / 16U);
     const MatrixDescriptor pixels =
         input.first.moved(start + (sizeof(LeanBarriers) + own_pixels_ * kKBlockBytes) / 16U);
+    int in_tap = 0;
 #pragma unroll 1
     for (int k_block = 0; k_block < k_blocks; ++k_block) {
+      in_tap = in_tap + 1 < s_.tap_k_blocks.value() ? in_tap + 1 : 0;
+      const int mmas = in_tap == 0 ? s_.last_mmas : kKBlockMmas;
       const std::uint32_t filter = (s_.keeps_filter ? k_block : state_.stage) * s_.tile_channels * (kKBlockBytes / 16);
       const std::uint32_t stage = state_.stage * s_.tile_pixels * (kKBlockBytes / 16);
       pipeline().wait_until_full(state_);
       if (transposes_bytes(Kind, s_.form, sizeof(T))) transpose_stage();
-      if constexpr (Traits<T>::kIsFp8) {
-        add_short_sums(filters.moved(filter), pixels.moved(stage));
-      } else {
-        begin_wgmma();
-#pragma unroll
-        for (int i = 0; i < kKBlockMmas; ++i)
-          wgmma<Operands>(accumulators, filters.moved(filter + i * kFilter.step), pixels.moved(stage + i * input.step));
-        commit_wgmma();
-      }
+      multiply_k_block<Operands, Width>({filters.moved(filter), kFilter.step}, {pixels.moved(stage), input.step}, mmas);
       if (Kind != Lean::split && --k_blocks_to_lead_ == 0) arrive_at(kLeadIsTaken, kConsumersThreads);
       k_blocks_to_lead_ = max(k_blocks_to_lead_, 0);
       if constexpr (!Traits<T>::kIsFp8) {
@@ -192,19 +189,30 @@ class LeanConsumer {
     }
   }
 
-  /// The tensor cores keep only 14 bits of a sum of FP8 products, so each k-block is summed apart.
-  CONVOY_DEVICE void add_short_sums(MatrixDescriptor filter, MatrixDescriptor pixels) {
-    constexpr std::uint32_t kStep = operand_layout(false).step;
-    float sums[N / 2];
+  /// The count of MMAs is made a constant, because ptxas serialises those that have a branch between them.
+  template <class Operands, int Width, int Mmas = kKBlockMmas>
+  CONVOY_DEVICE void multiply_k_block(OperandLayout filter, OperandLayout pixels, int mmas) {
+    if constexpr (Mmas > 1 && has_short_k_blocks(Kind)) {
+      if (mmas != Mmas) return multiply_k_block<Operands, Width, Mmas - 1>(filter, pixels, mmas);
+    }
     begin_wgmma();
-    wgmma<Replacing<T>>(sums, filter, pixels);
+    if constexpr (Traits<T>::kIsFp8) {
+      // The tensor cores keep only 14 bits of a sum of FP8 products, so each k-block is summed apart.
+      float sums[N / 2];
+      wgmma<Replacing<T>>(sums, filter.first, pixels.first);
 #pragma unroll
-    for (int i = 1; i < kKBlockMmas; ++i) wgmma<T>(sums, filter.moved(i * kStep), pixels.moved(i * kStep));
-    commit_wgmma();
-    wait_for_wgmma<0>();
-    pin_registers(sums);
-    release(state_.stage);
-    change_each(accumulators_, [&](float total, int i) { return total + sums[i]; });
+      for (int i = 1; i < Mmas; ++i) wgmma<T>(sums, filter.of(i), pixels.of(i));
+      commit_wgmma();
+      wait_for_wgmma<0>();
+      pin_registers(sums);
+      release(state_.stage);
+      change_each(accumulators_, [&](float total, int i) { return total + sums[i]; });
+    } else {
+      auto& accumulators = reinterpret_cast<Acc(&)[Width / 2]>(accumulators_);
+#pragma unroll
+      for (int i = 0; i < Mmas; ++i) wgmma<Operands>(accumulators, filter.of(i), pixels.of(i));
+      commit_wgmma();
+    }
   }
 
   CONVOY_DEVICE void transpose_stage() const {
@@ -390,6 +398,7 @@ __global__ void __launch_bounds__(CONVOY_HAS_WARPGROUPS ? kLeanThreads : kWarpSi
   if (warp == kWarpgroupWarps && elect_one()) {
     prefetch_map(maps.x);
     prefetch_map(maps.w);
+    if (has_short_k_blocks(Kind) && s.last_mmas < kKBlockMmas) prefetch_map(maps.short_x);
     if constexpr (Kind != Lean::lanes) prefetch_map(maps.y);
   }
   set_up_barriers<N, Kind>(s, warp);

@@ -8,6 +8,7 @@
 
 #include "convoy/gpu/common/operands/compensated_mma.cuh"
 #include "convoy/gpu/dense/operands.cuh"
+#include "convoy/gpu/dense/sm90/lean/joined_pixels.cuh"
 #include "convoy/gpu/dense/sm90/lean/kernel.cuh"
 
 CONVOY_BEGIN_PER_FILE(gpu::dense)
@@ -78,6 +79,10 @@ inline LeanSchedule lean_schedule(const Request& request, const Geometry& g, con
   s.row_taps = Divisor(g.s);
   s.tap_k_blocks = Divisor(ceil_div(inputs.channels * size_of(problem.x.type), kKBlockBytes));
   s.k_blocks = i(depth.taps * g.r * g.s) * s.tap_k_blocks.value();
+  const int tap_mmas = ceil_div(inputs.channels * size_of(problem.x.type), kMmaBytes);
+  s.last_mmas = s.form == InputForm::planes || !has_short_k_blocks(tile.kind) || getenv("NO_SHORT")
+                    ? kKBlockMmas
+                    : (tap_mmas - 1) % kKBlockMmas + 1;
   s.splits = splits_of(tile.kind, tile.consumer_pixels);
   s.split_k_blocks = ceil_div(s.k_blocks, s.splits);
 
@@ -165,9 +170,10 @@ inline double lean_seconds(const Problem& problem, const LeanSchedule& s, const 
   const double stages_ahead = std::max(s.stages - 1, 1);
   const double starvation = reuses_stages ? 1 / (stages_ahead * stages_ahead) : 0;
 
-  const double mmas =
-      s.tile_pixels * (c.mma_slowdown * pixel_mma_clocks(problem.x.type, device) * s.tile_channels / kSubtileChannels +
-                       (transposes ? c.per_transposed_pixel : 0));
+  const double fullness = 1 - (1 - 1.0 * s.last_mmas / kKBlockMmas) / s.tap_k_blocks.value();
+  const double mmas = s.tile_pixels * (c.mma_slowdown * fullness * pixel_mma_clocks(problem.x.type, device) *
+                                           s.tile_channels / kSubtileChannels +
+                                       (transposes ? c.per_transposed_pixel : 0));
   const double short_sums = is_fp8(problem.x.type) ? c.per_short_sum * pixels + mmas / s.consumers : 0;
   const double loads = load_clocks(problem, s, inputs, transposes) * contention;
   const double main_loop =
@@ -209,17 +215,18 @@ inline bool lean_can_read_planes(const Problem& problem, Lean kind) {
          (kind == Lean::lanes ? has_whole_rows : x.lanes == 1) && has_mappable_planes(x);
 }
 
-/// What one kernel was compiled for.
+/// What one kernel was compiled for, and how the problem is put to it.
 struct LeanVariant {
   Lean kind;
   int consumer_pixels, narrowest_width;
+  PixelJoining joining = {};
 };
 
 template <class T>
 struct LeanConfig {
   Operands<T> operands;
   LeanSchedule schedule;
-  Lean kind;
+  LeanVariant variant;
 
   [[nodiscard]] MemoryNeeds memory() const {
     return {operands.memory().packed_filter, operands.memory().scratch + schedule.statistics.bytes()};
@@ -249,10 +256,11 @@ CONVOY_COLD void offer_lean_tiles(const Request& request, const Operands<T>& ope
                           FrameIndex(window_axis(problem, kDepth))};
   const double repacking = operands.repack_seconds(device, problem.pass);
   const auto offer = [&](const LeanTile& tile, const LeanSchedule& s) {
-    const LeanConfig<T> config{operands, s, kind};
+    const LeanConfig<T> config{operands, s, variant};
+    const MemoryNeeds memory = variant.joining.around(config.memory());
     search.offer(config, {repacking + lean_seconds(request.problem, s, inputs, tile, request.device),
                           2.0 * s.tiles * s.tile_channels * s.tile_pixels * s.k_blocks * kKBlockBytes / sizeof(T),
-                          config.accumulation(reduction_length(request.problem)), config.memory()});
+                          config.accumulation(reduction_length(request.problem)), memory});
   };
   for (const Arrangement arrangement : kArrangements) {
     if (transposes_bytes(kind, inputs.form, sizeof(T)) && arrangement == Arrangement::same_pixels) continue;
@@ -318,9 +326,11 @@ class LeanPlan final : public DenseKernel<T> {
   LeanPlan(Function kernel, const Request& request, const LeanConfig<T>& config)
       : DenseKernel<T>(request, config.operands),
         kernel_(kernel),
-        kind_(config.kind),
+        kind_(config.variant.kind),
         schedule_(config.schedule),
-        memory_(config.memory()) {}
+        memory_(config.memory()) {
+    schedule_.channel_period = config.variant.joining.outputs;
+  }
 
   [[nodiscard]] MemoryNeeds memory() const override { return memory_; }
 
@@ -375,11 +385,17 @@ class LeanPlan final : public DenseKernel<T> {
       return kind_ == Lean::lanes ? map_vect_c32(maps.x, problem.x, at.x.data)
                                   : map_planes(maps.x, problem.x, at.x.data, kSubtilePixels, kKBlockChannels, true);
     }
-    if (schedule_.form == InputForm::windows) {
-      return map_windows(maps.x, mapped_pixels(x, at.x, sizeof(T), kIsTf32), window, kKBlockChannels, pixels, depth);
-    }
-    return map_boxes<2>(maps.x, mapped_matrix(x, at.x.data, sizeof(T), operands_.x_pitch_bytes(), kIsTf32),
-                        {kKBlockChannels, pixels});
+    const auto map = [&](CUtensorMap& to, int mmas) {
+      const auto row = static_cast<cuuint32_t>(mmas * Traits<T>::kMmaDepth);
+      if (schedule_.form == InputForm::windows)
+        return map_windows(to, mapped_pixels(x, at.x, sizeof(T), kIsTf32).in_rows_of(kKBlockBytes), window, row, pixels,
+                           depth);
+      return map_boxes<2>(
+          to, mapped_matrix(x, at.x.data, sizeof(T), operands_.x_pitch_bytes(), kIsTf32).in_rows_of(kKBlockBytes),
+          {row, pixels});
+    };
+    CONVOY_TRY(map(maps.x, kKBlockMmas));
+    return schedule_.last_mmas < kKBlockMmas ? map(maps.short_x, schedule_.last_mmas) : Status{};
   }
 
   Status map_vect_c32(CUtensorMap& map, const TensorDesc& x, const void* data) const {
@@ -426,6 +442,8 @@ struct LeanMethod : Method<T, Functor, P> {
   static constexpr Features kFeatures =
       Feature::input_zero_point | Feature::depth | (finds_statistics<T>(Kind, N) ? Feature::statistics : Features{});
   static constexpr bool kRoundsToTf32 = true;
+  static constexpr bool kMayJoinPixels =
+      Traits<T>::kIsInteger && Kind == Lean::pixels && P == Pass::forward && std::is_same_v<Functor, NoFunctor>;
 
   static std::string name() {
     constexpr std::array kKinds{"", "split_", "planes_", "lanes_"};
@@ -433,11 +451,24 @@ struct LeanMethod : Method<T, Functor, P> {
   }
 
   static Status search(const Request& request, Search<Config>& search) {
-    return search_lean<T>(request, {Kind, N, narrowest_width<T, Functor>(Kind, N)}, search);
+    LeanVariant variant{Kind, N, narrowest_width<T, Functor>(Kind, N)};
+    Status status = search_lean<T>(request, variant, search);
+    if constexpr (kMayJoinPixels) {
+      variant.joining = PixelJoining::of(request.problem);
+      if (variant.joining.pixels > 1 &&
+          search_lean<T>({variant.joining.joined(request.problem), request.device, request.options}, variant, search)
+              .ok())
+        return {};
+    }
+    return status;
   }
 
   static std::shared_ptr<const Kernel> kernel(const Request& request, const Config& config) {
-    return make_kernel<LeanPlan<T, Functor>>(lean_kernel<T, N, Kind, Functor>, request, config);
+    auto lean = make_kernel<LeanPlan<T, Functor>>(lean_kernel<T, N, Kind, Functor>, request, config);
+    if constexpr (kMayJoinPixels) {
+      if (config.variant.joining.pixels > 1) return make_kernel<JoinedPixels<T>>(config.variant.joining, lean);
+    }
+    return lean;
   }
 };
 

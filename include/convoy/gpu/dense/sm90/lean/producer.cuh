@@ -85,24 +85,28 @@ class LeanProducer {
       in_tap = s_.tap_k_blocks.divide(work_.rank * s_.split_k_blocks);
       tap = s_.row_taps.divide(in_tap.quotient);
     }
-    const int bytes = s_.pixel_stage_bytes + (loads_filter ? s_.filter_stage_bytes : 0);
+    const int filter_bytes = loads_filter ? s_.filter_stage_bytes : 0;
     int k_block = 0;
 #pragma unroll 1
     do {
-      const std::uint32_t to = acquire(bytes);
+      const bool is_short =
+          has_short_k_blocks(Kind) && s_.last_mmas < kKBlockMmas && in_tap.remainder + 1 == s_.tap_k_blocks.value();
+      const CUtensorMap& x = is_short ? maps_.short_x : maps_.x;
+      const std::uint32_t to =
+          acquire(filter_bytes + s_.tile_pixels * (is_short ? s_.last_mmas * kMmaBytes : kKBlockBytes));
       const int c = in_tap.remainder * kKBlockChannels;
       const auto start = [&](int box) { return to + box * box_pixels() * kKBlockBytes; };
       if (is_paired()) {
         const std::uint32_t half = to + own_half * kKBlockBytes;
-        is_matrix ? multicast_box(half, maps_.x, full(), c, corner.pixel)
-                  : multicast_windows(half, maps_.x, full(), c, places[0].column, places[0].row, places[0].n,
+        is_matrix ? multicast_box(half, x, full(), c, corner.pixel)
+                  : multicast_windows(half, x, full(), c, places[0].column, places[0].row, places[0].n,
                                       tap.remainder * s_.columns.dilation, tap.quotient * s_.rows.dilation);
       } else if (is_matrix) {
-        for_each_box([&](int box) { load_box(start(box), maps_.x, full(), c, corner.pixel + box * box_pixels()); });
+        for_each_box([&](int box) { load_box(start(box), x, full(), c, corner.pixel + box * box_pixels()); });
       } else if (reads_planes()) {
         for_each_box([&](int box) { load_plane(start(box), c, places[box]); });
       } else {
-        for_each_box([&](int box) { load_window(start(box), c, places[box], tap); });
+        for_each_box([&](int box) { load_window(start(box), x, c, places[box], tap); });
       }
       if (loads_filter) load_filter(s_.keeps_filter ? k_block : state_.stage, corner.channel, c, tap);
       state_.advance(s_.stages);
@@ -121,12 +125,13 @@ class LeanProducer {
     }
   }
 
-  CONVOY_DEVICE void load_window(std::uint32_t to, int c, const PixelPlace& at, Quotient tap) const {
+  CONVOY_DEVICE void load_window(std::uint32_t to, const CUtensorMap& x, int c, const PixelPlace& at,
+                                 Quotient tap) const {
     const int right = tap.remainder * s_.columns.dilation;
     if (__builtin_expect(static_cast<long>(!s_.frames.has_depth()), 1) != 0)
-      return load_windows(to, maps_.x, full(), c, at.column, at.row, at.n, right, tap.quotient * s_.rows.dilation);
+      return load_windows(to, x, full(), c, at.column, at.row, at.n, right, tap.quotient * s_.rows.dilation);
     const auto [t, r] = s_.frame_taps.divide(tap.quotient);
-    load_tap(to, maps_.x, full(), c, at, {right, r * s_.rows.dilation, t * s_.depth_dilation}, s_.frames);
+    load_tap(to, x, full(), c, at, {right, r * s_.rows.dilation, t * s_.depth_dilation}, s_.frames);
   }
 
   CONVOY_DEVICE void load_filter(int stage, int k, int c, Quotient tap) const {

@@ -31,6 +31,8 @@ CONVOY_HOST_DEVICE constexpr bool writes_nhwc(Lean kind) { return kind == Lean::
 /// A kernel that writes NCHW or VECT_C32 may also read it in place, under a plain 1 x 1 filter.
 CONVOY_HOST_DEVICE constexpr bool may_read_planes(Lean kind) { return !writes_nhwc(kind); }
 
+CONVOY_HOST_DEVICE constexpr bool has_short_k_blocks(Lean kind) { return kind == Lean::pixels || kind == Lean::planes; }
+
 /// Whether the consumers transpose each stage, for which each needs pixels of its own.
 CONVOY_HOST_DEVICE constexpr bool transposes_bytes(Lean kind, InputForm form, std::size_t element_bytes) {
   return kind == Lean::planes && form == InputForm::planes && element_bytes == 1;
@@ -118,6 +120,7 @@ struct LeanSchedule {
   int addend_stages;  ///< Those that a tile's addend takes, each with the channels of one box.
   int pixel_stage_bytes, filter_stage_bytes, filter_start;
   Divisor tap_k_blocks, row_taps;
+  int last_mmas;           ///< A tap's last k-block loads and multiplies no more of each pixel than these need.
   LeanTaps rows, columns;  ///< The filter's rows count through all its frames.
   FrameIndex frames;
   Divisor frame_taps;  ///< The filter's rows in one frame.
@@ -128,6 +131,7 @@ struct LeanSchedule {
   int lead;  ///< The k-blocks by which the first consumer starts ahead, so that one multiplies during the other's
              ///< epilogue.
   bool x_is_unsigned;
+  int channel_period;             ///< The scales and biases repeat after so many channels, if pixels are joined.
   StatisticsPartials statistics;  ///< It has no shares unless they are wanted.
   int run_step;                   ///< A run is a consumer's pixels of one tile. Each consumer takes every run_step-th.
 
@@ -151,6 +155,7 @@ struct LeanWork {
 
 struct LeanMaps {
   CUtensorMap x, w, y, addend;
+  CUtensorMap short_x;  ///< For a last k-block with fewer MMAs, since TMA fills zeros at a request for every 32 bytes.
 };
 
 CONVOY_DEVICE LeanBarriers& lean_barriers() { return *reinterpret_cast<LeanBarriers*>(shared_memory()); }
