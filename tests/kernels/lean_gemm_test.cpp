@@ -155,7 +155,7 @@ TEST_P(LeanGemm, StatisticsOfImagesThatShareTiles) {
   if (size_of(GetParam()) != 2) GTEST_SKIP() << "only 16-bit outputs have statistics here";
   SmallGpu small(SmallGpu::Age::same);
   for (Case c : {Case({37, 32, 3, 5}, {80, 32, 1, 1}), Case({5, 16, 13, 16}, {64, 16, 3, 3}, 1, 1),
-                 Case({3, 16, 41, 29}, {40, 16, 1, 2}), Case({2, 8, 150, 101}, {136, 8, 1, 1})}) {
+                 Case({3, 16, 41, 29}, {40, 16, 1, 2}), Case({2, 8, 250, 201}, {72, 8, 1, 1})}) {
     c.epilogue.statistics = true;
     c.epilogue.bias = DataType::fp32;
     c.epilogue.activation = Activation::clamp;

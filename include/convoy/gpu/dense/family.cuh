@@ -52,7 +52,7 @@ struct BasicLeanDense {
     using Traits = detail::Traits<T>;
     constexpr bool kRuns = P != Pass::backward_filter && detail::gpu::is_compiled_for(900, 900);
     if constexpr (kRuns && std::is_same_v<T, E4M3>) {
-      add_lean<P, T, Functor, Lean::pixels, 64, 128>(list);
+      add_lean<P, T, Functor, Lean::pixels, 128>(list);
     } else if constexpr (kRuns && !Traits::kIsFp8) {
       add_lean<P, T, Functor, Lean::pixels, 64, 96, 128, 192>(list);
       if constexpr (Traits::kIs16Bit && std::is_same_v<Functor, detail::NoFunctor>)

@@ -67,12 +67,14 @@ inline constexpr int kPaddedRowBytes = 128;
 inline constexpr int kPaddedRows = 128;
 
 /// TMA is slow on boxes that overhang the array or straddle cache lines, and a prepared filter is copied anyway.
-inline bool gains_by_padded_filter(const Request& request) {
+inline bool gains_by_padded_filter(const Request& request, int shortest_box_row = kPaddedRowBytes) {
   const AnyShape& w = request.problem.w.shape;
   const std::int64_t row_bytes = w.c() * size_of(request.problem.w.type);
+  const bool overhangs = row_bytes > kPaddedRowBytes / 2
+                             ? row_bytes % kPaddedRowBytes != 0 || w.k() % kPaddedRows != 0
+                             : shortest_box_row < kPaddedRowBytes && row_bytes % shortest_box_row != 0;
   return request.options.filter_is_prepared && request.problem.pass == Pass::forward &&
-         request.problem.conv.group_count() == 1 && row_bytes > kPaddedRowBytes / 2 &&
-         (row_bytes % kPaddedRowBytes != 0 || w.k() % kPaddedRows != 0);
+         request.problem.conv.group_count() == 1 && overhangs;
 }
 
 /// Those of the kernels that multiply with mma or dp4a.

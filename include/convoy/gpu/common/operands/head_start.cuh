@@ -13,6 +13,8 @@ CONVOY_BEGIN_PER_FILE(gpu)
 /// Make it a kernel's first parameter, whose line of the constant cache every kernel needs anyway.
 class HeadStart {
  public:
+  static constexpr std::size_t kMostBytes = 2 << 20;  ///< More would hold up the loads that are needed first.
+
   /// Takes up to two arrays, and passes over one with gaps.
   void add(const ArrayDesc& array, const void* data) {
     const std::size_t bytes = array.span_bytes();
@@ -32,7 +34,6 @@ class HeadStart {
 
  private:
   static constexpr unsigned kLineBytes = 128;
-  static constexpr std::size_t kMostBytes = 2 << 20;  // More would hold up the loads that are needed first.
 
   struct Range {
     const char* first = nullptr;

@@ -24,7 +24,8 @@ struct SlidingCosts {
   static constexpr double kTail = 0.25;  ///< The share of a block's time for which the last multiprocessors run alone.
   static constexpr double kTwoWarpsSlowdown = 1.08;  ///< Two warps leave a scheduler idle at times.
   static constexpr double kBytesPerRun = 4, kBytesPerUnalignedRun = 12, kSlowdownPerPlane = 0.01;
-  static constexpr double kPerFlushedValue = 150;  ///< Local memory is slow, so more splits are usually cheaper.
+  static constexpr double kPerFlushedValue = 150;   ///< Local memory is slow, so more splits are usually cheaper.
+  static constexpr double kScatteredSlowdown = 10;  ///< A row window writes NHWC one element at a time.
   static constexpr double kScale = 0.82;
 };
 
@@ -97,7 +98,7 @@ class WalkPlanner {
 
   /// Short runs of channels cost more accesses to the caches, and those that straddle two groups of VECT_C more still.
   [[nodiscard]] double scatter_penalty(int vectors) const {
-    if (!window_.channels_last) return 1 + Costs::kSlowdownPerPlane * vectors;
+    if (!window_.channels_last) return scatters_ ? Costs::kScatteredSlowdown : 1 + Costs::kSlowdownPerPlane * vectors;
     if (lane_group_ > 0) return vectors == lane_group_ ? 1 : 2;
     const int bytes = vectors * vector_bytes_;
     return vectors == vectors_ ? 1
@@ -178,6 +179,7 @@ class WalkPlanner {
   const AccumulationLimit& limit_;
   Correlation shape_{request_.problem};
   bool is_gradient_ = request_.problem.pass == Pass::backward_filter;
+  bool scatters_ = !is_gradient_ && request_.problem.y.shape.w() > 1 && request_.problem.y.strides.w() > 1;
   int vectors_ = ceil_div(stored_channels_of(request_.problem) * window_.merge, window_.channels);
   int vector_bytes_ = window_.channels * size_of(request_.problem.x.type);
   int lane_group_ = request_.problem.x.lanes / std::max(2, window_.channels);  ///< The vectors in a group of VECT_C.

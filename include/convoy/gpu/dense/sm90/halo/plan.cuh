@@ -263,7 +263,7 @@ CONVOY_COLD Status search_halo(const Request& request, Search<HaloConfig<T>>& se
   CONVOY_TRY(check_fits_halo(problem));
   const OperandNeeds needs{kMmaBytes};
   const Operands<T> operands(problem, device, InputReading::pixels,
-                             gains_by_padded_filter(request) ? needs.with_padded_filter() : needs);
+                             gains_by_padded_filter(request, kMmaBytes) ? needs.with_padded_filter() : needs);
   CONVOY_TRY(operands.check());
   HaloConfig<T> config(problem, operands);
   offer_halo_tiles(request, config, search);

@@ -82,8 +82,7 @@ class LeanConsumer {
         finish_tile(corner, is_real);
       }
       if constexpr (finds_statistics<T>(Kind, N)) {
-        if (s_.statistics.shares > 0 && is_real)
-          statistics_.add(s_, buffer_, corner, warp_, static_cast<int>(e_.channels));
+        if (s_.statistics.shares > 0 && is_real) statistics_.take(corner, static_cast<int>(e_.channels));
       }
       if (next >= s_.tiles) break;
       corner = s_.corner_of(next);
@@ -147,6 +146,10 @@ class LeanConsumer {
     } else {
       s_.transposes_filter ? multiply_by<FirstTransposed<T>>(k_blocks) : multiply_by<T>(k_blocks);
     }
+    if constexpr (finds_statistics<T>(Kind, N)) {
+#pragma unroll 1
+      while (statistics_.has_slices()) statistics_.add_slice();
+    }
     factors_ = channels_.factors(e_);
     wait_for_wgmma<0>();
     pin_registers(accumulators_);
@@ -184,6 +187,9 @@ class LeanConsumer {
         wait_for_wgmma<1>();  // This k-block stays in flight, and the one before it is done with its stage.
         if (k_block > 0) release(previous_);
         previous_ = state_.stage;
+      }
+      if constexpr (finds_statistics<T>(Kind, N)) {
+        if (statistics_.has_slices()) statistics_.add_slice();
       }
       state_.advance(s_.stages);
     }
@@ -362,7 +368,7 @@ class LeanConsumer {
   char* buffer_;
   ThreadChannels channels_;
   ChannelFactors factors_{};
-  LeanStatistics<T> statistics_;
+  LeanStatistics<T> statistics_{s_, buffer_, warp_};
   PipelineState state_;
   int previous_ = 0;
   int k_blocks_to_lead_ = 0;

@@ -135,6 +135,8 @@ struct LeanSchedule {
   StatisticsPartials statistics;  ///< It has no shares unless they are wanted.
   int run_step;                   ///< A run is a consumer's pixels of one tile. Each consumer takes every run_step-th.
 
+  /// The share of the k-blocks' bytes that is loaded and multiplied.
+  [[nodiscard]] double fullness() const { return 1 - (1 - 1.0 * last_mmas / kKBlockMmas) / tap_k_blocks.value(); }
   [[nodiscard]] int block_tiles() const { return ceil_div(tiles * splits, blocks); }
 
   /// Channels vary fastest, so that blocks which run together read the same pixels.
