@@ -20,7 +20,8 @@ inline double load_clocks(const Problem& problem, const LeanSchedule& s, const L
   const std::int64_t pixel_bytes = problem.x.shape.c() * size_of(problem.x.type);
   const double per_uneven_pixel = c.per_straddling_row / (s.is_paired ? 2 : 1) +
                                   (pixel_bytes % kMmaBytes != 0 ? c.per_misaligned_row * s.fullness() : 0);
-  const double uneven = c.per_uneven_row * loose_rows / s.tap_k_blocks.value() + per_uneven_pixel * s.tile_pixels;
+  const double uneven = c.per_uneven_row * loose_rows / s.tap_k_blocks.value() +
+                        (s.form == InputForm::planes ? 0 : per_uneven_pixel * s.tile_pixels);
   // Planes of bytes come in rows of half the length.
   const int pixel_rows = s.tile_pixels * (transposes ? kKBlockBytes / kSubtilePixels : 1);
   return filter_rows * c.per_filter_row + loose_rows * c.per_missing_filter_row * missing +
