@@ -1,7 +1,6 @@
-// The constants of the dense kernels' cost models, fitted on an H100, and the lean and halo kernels' on an H200. Unless
-// its name says otherwise, each counts a multiprocessor's clocks. All are positive. convoy_fit prints this file anew
-// from a sweep on any other card, and relies on its form: nothing but doubles, each with its value on a line of its
-// own.
+// The constants of the dense kernels' cost models, fitted on an H100 and an H200. Unless its name says otherwise, each
+// counts a multiprocessor's clocks. All are positive. convoy_fit prints this file anew from a sweep on any other card,
+// and relies on its form: nothing but doubles, each with its value on a line of its own.
 #pragma once
 
 namespace convoy::detail {
@@ -10,37 +9,37 @@ struct CostConstants {
   struct Lean {
     double mma_slowdown = 1.096;
     double per_transposed_pixel = 2.5;
-    double per_filter_row = 2.07;
-    double per_missing_filter_row = 14.35;  ///< Filling a row with zeros is slower than fetching it.
-    double per_uneven_row = 2.013;
+    double per_filter_row = 2.146;
+    double per_missing_filter_row = 11.44;  ///< Filling a row with zeros is slower than fetching it.
+    double per_uneven_row = 1.493;
     double per_straddling_row = 0.287;  ///< A pixel that is no multiple of 128 bytes lies across cache lines.
     double per_misaligned_row = 0.957;  ///< One that is no multiple of 32 lies across sectors too.
-    double per_pixel = 1.953;
-    double per_pixel_read_alone = 0.8118;  ///< Blocks that read the same pixels share the trip to the L2 cache.
-    double per_paired_pixel = 1.615;
-    double per_stored_byte = 0.04617;
-    double uncontended_share = 0.2376;
+    double per_pixel = 2.054;
+    double per_pixel_read_alone = 0.6689;  ///< Blocks that read the same pixels share the trip to the L2 cache.
+    double per_paired_pixel = 1.7;
+    double per_stored_byte = 0.04858;
+    double uncontended_share = 0.2195;
     double latency_of_pixels = 1559;  ///< A stage takes so long to fill from memory.
     double latency_of_filter = 2845;  ///< Its rows lie far apart.
     double per_k_block = 270.8;
-    double per_tile = 1584;
-    double per_pixel_of_halves = 0.2093;
-    double per_pixel_of_bytes = 2.435;
-    double per_activated_pixel = 11.76;
+    double per_tile = 1286;
+    double per_pixel_of_halves = 0.2073;
+    double per_pixel_of_bytes = 1.914;
+    double per_activated_pixel = 12.19;
     double per_summed_pixel = 10;
     double per_short_sum = 1.2;
-    double issue_per_tile = 288.2;
-    double issue_per_pixel = 4.107;
-    double issue_per_activated_pixel = 6.952;
+    double issue_per_tile = 335;
+    double issue_per_pixel = 4.685;
+    double issue_per_activated_pixel = 7.296;
     double in_launch = 845.3;  ///< kLaunchSeconds has part of the first tile.
     double per_first_row = 9.171;
-    double per_first_activated_pixel = 9.05;
+    double per_first_activated_pixel = 9.037;
     double per_split_consumer = 2177;
     double per_pairing = 739.6;
-    double per_second_block = 823.5;
-    double share_of_bandwidth = 0.9;
-    double starved_mmas = 0.4533;
-    double starved_memory = 0.1957;
+    double per_second_block = 1038;
+    double share_of_bandwidth = 0.8198;
+    double starved_mmas = 0.5388;
+    double starved_memory = 0.1893;
   } lean;
 
   struct Hopper {

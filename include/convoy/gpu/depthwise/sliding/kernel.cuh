@@ -10,6 +10,7 @@
 #include <cstdint>
 
 #include "convoy/gpu/common/epilogue/line_epilogue.cuh"
+#include "convoy/gpu/common/indexing/frames.cuh"
 #include "convoy/gpu/depthwise/sliding/loader.cuh"
 
 CONVOY_BEGIN_PER_FILE(gpu::depthwise)

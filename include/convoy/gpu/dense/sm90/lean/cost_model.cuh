@@ -62,9 +62,8 @@ inline double lean_seconds(const Problem& problem, const LeanSchedule& s, const 
   const double main_loop = s.split_k_blocks * slowest_of(mmas, loads, waiting, c.per_k_block + short_sums) *
                            (1 + c.starved_mmas * starvation);
   const double per_pixel = size_of(problem.y.type) == 1 ? c.per_pixel_of_bytes : c.per_pixel_of_halves;
-  const bool has_statistics = s.statistics.shares > 0, is_deferred = s.counted.plane > 2 * s.run_step * s.width;
-  const double summing =
-      has_statistics ? c.per_summed_pixel * std::max(s.width - (is_deferred ? s.k_blocks * kWidthStep : 0), 0) : 0;
+  const bool has_statistics = s.statistics.shares > 0;
+  const double summing = has_statistics ? c.per_summed_pixel * s.width : 0;
   const double path = main_loop + c.per_tile + pixels * (per_pixel + smooth * c.per_activated_pixel) + summing;
   const double stores =
       c.per_stored_byte * s.consumers * kSubtileChannels * s.width / s.splits * size_of(problem.y.type);

@@ -11,6 +11,7 @@
 
 #include "convoy/core/algorithm.hpp"
 #include "convoy/gpu/common/epilogue/arithmetic.cuh"
+#include "convoy/gpu/common/indexing/pixel_index.cuh"
 #include "convoy/gpu/common/operands/packed_operand.cuh"
 #include "convoy/gpu/dense/sm90/tile.cuh"
 

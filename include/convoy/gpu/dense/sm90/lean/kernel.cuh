@@ -68,7 +68,7 @@ class LeanConsumer {
         index_(static_cast<int>(warp / kWarpgroupWarps)),
         warp_(static_cast<int>(warp % kWarpgroupWarps)),
         own_channels_(s.has_same_pixels ? index_ * kSubtileChannels : 0),
-        own_pixels_(s.has_same_pixels ? 0 : index_ * (Kind == Lean::pixels ? s.width : N)),
+        own_pixels_(s.has_same_pixels ? 0 : index_ * (Kind == Lean::pixels && is_wide_tile(N) ? s.width : N)),
         buffer_(shared_memory() + s.epilogue_start + index_ * s.epilogue_bytes) {}
 
   CONVOY_DEVICE void run() {
@@ -82,7 +82,8 @@ class LeanConsumer {
         finish_tile(corner, is_real);
       }
       if constexpr (finds_statistics<T>(Kind, N)) {
-        if (s_.statistics.shares > 0 && is_real) statistics_.take(corner, static_cast<int>(e_.channels));
+        if (s_.statistics.shares > 0 && is_real)
+          statistics_.add(s_, buffer_, corner, warp_, static_cast<int>(e_.channels));
       }
       if (next >= s_.tiles) break;
       corner = s_.corner_of(next);
@@ -146,10 +147,6 @@ class LeanConsumer {
     } else {
       s_.transposes_filter ? multiply_by<FirstTransposed<T>>(k_blocks) : multiply_by<T>(k_blocks);
     }
-    if constexpr (finds_statistics<T>(Kind, N)) {
-#pragma unroll 1
-      while (statistics_.has_slices()) statistics_.add_slice();
-    }
     factors_ = channels_.factors(e_);
     wait_for_wgmma<0>();
     pin_registers(accumulators_);
@@ -188,9 +185,6 @@ class LeanConsumer {
         if (k_block > 0) release(previous_);
         previous_ = state_.stage;
       }
-      if constexpr (finds_statistics<T>(Kind, N)) {
-        if (statistics_.has_slices()) statistics_.add_slice();
-      }
       state_.advance(s_.stages);
     }
   }
@@ -198,7 +192,7 @@ class LeanConsumer {
   /// The count of MMAs is made a constant, because ptxas serialises those that have a branch between them.
   template <class Operands, int Width, int Mmas = kKBlockMmas>
   CONVOY_DEVICE void multiply_k_block(OperandLayout filter, OperandLayout pixels, int mmas) {
-    if constexpr (Mmas > 1 && has_short_k_blocks(Kind)) {
+    if constexpr (Mmas > 1 && has_short_k_blocks(Kind, N)) {
       if (mmas != Mmas) return multiply_k_block<Operands, Width, Mmas - 1>(filter, pixels, mmas);
     }
     begin_wgmma();
@@ -368,7 +362,7 @@ class LeanConsumer {
   char* buffer_;
   ThreadChannels channels_;
   ChannelFactors factors_{};
-  LeanStatistics<T> statistics_{s_, buffer_, warp_};
+  LeanStatistics<T> statistics_;
   PipelineState state_;
   int previous_ = 0;
   int k_blocks_to_lead_ = 0;
@@ -382,7 +376,8 @@ CONVOY_DEVICE void set_up_barriers(const LeanSchedule& s, unsigned warp) {
   if (warp >= kWarpgroupWarps || !elect_one()) return;
 #pragma unroll
   for (int stage = 0; stage < kMostLeanStages; stage += kWarpgroupWarps) {
-    barriers.pipeline.initialize(stage + warp, 1, s.consumers * kWarpgroupWarps * (s.is_paired ? 2 : 1));
+    barriers.pipeline.initialize(stage + warp, 1,
+                                 s.consumers * kWarpgroupWarps * (may_pair(Kind, N) && s.is_paired ? 2 : 1));
   }
   if (Kind == Lean::split && warp < kMostConsumers) {
     barriers.gathered[warp].initialize(1);
@@ -393,8 +388,8 @@ CONVOY_DEVICE void set_up_barriers(const LeanSchedule& s, unsigned warp) {
 
 template <class T, int N, Lean Kind, class Functor>
 __global__ void __launch_bounds__(CONVOY_HAS_WARPGROUPS ? kLeanThreads : kWarpSize, most_resident_blocks(Kind, N))
-    lean_kernel([[maybe_unused]] const HeadStart head_start, [[maybe_unused]] const __grid_constant__ LeanSchedule s,
-                [[maybe_unused]] const __grid_constant__ PixelIndex pixels,
+    lean_kernel([[maybe_unused]] const HeadStart head_start, [[maybe_unused]] const __grid_constant__ PixelIndex pixels,
+                [[maybe_unused]] const __grid_constant__ LeanSchedule s,
                 [[maybe_unused]] const __grid_constant__ EpilogueArithmetic arithmetic,
                 [[maybe_unused]] const __grid_constant__ LeanMaps maps,
                 [[maybe_unused]] const __grid_constant__ ZeroPointCorrection correction,
@@ -404,7 +399,7 @@ __global__ void __launch_bounds__(CONVOY_HAS_WARPGROUPS ? kLeanThreads : kWarpSi
   if (warp == kWarpgroupWarps && elect_one()) {
     prefetch_map(maps.x);
     prefetch_map(maps.w);
-    if (has_short_k_blocks(Kind) && s.last_mmas < kKBlockMmas) prefetch_map(maps.short_x);
+    if (has_short_k_blocks(Kind, N) && s.last_mmas < kKBlockMmas) prefetch_map(maps.short_x);
     if constexpr (Kind != Lean::lanes) prefetch_map(maps.y);
   }
   set_up_barriers<N, Kind>(s, warp);

@@ -134,7 +134,7 @@ CONVOY_COLD Status search_lean(const Request& request, const LeanVariant& varian
 template <class T, class Functor>
 class LeanPlan final : public DenseKernel<T> {
  public:
-  using Function = void (*)(HeadStart, LeanSchedule, PixelIndex, EpilogueArithmetic, LeanMaps, ZeroPointCorrection,
+  using Function = void (*)(HeadStart, PixelIndex, LeanSchedule, EpilogueArithmetic, LeanMaps, ZeroPointCorrection,
                             Functor);
 
   LeanPlan(Function kernel, const Request& request, const LeanConfig<T>& config)
@@ -171,8 +171,8 @@ class LeanPlan final : public DenseKernel<T> {
     const LaunchShape shape{dim3(static_cast<unsigned>(s.blocks)), s.consumers * kWarpgroupThreads + kWarpSize,
                             static_cast<std::size_t>(s.epilogue_start + s.consumers * s.epilogue_bytes),
                             s.is_paired ? 2 : s.splits, is_dependent};
-    CONVOY_TRY(launch_kernel(kernel_, shape, call.stream, this->head_start(call), s,
-                             PixelIndex(with_frames_as_images(window, depth)), {flat, call.args, can_rectify(flat)},
+    CONVOY_TRY(launch_kernel(kernel_, shape, call.stream, this->head_start(call),
+                             PixelIndex(with_frames_as_images(window, depth)), s, {flat, call.args, can_rectify(flat)},
                              maps, at->correction, functor_of<Functor>(call.problem)));
     if (s.statistics.shares == 0) return {};
     return moments_.launch(s.statistics, {}, s.counted.plane, call.args.statistics, call.stream);
@@ -253,8 +253,9 @@ template <class T, int N, Lean Kind, class Functor, Pass P>
 struct LeanMethod : Method<T, Functor, P> {
   using Config = LeanConfig<T>;
   static constexpr Unit kUnit = Unit::tensor_cores;
-  static constexpr Features kFeatures =
-      Feature::input_zero_point | Feature::depth | (finds_statistics<T>(Kind, N) ? Feature::statistics : Features{});
+  static constexpr Features kFeatures = Feature::input_zero_point |
+                                        (may_have_depth(Kind, N) ? Feature::depth : Features{}) |
+                                        (finds_statistics<T>(Kind, N) ? Feature::statistics : Features{});
   static constexpr bool kRoundsToTf32 = true;
   static constexpr bool kMayJoinPixels =
       Traits<T>::kIsInteger && Kind == Lean::pixels && P == Pass::forward && std::is_same_v<Functor, NoFunctor>;

@@ -33,7 +33,9 @@ class LeanProducer {
   static constexpr int kKBlockChannels = kKBlockBytes / sizeof(T);
   static constexpr int kConsumerBoxes = Kind == Lean::planes ? N / kSubtilePixels : 1;
 
-  [[nodiscard]] CONVOY_DEVICE int box_pixels() const { return Kind == Lean::pixels ? s_.width : N / kConsumerBoxes; }
+  [[nodiscard]] CONVOY_DEVICE int box_pixels() const {
+    return Kind == Lean::pixels && is_wide_tile(N) ? s_.width : N / kConsumerBoxes;
+  }
   [[nodiscard]] CONVOY_DEVICE bool is_paired() const { return may_pair(Kind, N) && s_.is_paired; }
 
   /// Its consumers arrive at this block's barriers, which must not vanish before then.
@@ -85,15 +87,15 @@ class LeanProducer {
       in_tap = s_.tap_k_blocks.divide(work_.rank * s_.split_k_blocks);
       tap = s_.row_taps.divide(in_tap.quotient);
     }
-    const int filter_bytes = loads_filter ? s_.filter_stage_bytes : 0;
+    const int bytes = s_.pixel_stage_bytes + (loads_filter ? s_.filter_stage_bytes : 0);
+    const int short_bytes = bytes - s_.tile_pixels * (kKBlockMmas - s_.last_mmas) * kMmaBytes;
     int k_block = 0;
 #pragma unroll 1
     do {
       const bool is_short =
-          has_short_k_blocks(Kind) && s_.last_mmas < kKBlockMmas && in_tap.remainder + 1 == s_.tap_k_blocks.value();
+          has_short_k_blocks(Kind, N) && s_.last_mmas < kKBlockMmas && in_tap.remainder + 1 == s_.tap_k_blocks.value();
       const CUtensorMap& x = is_short ? maps_.short_x : maps_.x;
-      const std::uint32_t to =
-          acquire(filter_bytes + s_.tile_pixels * (is_short ? s_.last_mmas * kMmaBytes : kKBlockBytes));
+      const std::uint32_t to = acquire(is_short ? short_bytes : bytes);
       const int c = in_tap.remainder * kKBlockChannels;
       const auto start = [&](int box) { return to + box * box_pixels() * kKBlockBytes; };
       if (is_paired()) {
@@ -128,7 +130,7 @@ class LeanProducer {
   CONVOY_DEVICE void load_window(std::uint32_t to, const CUtensorMap& x, int c, const PixelPlace& at,
                                  Quotient tap) const {
     const int right = tap.remainder * s_.columns.dilation;
-    if (__builtin_expect(static_cast<long>(!s_.frames.has_depth()), 1) != 0)
+    if (!may_have_depth(Kind, N) || __builtin_expect(static_cast<long>(!s_.frames.has_depth()), 1) != 0)
       return load_windows(to, x, full(), c, at.column, at.row, at.n, right, tap.quotient * s_.rows.dilation);
     const auto [t, r] = s_.frame_taps.divide(tap.quotient);
     load_tap(to, x, full(), c, at, {right, r * s_.rows.dilation, t * s_.depth_dilation}, s_.frames);

@@ -31,8 +31,6 @@ CONVOY_HOST_DEVICE constexpr bool writes_nhwc(Lean kind) { return kind == Lean::
 /// A kernel that writes NCHW or VECT_C32 may also read it in place, under a plain 1 x 1 filter.
 CONVOY_HOST_DEVICE constexpr bool may_read_planes(Lean kind) { return !writes_nhwc(kind); }
 
-CONVOY_HOST_DEVICE constexpr bool has_short_k_blocks(Lean kind) { return kind == Lean::pixels || kind == Lean::planes; }
-
 /// Whether the consumers transpose each stage, for which each needs pixels of its own.
 CONVOY_HOST_DEVICE constexpr bool transposes_bytes(Lean kind, InputForm form, std::size_t element_bytes) {
   return kind == Lean::planes && form == InputForm::planes && element_bytes == 1;
@@ -56,9 +54,21 @@ CONVOY_HOST_DEVICE constexpr int most_resident_blocks(Lean kind, int consumer_pi
   return kind != Lean::split && consumer_pixels <= 96 ? 2 : 1;
 }
 
-/// The narrowest tiles are for layers too short to repay a cluster's launch.
+/// A narrow tile's k-block takes no longer than its producer needs to issue it, and layers of a few microseconds run on
+/// such tiles. So only the wide kernels have the choices below, each of which costs the producer some instructions.
+CONVOY_HOST_DEVICE constexpr bool is_wide_tile(int consumer_pixels) { return consumer_pixels > 96; }
+
 CONVOY_HOST_DEVICE constexpr bool may_pair(Lean kind, int consumer_pixels) {
-  return kind == Lean::pixels && consumer_pixels > 64;
+  return kind == Lean::pixels && is_wide_tile(consumer_pixels);
+}
+
+CONVOY_HOST_DEVICE constexpr bool has_short_k_blocks(Lean kind, int consumer_pixels) {
+  return kind != Lean::lanes && is_wide_tile(consumer_pixels);
+}
+
+/// Split-K has depth too, for the small volumes at the bottom of a U-Net.
+CONVOY_HOST_DEVICE constexpr bool may_have_depth(Lean kind, int consumer_pixels) {
+  return kind == Lean::split || is_wide_tile(consumer_pixels);
 }
 
 /// A kernel for `consumer_pixels` also has main loops for the widths down to the next kernel's, so that its tiles can
@@ -71,13 +81,12 @@ CONVOY_HOST_DEVICE constexpr int narrowest_width(Lean kind, int consumer_pixels)
   if (kind != Lean::pixels || Traits<T>::kIsFp32 || Traits<T>::kIsFp8 || !std::is_same_v<Functor, NoFunctor>)
     return consumer_pixels;
   if (consumer_pixels == 192) return 128 + kWidthStep;
-  return consumer_pixels == 96 || consumer_pixels == 128 ? consumer_pixels - kWidthStep : consumer_pixels;
+  return consumer_pixels == 128 ? consumer_pixels - kWidthStep : consumer_pixels;
 }
 
-/// The narrower kernels have no registers for them.
 template <class T>
 CONVOY_HOST_DEVICE constexpr bool finds_statistics(Lean kind, int consumer_pixels) {
-  return Traits<T>::kIs16Bit && kind == Lean::pixels && most_resident_blocks(kind, consumer_pixels) == 1;
+  return Traits<T>::kIs16Bit && kind == Lean::pixels && is_wide_tile(consumer_pixels);
 }
 
 /// The channels in a box of the output or of an addend.
@@ -111,27 +120,29 @@ struct LeanSchedule {
   int consumers, stages;
   Divisor channel_tiles;
   int tile_channels, tile_pixels;
-  int width;       ///< A consumer's pixels.
   InputForm form;  ///< windows, matrix or planes.
   bool transposes_filter, has_same_pixels;
   bool keeps_filter;  ///< The whole filter stays in shared memory, in a block whose tiles all have the same channels.
-  bool is_paired;     ///< Two blocks with the same pixels form a cluster, and each loads half of them for both.
   int tiles, blocks, split_k_blocks;
   int addend_stages;  ///< Those that a tile's addend takes, each with the channels of one box.
   int pixel_stage_bytes, filter_stage_bytes, filter_start;
   Divisor tap_k_blocks, row_taps;
-  int last_mmas;           ///< A tap's last k-block loads and multiplies no more of each pixel than these need.
   LeanTaps rows, columns;  ///< The filter's rows count through all its frames.
-  FrameIndex frames;
-  Divisor frame_taps;  ///< The filter's rows in one frame.
-  int depth_dilation;
   int epilogue_start, epilogue_bytes, buffer_bytes;
   CountedImages counted;
   int splits, k_blocks, loaded_addend;
   int lead;  ///< The k-blocks by which the first consumer starts ahead, so that one multiplies during the other's
              ///< epilogue.
   bool x_is_unsigned;
-  int channel_period;             ///< The scales and biases repeat after so many channels, if pixels are joined.
+
+  // Most of the narrow kernels read none of these.
+  FrameIndex frames;
+  Divisor frame_taps;  ///< The filter's rows in one frame.
+  int depth_dilation;
+  int width;           ///< A consumer's pixels.
+  bool is_paired;      ///< Two blocks with the same pixels form a cluster, and each loads half of them for both.
+  int last_mmas;       ///< A tap's last k-block loads and multiplies no more of each pixel than these need.
+  int channel_period;  ///< The scales and biases repeat after so many channels, if pixels are joined.
   StatisticsPartials statistics;  ///< It has no shares unless they are wanted.
   int run_step;                   ///< A run is a consumer's pixels of one tile. Each consumer takes every run_step-th.
 

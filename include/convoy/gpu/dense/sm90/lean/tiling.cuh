@@ -77,8 +77,9 @@ inline LeanSchedule lean_schedule(const Request& request, const Geometry& g, con
   s.tap_k_blocks = Divisor(ceil_div(inputs.channels * size_of(problem.x.type), kKBlockBytes));
   s.k_blocks = i(depth.taps * g.r * g.s) * s.tap_k_blocks.value();
   const int tap_mmas = ceil_div(inputs.channels * size_of(problem.x.type), kMmaBytes);
-  s.last_mmas =
-      s.form == InputForm::planes || !has_short_k_blocks(tile.kind) ? kKBlockMmas : (tap_mmas - 1) % kKBlockMmas + 1;
+  s.last_mmas = s.form == InputForm::planes || !has_short_k_blocks(tile.kind, tile.consumer_pixels)
+                    ? kKBlockMmas
+                    : (tap_mmas - 1) % kKBlockMmas + 1;
   s.splits = splits_of(tile.kind, tile.consumer_pixels);
   s.split_k_blocks = ceil_div(s.k_blocks, s.splits);
 
