@@ -15,17 +15,29 @@ namespace convoy_torch {
 namespace {
 
 #if defined(WITH_CUDA)
+/// PyTorch reuses a block as soon as it is freed, which is safe only in the order of the current stream. Tuning runs on
+/// a stream of its own, so a block passes between the two only once the one that had it is idle.
 struct CachingAllocator final : convoy::Allocator {
-  void* allocate(std::size_t bytes, convoy::Stream /*stream*/) override {
+  void* allocate(std::size_t bytes, convoy::Stream stream) override {
+    // During a capture, the block comes from the graph's pool, and nothing is running that could use it.
+    if (!is_current(stream) && !is_capturing(c10::Device(c10::kCUDA, c10::cuda::current_device())))
+      c10::cuda::getCurrentCUDAStream().synchronize();
     try {
-      return c10::cuda::CUDACachingAllocator::raw_alloc(bytes);  // For the current stream, which is the call's.
+      return c10::cuda::CUDACachingAllocator::raw_alloc(bytes);
     } catch (const c10::OutOfMemoryError&) {
       return nullptr;  // convoy then plans without workspace.
     }
   }
 
-  void deallocate(void* memory, std::size_t /*bytes*/, convoy::Stream /*stream*/) override {
+  void deallocate(void* memory, std::size_t /*bytes*/, convoy::Stream stream) override {
+    if (!is_current(stream)) C10_CUDA_CHECK_WARN(cudaStreamSynchronize(stream));
     c10::cuda::CUDACachingAllocator::raw_delete(memory);
+  }
+
+ private:
+  static bool is_current(convoy::Stream stream) {
+    const convoy::Stream current = c10::cuda::getCurrentCUDAStream();
+    return stream == current || (current == nullptr && stream == cudaStreamLegacy);
   }
 };
 

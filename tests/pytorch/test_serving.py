@@ -236,3 +236,16 @@ def train_on_a_share(rank, device, meeting):
 def test_two_processes_get_the_gradient_of_the_whole_batch(device, tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     torch.multiprocessing.spawn(train_on_a_share, (device, tmp_path / "meeting"), nprocs=2)
+
+
+def test_tuning_spares_freed_memory_that_queued_work_still_reads(gpu):
+    x, weight = torch.randn(4, 64, 128, 128, device=gpu), torch.randn(1, 64, 3, 3, device=gpu)
+    with convoy_torch.enabled(), torch.backends.cudnn.flags(enabled=True, benchmark=True):
+        torch.conv2d(x[1:], weight)  # Loading the kernels would wait for the GPU, and so hide the fault.
+        torch.cuda.empty_cache()
+        freed = x.clone()
+        torch.cuda._sleep(10**9)
+        copied = freed.clone()
+        del freed
+        torch.conv2d(x, weight)
+    assert torch.equal(copied, x)
