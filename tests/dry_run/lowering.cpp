@@ -1,4 +1,6 @@
 // What must hold of 3-D and fused problems on GPUs that are only described.
+#include <string_view>
+
 #include "bench/common/kernels.hpp"
 #include "tests/dry_run/paper_gpu.hpp"
 #include "tests/support/case.hpp"
@@ -7,6 +9,8 @@
 
 namespace convoy::test {
 namespace {
+
+bool runs_on_a_general_kernel(const Plan& plan) { return std::string_view(plan.algorithm()).rfind("direct", 0) == 0; }
 
 TEST(DryRunIn3d, EveryLayerOfANetworkRunsOnTunedKernelsWithinTheWorkspaceBound) {
   for (const char* table : {"video_vae_3d", "unet_3d", "patch_embed_3d", "field_cases_3d"}) {
@@ -19,7 +23,7 @@ TEST(DryRunIn3d, EveryLayerOfANetworkRunsOnTunedKernelsWithinTheWorkspaceBound) 
           SCOPED_TRACE(detail::text(layer.name, " ", pass, " ", layout));
           const Result<Plan> plan = PaperGpu(hopper()).dry_run(problem);
           ASSERT_TRUE(is_ok(plan.status()));
-          EXPECT_STRNE(plan->algorithm(), "direct") << plan->explain();
+          EXPECT_FALSE(runs_on_a_general_kernel(*plan)) << plan->explain();
           EXPECT_LE(plan->workspace_bytes(), detail::workspace_bound(problem)) << plan->algorithm();
         }
       }
@@ -39,6 +43,24 @@ TEST(DryRunIn3d, AlignedChannelsLastNeedsNoWorkspace) {
       if (dev::is_compiled_for_hopper()) {
         EXPECT_EQ(plan->workspace_bytes(), 0) << plan->explain();
       }
+    }
+  }
+}
+
+TEST(DryRunWithFusions, ALayerThatHasATunedKernelKeepsOne) {
+  const auto layers = dev::read_shape_table(CONVOY_SOURCE_DIR "/bench/shapes/census.csv");
+  ASSERT_TRUE(is_ok(layers.status()));
+  const PaperGpu gpu(hopper());
+  for (const dev::Layer& layer : *layers) {
+    const Problem plain = layer.problem(Pass::forward, DataType::bf16, NHWC);
+    if (runs_on_a_general_kernel(*gpu.dry_run(plain))) continue;
+    Problem with_prologue = plain, reflected = plain;
+    with_prologue.prologue = Prologue{}.silu().desc();
+    reflected.conv = Conv2d(plain.conv).padding_mode(PaddingMode::reflect);
+    for (const Problem& fused : {with_prologue, reflected}) {
+      const Result<Plan> plan = gpu.dry_run(fused);
+      ASSERT_TRUE(is_ok(plan.status())) << layer.name;
+      EXPECT_FALSE(runs_on_a_general_kernel(*plan)) << plan->explain();
     }
   }
 }

@@ -27,8 +27,8 @@ class DirectByDefinition final : public Algorithm {
 
   Result<Estimate> estimate(const Request& request) const override {
     // Nearly all the instructions compute addresses, and a thread waits for each product's loads.
-    constexpr double kInstructionsPerProduct = 80, kInstructionsPerItem = 600, kClocksPerProduct = 500,
-                     kClocksPerItem = 4000;
+    constexpr double kInstructionsPerProduct = 80, kInstructionsPerItem = 600, kClocksPerProduct = 800,
+                     kClocksPerItem = 6400;
     const auto& [problem, device, options] = request;
     if (features_of(problem).without(kPlainFeatures).is_empty()) return unsupported("direct takes plain 2-D problems");
     const double products = nominal_operations(problem) / 2;

@@ -97,6 +97,7 @@ struct CostConstants {
     double per_stored_sector = 5.354;
     double per_prologue_byte = 0.27;
     double per_padded_byte = 0.03;
+    double per_padding_turn = 1400;
     double epilogue_slowdown = 1.21;  ///< The other consumer is often in its own epilogue.
     double per_launch = 1992;         ///< Beyond kLaunchSeconds.
     double share_of_bandwidth = 0.6602;

@@ -191,7 +191,8 @@ class HaloConfig {
     const double short_sums = Traits<T>::kIsFp8 ? mma_tiles * s.tile_channels * c.per_short_sum : 0;
     const bool joins_taps = Traits<T>::kIsFp8 && tap_mmas() == 1 && taps_of_load() == kRowTaps && s.period == 1;
     const double waits = taps * s.k_blocks.value() - (joins_taps ? loads * (kRowTaps - 1) : 0);
-    const double path = own_mmas * mma + loads * c.per_load + waits * (c.per_tap + short_sums) + rewriting + epilogue;
+    const double per_load = c.per_load + padding_turns() * c.per_padding_turn;
+    const double path = own_mmas * mma + loads * per_load + waits * (c.per_tap + short_sums) + rewriting + epilogue;
     const double shared = kMostConsumers * own_mmas * mma + landing + c.epilogue_slowdown * epilogue + rewriting;
     const double tile = slowest_of(path, shared, copying, loads * c.per_issued_load);
 
@@ -200,6 +201,13 @@ class HaloConfig {
     const double clocks = waves * ((ceil_div(s.tiles, s.walkers) + imbalance) * tile + c.per_launch);
     return (features_.has(Feature::statistics) ? 2 : 1) * kLaunchSeconds +
            slowest_of(clocks / device.clock_hz, memory_seconds(problem, device, c.share_of_bandwidth));
+  }
+
+  /// How often, for one load, a consumer waits for global memory to bring the pixels that padding repeats. A turn
+  /// covers a pixel for each thread, and waits only if it reaches the end of a row.
+  [[nodiscard]] double padding_turns() const {
+    if (!features_.has(Feature::padding_mode)) return 0;
+    return static_cast<double>(s.consumer_pixels) / std::max<std::int64_t>(kWarpgroupThreads, counted_.q);
   }
 
   /// Lanes that store single elements touch a few sectors if those lie in planes, and otherwise one each.
