@@ -142,7 +142,7 @@ Status plan_a_sample(c10::Device device, at::ScalarType scalar, const std::strin
   Problem problem = Problem::forward(x, w, {type, convoy::NHWC, conv.output_shape(x.shape, w.shape)}, conv);
   if (fusion == "prologue") problem.prologue = convoy::Prologue{}.silu().desc();
   if (fusion == "statistics") problem.epilogue.statistics = x.shape.c();
-  convoy::Options options = options_for(device);
+  convoy::Options options = options_for(device, problem);
   options.tune = false;
   return make_plan(device, problem, options).status();
 }
@@ -157,7 +157,7 @@ std::string refusal_of(const Status& status) {
 
 convoy::Result<const PreparedFilters::Entry*> PreparedFilters::find_or_prepare(c10::Device device,
                                                                                const Problem& problem, const void* w) {
-  convoy::Options options = options_for(device);
+  convoy::Options options = options_for(device, problem);
   options.filter_is_prepared = true;
   std::vector<double> key = key_of(problem, options);
   const std::scoped_lock lock(mutex_);

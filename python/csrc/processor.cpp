@@ -85,14 +85,16 @@ convoy::Status check_device(c10::Device device) {
   return {convoy::StatusCode::unsupported, c10::str("convoy_torch was not built for ", device.type())};
 }
 
-convoy::Options options_for([[maybe_unused]] c10::Device device) {
+convoy::Options options_for([[maybe_unused]] c10::Device device, [[maybe_unused]] const convoy::Problem& problem) {
   convoy::Options options;
 #if defined(WITH_CUDA)
   if (device.is_cuda()) {
     static auto* const context = new convoy::Context(std::make_shared<CachingAllocator>());
     const at::Context& settings = at::globalContext();
     options.context = context;
-    options.tune = settings.benchmarkCuDNN();
+    // Tuning times kernels on operands of its own, and those of a large layer would raise the model's peak memory.
+    constexpr std::size_t kMostTunedBytes = 256 << 20;
+    options.tune = settings.benchmarkCuDNN() && problem.x.span_bytes() + problem.y.span_bytes() <= kMostTunedBytes;
     if (settings.allowTF32CuDNN(at::Float32Op::CONV)) options.math = convoy::Math::tf32;
   }
 #endif
@@ -101,7 +103,7 @@ convoy::Options options_for([[maybe_unused]] c10::Device device) {
 
 convoy::Status run_once(c10::Device device, const convoy::Problem& problem, const convoy::Arguments& args) {
   return on(device, [&](const convoy::Kernels& kernels, auto& queue) {
-    return convoy::run_once(problem, args, kernels, queue, options_for(device));
+    return convoy::run_once(problem, args, kernels, queue, options_for(device, problem));
   });
 }
 

@@ -13,7 +13,7 @@ namespace convoy_torch {
 convoy::Status check_device(c10::Device device);
 
 /// Follows the switches that PyTorch has for cuDNN.
-convoy::Options options_for(c10::Device device);
+convoy::Options options_for(c10::Device device, const convoy::Problem& problem);
 
 convoy::Status run_once(c10::Device device, const convoy::Problem& problem, const convoy::Arguments& args);
 

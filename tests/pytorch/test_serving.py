@@ -249,3 +249,12 @@ def test_tuning_spares_freed_memory_that_queued_work_still_reads(gpu):
         del freed
         torch.conv2d(x, weight)
     assert torch.equal(copied, x)
+
+
+def test_tuning_does_not_double_a_large_layers_memory(gpu):
+    x = torch.zeros(4, 64, 512, 512, device=gpu).to(memory_format=torch.channels_last)
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    with convoy_torch.enabled(), torch.backends.cudnn.flags(enabled=True, benchmark=True):
+        y = torch.conv2d(x, torch.zeros(64, 64, 1, 1, device=gpu))
+    assert torch.cuda.max_memory_allocated() - before < 1.1 * y.nbytes
