@@ -28,7 +28,7 @@ enum class Mapping : std::uint8_t {
   depthwise,  ///< Lanes are output channels, and each takes its inputs from its own group within the same vector.
 };
 
-/// The size of the groups in Mapping::depthwise, which decides how a lane gets its input: as it lies, by a permutation
+/// The size of the groups in Mapping::depthwise, which decides how a lane gets its input: in place, by a permutation
 /// of the vector, or by a broadcast.
 enum class Groups : std::uint8_t { one_lane, some_lanes, whole_vector };
 

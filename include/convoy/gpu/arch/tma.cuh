@@ -13,58 +13,58 @@ CONVOY_DEVICE void prefetch_map(const CUtensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
-CONVOY_DEVICE void load_box(std::uint32_t to, const CUtensorMap& map, const Mbarrier& landed, int inner, int outer) {
+CONVOY_DEVICE void load_box(std::uint32_t to, const CUtensorMap& map, const Mbarrier& full, int inner, int outer) {
   asm volatile(
       "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4}], [%2];" ::"r"(
           to),
-      "l"(&map), "r"(landed.address()), "r"(inner), "r"(outer)
+      "l"(&map), "r"(full.address()), "r"(inner), "r"(outer)
       : "memory");
 }
 
-CONVOY_DEVICE void load_box(std::uint32_t to, const CUtensorMap& map, const Mbarrier& landed, int inner, int middle,
+CONVOY_DEVICE void load_box(std::uint32_t to, const CUtensorMap& map, const Mbarrier& full, int inner, int middle,
                             int outer) {
   asm volatile(
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5}], [%2];" ::
           "r"(to),
-      "l"(&map), "r"(landed.address()), "r"(inner), "r"(middle), "r"(outer)
+      "l"(&map), "r"(full.address()), "r"(inner), "r"(middle), "r"(outer)
       : "memory");
 }
 
-CONVOY_DEVICE void load_box(std::uint32_t to, const CUtensorMap& map, const Mbarrier& landed, int c, int w, int h,
+CONVOY_DEVICE void load_box(std::uint32_t to, const CUtensorMap& map, const Mbarrier& full, int c, int w, int h,
                             int n) {
   asm volatile(
       "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5, %6}], "
       "[%2];" ::"r"(to),
-      "l"(&map), "r"(landed.address()), "r"(c), "r"(w), "r"(h), "r"(n)
+      "l"(&map), "r"(full.address()), "r"(c), "r"(w), "r"(h), "r"(n)
       : "memory");
 }
 
-CONVOY_DEVICE void load_box(std::uint32_t to, const CUtensorMap& map, const Mbarrier& landed, int inner, int c, int w,
+CONVOY_DEVICE void load_box(std::uint32_t to, const CUtensorMap& map, const Mbarrier& full, int inner, int c, int w,
                             int h, int n) {
   asm volatile(
       "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5, %6, %7}], "
       "[%2];" ::"r"(to),
-      "l"(&map), "r"(landed.address()), "r"(inner), "r"(c), "r"(w), "r"(h), "r"(n)
+      "l"(&map), "r"(full.address()), "r"(inner), "r"(c), "r"(w), "r"(h), "r"(n)
       : "memory");
 }
 
 /// (w, h, n) is the corner of the first output's window, and (right, down) the tap's place in it.
-CONVOY_DEVICE void load_windows(std::uint32_t to, const CUtensorMap& map, const Mbarrier& landed, int c, int w, int h,
+CONVOY_DEVICE void load_windows(std::uint32_t to, const CUtensorMap& map, const Mbarrier& full, int c, int w, int h,
                                 int n, int right, int down) {
   asm volatile(
       "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
       " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(to),
-      "l"(&map), "r"(landed.address()), "r"(c), "r"(w), "r"(h), "r"(n), "h"(static_cast<std::uint16_t>(right)),
+      "l"(&map), "r"(full.address()), "r"(c), "r"(w), "r"(h), "r"(n), "h"(static_cast<std::uint16_t>(right)),
       "h"(static_cast<std::uint16_t>(down))
       : "memory");
 }
 
-CONVOY_DEVICE void load_windows(std::uint32_t to, const CUtensorMap& map, const Mbarrier& landed, int c, int w, int h,
+CONVOY_DEVICE void load_windows(std::uint32_t to, const CUtensorMap& map, const Mbarrier& full, int c, int w, int h,
                                 int d, int n, int right, int down, int deep) {
   asm volatile(
       "cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
       " [%0], [%1, {%3, %4, %5, %6, %7}], [%2], {%8, %9, %10};" ::"r"(to),
-      "l"(&map), "r"(landed.address()), "r"(c), "r"(w), "r"(h), "r"(d), "r"(n), "h"(static_cast<std::uint16_t>(right)),
+      "l"(&map), "r"(full.address()), "r"(c), "r"(w), "r"(h), "r"(d), "r"(n), "h"(static_cast<std::uint16_t>(right)),
       "h"(static_cast<std::uint16_t>(down)), "h"(static_cast<std::uint16_t>(deep))
       : "memory");
 }
@@ -72,21 +72,20 @@ CONVOY_DEVICE void load_windows(std::uint32_t to, const CUtensorMap& map, const 
 // These two load into both blocks of a cluster of two, at the same address and on the same barrier in each.
 inline constexpr std::uint16_t kBothBlocks = 0b11;
 
-CONVOY_DEVICE void multicast_box(std::uint32_t to, const CUtensorMap& map, const Mbarrier& landed, int inner,
-                                 int outer) {
+CONVOY_DEVICE void multicast_box(std::uint32_t to, const CUtensorMap& map, const Mbarrier& full, int inner, int outer) {
   asm volatile(
       "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
       " [%0], [%1, {%3, %4}], [%2], %5;" ::"r"(to),
-      "l"(&map), "r"(landed.address()), "r"(inner), "r"(outer), "h"(kBothBlocks)
+      "l"(&map), "r"(full.address()), "r"(inner), "r"(outer), "h"(kBothBlocks)
       : "memory");
 }
 
-CONVOY_DEVICE void multicast_windows(std::uint32_t to, const CUtensorMap& map, const Mbarrier& landed, int c, int w,
+CONVOY_DEVICE void multicast_windows(std::uint32_t to, const CUtensorMap& map, const Mbarrier& full, int c, int w,
                                      int h, int n, int right, int down) {
   asm volatile(
       "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes.multicast::cluster"
       " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8}, %9;" ::"r"(to),
-      "l"(&map), "r"(landed.address()), "r"(c), "r"(w), "r"(h), "r"(n), "h"(static_cast<std::uint16_t>(right)),
+      "l"(&map), "r"(full.address()), "r"(c), "r"(w), "r"(h), "r"(n), "h"(static_cast<std::uint16_t>(right)),
       "h"(static_cast<std::uint16_t>(down)), "h"(kBothBlocks)
       : "memory");
 }

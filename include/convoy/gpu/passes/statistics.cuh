@@ -97,7 +97,7 @@ template <class User = void, int Piece = kStatisticsPiece, int Single = 1>
 class StatisticsKernels {
  public:
   static std::size_t scratch_for(const TensorDesc& desc) {
-    const StatisticsPartials partials{nullptr, desc.shape.n(), desc.shape.c(), Cut(desc).shares()};
+    const StatisticsPartials partials{nullptr, desc.shape.n(), desc.shape.c(), Partition(desc).shares()};
     return partials.shares > 1 ? partials.bytes() : 0;
   }
 
@@ -107,37 +107,37 @@ class StatisticsKernels {
   }
 
   Status launch(const StatisticsPass& pass, Stream stream) const {
-    const Cut cut(pass.desc);
+    const Partition partition(pass.desc);
     const AnyShape& shape = pass.desc.shape;
-    const int shares = pass.scratch != nullptr ? cut.shares() : 1;
-    if (cut.blocks() > INT32_MAX) return unsupported("statistics are limited to 2^31 channels in all images");
+    const int shares = pass.scratch != nullptr ? partition.shares() : 1;
+    if (partition.blocks() > INT32_MAX) return unsupported("statistics are limited to 2^31 channels in all images");
     const std::int64_t pixels = shape.d() * shape.h() * shape.w();
     const StatisticsShares p{
-        {cut.desc, pass.data},
+        {partition.desc, pass.data},
         {shares > 1 ? static_cast<Deviations*>(pass.scratch) : nullptr, shape.n(), shape.c(), shares},
         pass.moments,
-        cut.desc.strides.d(),
-        cut.desc.shape.h(),
-        cut.desc.shape.w() / cut.piece_pixels,
-        cut.plane_pieces,
-        cut.channel_pieces,
-        ceil_div(cut.channel_pieces, cut.lanes),
+        partition.desc.strides.d(),
+        partition.desc.shape.h(),
+        partition.desc.shape.w() / partition.piece_pixels,
+        partition.plane_pieces,
+        partition.channel_pieces,
+        ceil_div(partition.channel_pieces, partition.lanes),
         static_cast<double>(pixels),
-        cut.lanes};
-    const dim3 grid(static_cast<unsigned>(cut.blocks()), static_cast<unsigned>(shares));
-    const int kernel = (cut.piece_channels > 1 ? 1 : 0) + (cut.piece_pixels > 1 ? 2 : 0);
+        partition.lanes};
+    const dim3 grid(static_cast<unsigned>(partition.blocks()), static_cast<unsigned>(shares));
+    const int kernel = (partition.piece_channels > 1 ? 1 : 0) + (partition.piece_pixels > 1 ? 2 : 0);
     CONVOY_TRY(launch_kernel(kernels_[kernel], {grid, kStatisticsThreads}, stream, p));
     return shares > 1 ? reduction_.launch(p.partials, p.x, pixels, pass.moments, stream) : Status{};
   }
 
  private:
   /// How the threads share out a tensor. It does not depend on the device, so neither do the results.
-  struct Cut {
+  struct Partition {
     TensorDesc desc;
     int piece_channels = 1, piece_pixels = 1, lanes = 1;
     std::int64_t channel_pieces, plane_pieces;
 
-    explicit Cut(const TensorDesc& given) : desc(given.lanes > 1 ? given : with_rank(given, 3)) {
+    explicit Partition(const TensorDesc& given) : desc(given.lanes > 1 ? given : with_rank(given, 3)) {
       const int last = desc.shape.axes() - 1;
       for (int axis = last - 1; axis >= 2 && can_join(desc, axis, last); --axis) join(desc, axis, last, last);
       const int bytes = Piece * size_of(desc.type);

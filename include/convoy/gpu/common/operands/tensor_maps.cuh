@@ -114,12 +114,12 @@ struct TapOffset {
 };
 
 /// Copies with a map from map_windows(). `corner` is the first output's, from PixelIndex.
-CONVOY_DEVICE void load_tap(std::uint32_t to, const CUtensorMap& map, const Mbarrier& landed, int c,
+CONVOY_DEVICE void load_tap(std::uint32_t to, const CUtensorMap& map, const Mbarrier& full, int c,
                             const PixelPlace& corner, const TapOffset& tap, const FrameIndex& frames) {
   if (!frames.has_depth())
-    return load_windows(to, map, landed, c, corner.column, corner.row, corner.n, tap.right, tap.down);
+    return load_windows(to, map, full, c, corner.column, corner.row, corner.n, tap.right, tap.down);
   const auto [n, frame] = frames.corner_of(corner.n);
-  load_windows(to, map, landed, c, corner.column, corner.row, frame, n, tap.right, tap.down, tap.deep);
+  load_windows(to, map, full, c, corner.column, corner.row, frame, n, tap.right, tap.down, tap.deep);
 }
 
 /// NHWC, with the axes c, w, h, n.
