@@ -23,8 +23,8 @@ void check_functor(const Case& c, int& takers) {
   const Tensor<const __half, NHWC> x{static_cast<const __half*>(instance.arguments().x), p.x.shape};
   const Filter<const __half, KRSC> w{static_cast<const __half*>(instance.arguments().w), p.w.shape};
   const Tensor<__half, NHWC> y{static_cast<__half*>(instance.arguments().y), p.y.shape};
-  const Kernels& compiled = detail::gpu::candidates<Pass::forward, typename Families<Chosen>::Nhwc, AddCoordinates,
-                                                    detail::Operand<__half>>();
+  const Kernels& compiled = detail::gpu::candidates<Pass::forward, detail::PartFor<Families<Chosen>, NHWC, NHWC>,
+                                                    AddCoordinates, detail::Operand<__half>>();
   for (const std::string& name :
        compiled.names(detail::forward_problem(x, w, y, p.conv, Epilogue{}.activation(AddCoordinates{})))) {
     for (const float gain : {1.0F, 2.0F}) {

@@ -29,5 +29,13 @@ TEST(Families, LeaveOutOtherLayoutsKernelsOnlyWhereBothTensorsAreNhwc) {
       (std::vector<std::string>{"gemm_small_matrix_32x16", "gemm_small_32x16", "direct_by_definition", "direct"}));
 }
 
+TEST(Families, LeaveOutTheKernelsWithDepthOnlyFromCallsOfLowerRank) {
+  using Chosen = Families<family::Depthwise>;
+  using Without = Families<family::BasicDepthwise<false, true>>;
+  static_assert(std::is_same_v<detail::PartFor<Chosen, NCDHW, NCDHW>, Chosen>);
+  static_assert(std::is_same_v<detail::PartFor<Chosen, NCHW, NCHW>, Without>);
+  static_assert(std::is_same_v<detail::PartFor<Chosen, NCW, NCW>, Without>);
+}
+
 }  // namespace
 }  // namespace convoy::test

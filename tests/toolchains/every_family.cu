@@ -27,7 +27,8 @@ void add_one_of_each(Kernels::Algorithms& list) {
   add_methods<gradient::Hopper<OnTensorCores<BFloat16>, 64>, gradient::Portable<OnTensorCores<Half>, 64, 64>>(list);
   add_methods<winograd::Winograd<winograd::CompensatedMma, NoFunctor>>(list);
   add_methods<grouped::Correlation<OnTensorCores<BFloat16>, 16, NoFunctor, kForward>>(list);
-  add_methods<depthwise::Tiled<std::int8_t, NoFunctor, kForward>, depthwise::Banded<Half, NoFunctor, kForward>>(list);
+  add_methods<depthwise::Tiled<std::int8_t, NoFunctor, kForward, true>, depthwise::Banded<Half, NoFunctor, kForward>>(
+      list);
   add_methods<gemm::PortableMethod<gemm::PortableTile<gemm::TensorCoreMma<E4M3>, 64, 64>, NoFunctor, kForward>>(list);
   family::Cudnn::add_to<kForward, Half, NoFunctor>(list);
 }

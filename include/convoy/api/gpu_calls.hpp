@@ -12,12 +12,12 @@ inline namespace {
 /// The GPU's kernels for inputs of these element types, for make_plan() and run_once().
 template <class... Inputs>
 CONVOY_LOCAL const Kernels& gpu_kernels() {
-  return detail::gpu_kernels<Pass::forward, family::All, detail::NoFunctor, NCHW, NCHW, Inputs...>();
+  return detail::gpu_kernels<Pass::forward, family::All, detail::NoFunctor, NCDHW, NCDHW, Inputs...>();
 }
 
 template <class... Inputs, class Chosen>
 CONVOY_LOCAL const Kernels& gpu_kernels(Chosen /*families*/) {
-  return detail::gpu_kernels<Pass::forward, Chosen, detail::NoFunctor, NCHW, NCHW, Inputs...>();
+  return detail::gpu_kernels<Pass::forward, Chosen, detail::NoFunctor, NCDHW, NCDHW, Inputs...>();
 }
 
 /// Queues y = epilogue(conv(prologue(x), w)) on `stream`, on the current device.

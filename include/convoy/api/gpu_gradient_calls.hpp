@@ -9,12 +9,12 @@ inline namespace {
 /// The GPU's kernels for one pass, as in gpu_kernels<Pass::backward_data, __half>().
 template <Pass P, class... Inputs>
 CONVOY_LOCAL const Kernels& gpu_kernels() {
-  return detail::gpu_kernels<P, family::All, detail::NoFunctor, NCHW, NCHW, Inputs...>();
+  return detail::gpu_kernels<P, family::All, detail::NoFunctor, NCDHW, NCDHW, Inputs...>();
 }
 
 template <Pass P, class... Inputs, class Chosen>
 CONVOY_LOCAL const Kernels& gpu_kernels(Chosen /*families*/) {
-  return detail::gpu_kernels<P, Chosen, detail::NoFunctor, NCHW, NCHW, Inputs...>();
+  return detail::gpu_kernels<P, Chosen, detail::NoFunctor, NCDHW, NCDHW, Inputs...>();
 }
 
 /// y = epilogue(transposed convolution of x). w is {x's channels, y's channels / groups, r, s}, as in PyTorch and ONNX.

@@ -23,7 +23,7 @@ struct Addressing {
 
 /// The stride of an axis with one element is arbitrary. Here it is 0, so it spoils no test of size or alignment. In 3-D
 /// this addresses the first frame.
-inline Addressing addressing_of(const ArrayDesc& desc) {
+CONVOY_OUT_OF_LINE inline Addressing addressing_of(const ArrayDesc& desc) {
   const AnyShape extents = strided_extents(desc.shape, desc.lanes);
   const AnyShape& strides = desc.strides;
   int lane_bits = 0;

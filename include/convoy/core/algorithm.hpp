@@ -131,9 +131,14 @@ class Algorithm {
   }
 };
 
+CONVOY_OUT_OF_LINE inline std::shared_ptr<const Kernel> shared(const Kernel* made) {
+  return std::shared_ptr<const Kernel>(made);
+}
+
+/// std::make_shared would compile a control block for each of the dozens of kernel classes.
 template <class K, class... Args>
 std::shared_ptr<const Kernel> make_kernel(Args&&... args) {
-  return std::make_shared<const K>(std::forward<Args>(args)...);
+  return shared(new K(std::forward<Args>(args)...));
 }
 
 /// The one object of a stateless class. It is never destroyed, so it can be used while the program exits.

@@ -32,11 +32,14 @@
 #pragma nv_diag_suppress 1407
 #endif
 
-// For code whose speed does not count, such as the wording of a refusal. Inlined and optimised everywhere, it would
-// take a large part of the time to compile.
+// Inlined and optimised everywhere, the host's code would take a large part of the time to compile. So a function that
+// has dozens of callers is kept out of line, and one whose speed does not count, such as the wording of a refusal, is
+// also compiled for size.
 #if defined(__GNUC__)
+#define CONVOY_OUT_OF_LINE __attribute__((noinline))
 #define CONVOY_COLD __attribute__((cold, noinline))
 #else
+#define CONVOY_OUT_OF_LINE
 #define CONVOY_COLD
 #endif
 

@@ -24,7 +24,7 @@ struct ArrayDesc {
   [[nodiscard]] bool empty() const { return shape.elements() == 0; }
 
   /// Elements from the first to the last, gaps and spare lanes included: the size of a buffer that holds the array.
-  [[nodiscard]] std::size_t span() const {
+  [[nodiscard]] CONVOY_OUT_OF_LINE std::size_t span() const {
     if (empty()) return 0;
     const AnyShape extents = detail::strided_extents(shape, lanes);
     std::int64_t elements = lanes;

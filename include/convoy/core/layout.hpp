@@ -108,7 +108,7 @@ constexpr AnyShape strided_extents(AnyShape shape, int lanes) {
   return shape;
 }
 
-constexpr AnyShape packed_strides(const AnyShape& shape, const LayoutTraits& layout) {
+CONVOY_OUT_OF_LINE constexpr AnyShape packed_strides(const AnyShape& shape, const LayoutTraits& layout) {
   const AnyShape extents = strided_extents(shape, layout.lanes);
   AnyShape strides = shape;
   std::int64_t stride = layout.lanes;

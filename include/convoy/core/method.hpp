@@ -40,7 +40,7 @@ struct Cost {
 };
 
 /// Sweeps and tests write "name#3" to force an algorithm's fourth configuration that fits. Without one this is -1.
-inline int configuration_named(const std::string& algorithm) {
+CONVOY_OUT_OF_LINE inline int configuration_named(const std::string& algorithm) {
   const std::size_t mark = algorithm.find('#');
   int index = -1;
   if (mark != std::string::npos)

@@ -43,7 +43,7 @@ class AnyShape {
   [[nodiscard]] constexpr std::int64_t s() const { return w(); }
 
   /// The product of the extents. To size a buffer use the view's span(), which counts gaps and spare lanes too.
-  [[nodiscard]] constexpr std::int64_t elements() const {
+  [[nodiscard]] CONVOY_OUT_OF_LINE constexpr std::int64_t elements() const {
     std::int64_t product = 1;
     for (int axis = 0; axis < axes(); ++axis) product = detail::saturating_mul(product, (*this)[axis]);
     return product;

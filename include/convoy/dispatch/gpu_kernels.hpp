@@ -36,7 +36,7 @@ CONVOY_LOCAL const Kernels& prebuilt_kernels() {
   return *kernels;
 }
 
-/// `X` and `Y` are the layouts of a typed call's tensors. A list for any layouts passes NCHW.
+/// `X` and `Y` are the layouts of a typed call's tensors. A list for any layout and rank passes NCDHW.
 template <Pass P, class Chosen, class Functor, Layout X, Layout Y, class... Inputs>
 CONVOY_LOCAL const Kernels& gpu_kernels() {
   constexpr bool kIsUsual = std::is_same_v<Chosen, family::All> && std::is_same_v<Functor, NoFunctor>;

@@ -18,7 +18,8 @@ namespace family {
 /// Dense layers on Hopper, compiled for sm_90a.
 template <bool OnlyNhwc>
 struct BasicHopperDense {
-  using Nhwc = BasicHopperDense<true>;
+  template <bool Nhwc, bool>
+  using Part = BasicHopperDense<Nhwc>;
 
   template <Pass P, class T, class Functor>
   static void add_to([[maybe_unused]] Kernels::Algorithms& list) {
@@ -45,7 +46,8 @@ struct BasicHopperDense {
 /// The lean Hopper kernels are a family apart, so that convoy::kernels compiles them beside the general ones.
 template <bool OnlyNhwc>
 struct BasicLeanDense {
-  using Nhwc = BasicLeanDense<true>;
+  template <bool Nhwc, bool>
+  using Part = BasicLeanDense<Nhwc>;
 
   template <Pass P, class T, class Functor>
   static void add_to([[maybe_unused]] Kernels::Algorithms& list) {
@@ -84,7 +86,8 @@ struct HaloDense {
 /// Dense layers that take only microseconds, such as most at batch 1.
 template <bool OnlyNhwc>
 struct BasicSmallDense {
-  using Nhwc = BasicSmallDense<true>;
+  template <bool Nhwc, bool>
+  using Part = BasicSmallDense<Nhwc>;
 
   template <Pass P, class T, class Functor>
   static void add_to([[maybe_unused]] Kernels::Algorithms& list) {

@@ -14,14 +14,18 @@ namespace convoy {
 inline namespace {
 namespace family {
 
-template <bool OnlyNhwc>
+template <bool OnlyNhwc, bool Only2d>
 struct BasicDepthwise {
-  using Nhwc = BasicDepthwise<true>;
+  template <bool Nhwc, bool In2d>
+  using Part = BasicDepthwise<Nhwc, In2d>;
 
   template <Pass P, class T, class Functor>
   static void add_to(Kernels::Algorithms& list) {
     namespace depthwise = detail::gpu::depthwise;
-    detail::add_methods<depthwise::Sliding<T, Functor, P, OnlyNhwc>, depthwise::Tiled<T, Functor, P>>(list);
+    // A filter gradient runs once for each depth tap, and a user's functor would be handed frames as rows.
+    constexpr bool kHasDepth = !Only2d && P != Pass::backward_filter && std::is_same_v<Functor, detail::NoFunctor>;
+    detail::add_methods<depthwise::Sliding<T, Functor, P, kHasDepth && detail::Traits<T>::kBytes != 1, OnlyNhwc>,
+                        depthwise::Tiled<T, Functor, P, kHasDepth>>(list);
     if constexpr (!detail::Traits<T>::kIsFp32) detail::add_methods<depthwise::Banded<T, Functor, P>>(list);
     if constexpr (P != Pass::backward_filter) {
       detail::add_methods<depthwise::ShortRows<T, Functor, P>>(list);
@@ -31,7 +35,7 @@ struct BasicDepthwise {
   }
 };
 
-using Depthwise = BasicDepthwise<false>;
+using Depthwise = BasicDepthwise<false, false>;
 
 }  // namespace family
 }  // namespace

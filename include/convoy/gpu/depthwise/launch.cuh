@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <type_traits>
 
 #include "convoy/core/method.hpp"
 #include "convoy/gpu/common/indexing/frames.cuh"
@@ -19,10 +18,6 @@ struct DepthwiseMethod : Method<T, Functor, P> {
   static constexpr Features kFeatures =
       Feature::groups | Feature::input_zero_point | Feature::filter_zero_point | Feature::bias_gradient;
 };
-
-/// A filter gradient runs once for each depth tap, and a user's functor would be handed frames as rows.
-template <class Functor, Pass P>
-inline constexpr bool kMayHaveDepth = P != Pass::backward_filter && std::is_same_v<Functor, NoFunctor>;
 
 /// Launches a forward pass or a data gradient. A Params is its Plan joined with one run's scalars and addresses.
 template <class Params, class Functor>

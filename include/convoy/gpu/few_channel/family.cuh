@@ -34,7 +34,8 @@ struct FewChannel {
 /// Patch embeddings and first layers' data gradients, as a matrix product on the kernels of another family.
 template <class Inner>
 struct Unfolded {
-  using Nhwc = Unfolded<typename detail::NhwcPart<Inner>::Type>;
+  template <bool OnlyNhwc, bool Only2d>
+  using Part = Unfolded<typename detail::NeededPart<Inner, OnlyNhwc, Only2d>::Type>;
 
   template <Pass P, class T, class Functor>
   static void add_to([[maybe_unused]] Kernels::Algorithms& list) {

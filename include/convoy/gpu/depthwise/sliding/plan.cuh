@@ -244,22 +244,22 @@ struct SlidingConfig {
   std::shared_ptr<const Kernel> (*make)(const Request&, const Walk&);  ///< It knows the window.
 };
 
-template <class T, class Functor, Pass P, bool OnlyNhwc = false>
+template <class T, class Functor, Pass P, bool HasDepth, bool OnlyNhwc>
 class Sliding : public DepthwiseMethod<T, Functor, P> {
  public:
   using Config = SlidingConfig;
-  static constexpr bool kHasDepth = kMayHaveDepth<Functor, P> && Traits<T>::kBytes > 1;
   static constexpr Features kFeatures =
-      DepthwiseMethod<T, Functor, P>::kFeatures | (kHasDepth ? Feature::depth : Features{});
+      DepthwiseMethod<T, Functor, P>::kFeatures | (HasDepth ? Feature::depth : Features{});
 
   static std::string name() { return "depthwise_sliding"; }
 
   static Status search(const Request& request, Search<Config>& search) {
     CONVOY_TRY(check_fits_family(request.problem));
     CONVOY_TRY(check_even_rows(request.problem));
-    offer_each(windows_for<T, P>(), request, search);
-    if constexpr (kHasDepth) offer_each(cube_windows_for<T, P>(), request, search);
-    if (!search.best()) offer_each(narrow_windows_for<T, P>(), request, search);
+    const Layer layer{request, Correlation(request.problem), with_frames_as_rows(request.problem)};
+    offer_each(windows_for<T, P>(), layer, search);
+    if constexpr (HasDepth) offer_each(cube_windows_for<T, P>(), layer, search);
+    if (!search.best()) offer_each(narrow_windows_for<T, P>(), layer, search);
     if (search.best()) return {};
     return unsupported(
         "it has no window for this filter, stride and multiplier, or the tensors are not aligned vectors of one type");
@@ -275,16 +275,24 @@ class Sliding : public DepthwiseMethod<T, Functor, P> {
   template <class Window>
   using Params = std::conditional_t<kIsGradient, SlidingGradientParams<Window>, SlidingParams<Window>>;
 
+  /// What every window is held against.
+  struct Layer {
+    const Request& request;
+    Correlation shape;
+    Problem as_rows;
+  };
+
   template <class... Window>
-  static void offer_each(Windows<Window...> /*windows*/, [[maybe_unused]] const Request& request,
+  static void offer_each(Windows<Window...> /*windows*/, [[maybe_unused]] const Layer& layer,
                          [[maybe_unused]] Search<Config>& search) {
-    (offer<Window>(request, search), ...);
+    (offer<Window>(layer, search), ...);
   }
 
   template <class Window>
-  static void offer([[maybe_unused]] const Request& request, [[maybe_unused]] Search<Config>& search) {
+  static void offer([[maybe_unused]] const Layer& layer, [[maybe_unused]] Search<Config>& search) {
     if constexpr (Window::kChannelsLast || !OnlyNhwc) {
-      if (!fits<Window>(request.problem)) return;
+      if (!fits<Window>(layer.shape, layer.as_rows)) return;
+      const Request& request = layer.request;
       constexpr WindowFacts kFacts{Window::kChannelsLast,   Window::kChannels,
                                    Window::kMerge,          Window::kColumns,
                                    Window::kDown,           Window::kUp,
@@ -298,11 +306,9 @@ class Sliding : public DepthwiseMethod<T, Functor, P> {
   }
 
   template <class Window>
-  static bool fits(const Problem& given) {
-    const Correlation shape(given);
-    if (!Window::moves_like(shape)) return false;
-    const Problem problem = with_frames_as_rows(given);
-    if (shape.fan_in != Window::kMerge || !RowSource<Window>::can_read(problem.x, shape.columns)) {
+  static bool fits(const Correlation& shape, const Problem& problem) {
+    if (!Window::moves_like(shape) || shape.fan_in != Window::kMerge ||
+        !RowSource<Window>::can_read(problem.x, shape.columns)) {
       return false;
     }
     if constexpr (kIsGradient) {

@@ -275,13 +275,12 @@ class TilePlanner {
   double result_bytes_ = static_cast<double>(problem_.y.shape.elements()) * size_of(problem_.y.type);
 };
 
-template <class T, class Functor, Pass P>
+template <class T, class Functor, Pass P, bool HasDepth>
 struct Tiled : DepthwiseMethod<T, Functor, P> {
   using Config = TiledConfig;
 
-  static constexpr bool kHasDepth = kMayHaveDepth<Functor, P>;
   static constexpr Features kFeatures =
-      DepthwiseMethod<T, Functor, P>::kFeatures | (kHasDepth ? Feature::depth : Features{});
+      DepthwiseMethod<T, Functor, P>::kFeatures | (HasDepth ? Feature::depth : Features{});
 
   static std::string name() { return "depthwise_tiled"; }
 
@@ -306,7 +305,7 @@ struct Tiled : DepthwiseMethod<T, Functor, P> {
       constexpr bool kMayRestart = Traits<T>::kIsFp32 || Traits<T>::kIsInteger;
       auto function = config.restarts ? tiled_kernel<T, kMayRestart, false, Functor>
                                       : tiled_kernel<T, Traits<T>::kIsInteger, false, Functor>;
-      if (request.problem.x.shape.rank() == 3) function = tiled_kernel<T, kMayRestart, kHasDepth, Functor>;
+      if (request.problem.x.shape.rank() == 3) function = tiled_kernel<T, kMayRestart, HasDepth, Functor>;
       kernel = make_kernel<Launcher<TiledParams<T>, Functor>>(function, t, shape);
     }
     return config.is_turned ? make_kernel<TurnedKernel>(kernel) : kernel;
