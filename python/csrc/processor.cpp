@@ -19,14 +19,17 @@ namespace {
 /// a stream of its own, so a block passes between the two only once the one that had it is idle.
 struct CachingAllocator final : convoy::Allocator {
   void* allocate(std::size_t bytes, convoy::Stream stream) override {
-    // During a capture, the block comes from the graph's pool, and nothing is running that could use it.
-    if (!is_current(stream) && !is_capturing(c10::Device(c10::kCUDA, c10::cuda::current_device())))
-      c10::cuda::getCurrentCUDAStream().synchronize();
+    void* block = nullptr;
     try {
-      return c10::cuda::CUDACachingAllocator::raw_alloc(bytes);
+      block = c10::cuda::CUDACachingAllocator::raw_alloc(bytes);
     } catch (const c10::OutOfMemoryError&) {
       return nullptr;  // convoy then plans without workspace.
     }
+    // The wait comes second, because another thread may queue work on a block and free it at any time before this.
+    // During a capture, the block comes from the graph's pool, and nothing is running that could use it.
+    if (!is_current(stream) && !is_capturing(c10::Device(c10::kCUDA, c10::cuda::current_device())))
+      c10::cuda::getCurrentCUDAStream().synchronize();
+    return block;
   }
 
   void deallocate(void* memory, std::size_t /*bytes*/, convoy::Stream stream) override {
