@@ -19,7 +19,7 @@ namespace family {
 template <bool OnlyNhwc>
 struct BasicHopperDense {
   template <bool Nhwc, bool>
-  using Part = BasicHopperDense<Nhwc>;
+  using Part = BasicHopperDense<OnlyNhwc || Nhwc>;
 
   template <Pass P, class T, class Functor>
   static void add_to([[maybe_unused]] Kernels::Algorithms& list) {
@@ -47,7 +47,7 @@ struct BasicHopperDense {
 template <bool OnlyNhwc>
 struct BasicLeanDense {
   template <bool Nhwc, bool>
-  using Part = BasicLeanDense<Nhwc>;
+  using Part = BasicLeanDense<OnlyNhwc || Nhwc>;
 
   template <Pass P, class T, class Functor>
   static void add_to([[maybe_unused]] Kernels::Algorithms& list) {
@@ -87,7 +87,7 @@ struct HaloDense {
 template <bool OnlyNhwc>
 struct BasicSmallDense {
   template <bool Nhwc, bool>
-  using Part = BasicSmallDense<Nhwc>;
+  using Part = BasicSmallDense<OnlyNhwc || Nhwc>;
 
   template <Pass P, class T, class Functor>
   static void add_to([[maybe_unused]] Kernels::Algorithms& list) {

@@ -17,7 +17,7 @@ namespace family {
 template <bool OnlyNhwc, bool Only2d>
 struct BasicDepthwise {
   template <bool Nhwc, bool In2d>
-  using Part = BasicDepthwise<Nhwc, In2d>;
+  using Part = BasicDepthwise<OnlyNhwc || Nhwc, Only2d || In2d>;
 
   template <Pass P, class T, class Functor>
   static void add_to(Kernels::Algorithms& list) {
