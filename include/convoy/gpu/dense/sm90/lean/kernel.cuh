@@ -68,7 +68,7 @@ class LeanConsumer {
         index_(static_cast<int>(warp / kWarpgroupWarps)),
         warp_(static_cast<int>(warp % kWarpgroupWarps)),
         own_channels_(s.has_same_pixels ? index_ * kSubtileChannels : 0),
-        own_pixels_(s.has_same_pixels ? 0 : index_ * (Kind == Lean::pixels && is_wide_tile(N) ? s.width : N)),
+        own_pixels_(s.has_same_pixels ? 0 : index_ * (has_run_time_width(Kind, N) ? s.width : N)),
         buffer_(shared_memory() + s.epilogue_start + index_ * s.epilogue_bytes) {}
 
   CONVOY_DEVICE void run() {

@@ -34,7 +34,7 @@ class LeanProducer {
   static constexpr int kConsumerBoxes = Kind == Lean::planes ? N / kSubtilePixels : 1;
 
   [[nodiscard]] CONVOY_DEVICE int box_pixels() const {
-    return Kind == Lean::pixels && is_wide_tile(N) ? s_.width : N / kConsumerBoxes;
+    return has_run_time_width(Kind, N) ? s_.width : N / kConsumerBoxes;
   }
   [[nodiscard]] CONVOY_DEVICE bool is_paired() const { return may_pair(Kind, N) && s_.is_paired; }
 

@@ -62,6 +62,10 @@ CONVOY_HOST_DEVICE constexpr bool may_pair(Lean kind, int consumer_pixels) {
   return kind == Lean::pixels && is_wide_tile(consumer_pixels);
 }
 
+CONVOY_HOST_DEVICE constexpr bool has_run_time_width(Lean kind, int consumer_pixels) {
+  return kind == Lean::pixels && is_wide_tile(consumer_pixels);
+}
+
 CONVOY_HOST_DEVICE constexpr bool has_short_k_blocks(Lean kind, int consumer_pixels) {
   return kind != Lean::lanes && is_wide_tile(consumer_pixels);
 }
@@ -78,7 +82,8 @@ inline constexpr int kWidthStep = 16;
 template <class T, class Functor>
 CONVOY_HOST_DEVICE constexpr int narrowest_width(Lean kind, int consumer_pixels) {
   // FP32 leaves in two parts, and FP8's amax and a user's functor may see only real outputs.
-  if (kind != Lean::pixels || Traits<T>::kIsFp32 || Traits<T>::kIsFp8 || !std::is_same_v<Functor, NoFunctor>)
+  if (!has_run_time_width(kind, consumer_pixels) || Traits<T>::kIsFp32 || Traits<T>::kIsFp8 ||
+      !std::is_same_v<Functor, NoFunctor>)
     return consumer_pixels;
   if (consumer_pixels == 192) return 128 + kWidthStep;
   return consumer_pixels == 128 ? consumer_pixels - kWidthStep : consumer_pixels;
