@@ -174,13 +174,13 @@ TEST_F(Grouped, ManyLapsOfThePipeline) {
 }
 
 TEST_F(Grouped, StrictModeKeepsNonFiniteInputsInTheirGroupAndWindow) {
-  for (const DataType type : {DataType::fp16, DataType::bf16, DataType::fp32}) {
+  for (const DataType type : {DataType::fp16, DataType::bf16, DataType::fp32, DataType::e4m3}) {
     Case forward = layer(2, 8, 3, 5, 9, 3, type == DataType::bf16 ? 2 : 1).as(type, NHWC);
     forward.math = Math::strict;
     for (const Case& c : {forward, forward.backward_data()}) {
       Given given;
       Array& x = given.x.emplace(ones(c.x_extents));
-      x[{0, 4, 2, 2}] = kInfinity;
+      if (type != DataType::e4m3) x[{0, 4, 2, 2}] = kInfinity;
       x[{1, 17, 4, 0}] = std::nan("");
       Instance instance(gpu(), c, Data::small_integers, given);
       Takers takers;

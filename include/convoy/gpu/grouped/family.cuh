@@ -26,8 +26,7 @@ struct Grouped {
       add_methods<Correlation<Mma, 16, Functor, P>, Correlation<Compensated, 16, Functor, P>,
                   Correlation<Fma, 16, Functor, P>>(list);
     } else {
-      if constexpr (!detail::Traits<T>::kIsFp8) add_methods<Correlation<Mma, 16, Functor, P>>(list);
-      add_methods<Correlation<Mma, 32, Functor, P>>(list);
+      add_methods<Correlation<Mma, 16, Functor, P>, Correlation<Mma, 32, Functor, P>>(list);
     }
   }
 };

@@ -97,6 +97,7 @@ __global__ void __launch_bounds__(kMostWarps* kWarpSize, 1)
       const BatchOperands operands{reinterpret_cast<const Target*>(stage + s.patch_bytes) + batch * kBatchPixels,
                                    stage + (reach.first - first_input) * kBytes,
                                    s.patch.pitches(),
+                                   kKBlockChannels<T> * kBytes,
                                    (s.holds_weights ? held_weights : slab_weights) + first_weight,
                                    held_weights + first_weight,
                                    axes.rows.filter_taps * row_bytes,

@@ -1,13 +1,13 @@
 // The filter in the order of the tensor cores' fragments: by strip, k-block, filter row and column, with a block of 16
 // outputs by 32 bytes of inputs for each half of a strip. The zeros off the diagonal are stored, and a data gradient's
-// filter is transposed and reversed here, so the kernel knows only one pass.
+// filter is transposed and reversed here, so the kernel knows only one pass. FP8 weights are widened to FP16 here too.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 
 #include "convoy/core/accessors.hpp"
-#include "convoy/gpu/arch/vector.cuh"
+#include "convoy/gpu/arch/fp8.cuh"
 #include "convoy/gpu/grouped/band.cuh"
 #include "convoy/gpu/runtime/launch.cuh"
 
@@ -16,6 +16,17 @@ CONVOY_BEGIN_PER_FILE(gpu::grouped)
 inline constexpr int kKBlockWords = kMmaBytes / 4;
 inline constexpr int kHalfChannels = 16;
 inline constexpr int kHalfBytes = kHalfChannels * kMmaBytes;
+
+/// A k-block is what one MMA takes. FP8 is multiplied as FP16, so a small group wastes no more of one than in FP16.
+template <class T>
+inline constexpr int kKBlockChannels = Traits<Widened<T>>::kMmaDepth;
+
+/// The byte at which a k-block has one input's weight. A lane loads four neighbouring FP8 inputs and widens them into
+/// both its words of a fragment, so the weights follow that order.
+template <class T>
+CONVOY_DEVICE int weight_byte(int input) {
+  return Traits<T>::kIsFp8 ? (input / 4 + input / 2 % 2 * 4) * 4 + input % 2 * 2 : input * Traits<T>::kBytes;
+}
 
 /// Where the lane with g = lane / 4 and t = lane % 4 finds its 16 bytes of a block. The exchange among four lanes costs
 /// them nothing, and spares the scalar products a conflict of banks.
@@ -48,7 +59,7 @@ class FilterPacker {
   }
 
   CONVOY_DEVICE void pack_pair(unsigned index) const {
-    constexpr int kPerWord = 4 / sizeof(T);
+    constexpr int kPerWord = kKBlockChannels<T> / kKBlockWords;
     const auto word = static_cast<int>(index % 4);
     const auto own_output = static_cast<int>(index / 4 % Strip);
     const auto tap = static_cast<int>(index / 4 / Strip);
@@ -61,14 +72,16 @@ class FilterPacker {
                                                             rows_.value() - 1 - r, columns_.value() - 1 - s}
                                               : Coordinates{output, 0, r, s};
     const T* const weights = static_cast<const T*>(w_.data) + w_.offset(corner);
-    const int first = band_.reach(strip).first - group.begin + (k_block * kKBlockWords + word) * kPerWord;
+    const int first = band_.reach(strip).first - group.begin + k_block * kKBlockChannels<T>;
     const int inputs = output < band_.outputs() ? group.end - group.begin : 0;
     std::uint32_t bits[2 * kPerWord];
 #pragma unroll
     for (int i = 0; i < 2 * kPerWord; ++i) {
-      const int input = first + i / kPerWord * 4 * kPerWord + i % kPerWord;
+      const int input =
+          first + (Traits<T>::kIsFp8 ? 4 * word + i : (word + i / kPerWord * 4) * kPerWord + i % kPerWord);
       const std::int64_t offset = is_transposed_ ? input * w_.addressing.outer : w_.addressing.channel_offset(input);
       bits[i] = input >= 0 && input < inputs ? load_constant_bits<sizeof(T)>(weights + offset) : 0;
+      if constexpr (Traits<T>::kIsFp8) bits[i] = widen_pair<FilterElement<T>>(bits[i], 0);
     }
     Words<2> pair{};
 #pragma unroll

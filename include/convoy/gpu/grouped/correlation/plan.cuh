@@ -15,7 +15,7 @@ CONVOY_BEGIN_PER_FILE(gpu::grouped)
 template <class Multiplier, int Strip>
 struct CorrelationPlanner {
   using T = typename Multiplier::Element;
-  static constexpr int kKBlockProducts = kBatchPixels * Strip * Traits<T>::kMmaDepth;
+  static constexpr int kKBlockProducts = kBatchPixels * Strip * kKBlockChannels<T>;
 
   /// On top of those in Fit. The wider strip leaves no registers to load fragments ahead.
   static constexpr double kSlowdown = by_multiplier<Multiplier>(Strip > kHalfChannels ? 1.12 : 1, 1.4, 1.04);
@@ -33,7 +33,7 @@ struct CorrelationPlanner {
   explicit CorrelationPlanner(const Request& asked)
       : request(asked),
         axes(asked.problem),
-        band(asked.problem, Strip, Traits<T>::kMmaDepth),
+        band(asked.problem, Strip, kKBlockChannels<T>),
         x(operand_of(asked.problem.x)),
         strip_bytes(std::int64_t{band.most_k_blocks()} * axes.rows.filter_taps * axes.columns.filter_taps * Strip *
                     kMmaBytes),

@@ -29,6 +29,7 @@ struct BatchOperands {
   const Target* targets;
   const char* patch;  ///< At the strip's first input.
   Pitches pitches;
+  int input_k_block;           ///< In bytes.
   const char* weights;         ///< At the first tap of the tile's phase, in shared or global memory.
   const char* shared_weights;  ///< The same for a stacked tile, in a form that is known to be shared.
   int weights_k_block, weights_row, weights_column;  ///< Strides in bytes.
@@ -39,7 +40,7 @@ struct BatchOperands {
   std::uint32_t flip, zero_point;  ///< For bytes: what turns four of them into INT8, and their zero point before that.
 
   [[nodiscard]] CONVOY_DEVICE int input_offset(int k_block, int r, int s) const {
-    return k_block * kMmaBytes + r * pitches.row + s * pitches.pixel;
+    return k_block * input_k_block + r * pitches.row + s * pitches.pixel;
   }
 
   [[nodiscard]] CONVOY_DEVICE int weights_offset(int k_block, int r, int s) const {
@@ -59,7 +60,7 @@ struct BatchOperands {
 #pragma unroll 1
         do {
           body(input, weight);
-          input += kMmaBytes;
+          input += input_k_block;
           weight += weights_k_block;
         } while (--k_blocks > 0);
       }
@@ -76,9 +77,8 @@ class WarpTile {
 
   /// An MMA counts if any of the group's own inputs are in it, since the others add exact zeros.
   static Accumulation accumulation(const Band& band, int taps) {
-    const int k_blocks =
-        std::min(band.most_k_blocks(), ceil_div(band.inputs_per_group() - 1, Traits<T>::kMmaDepth) + 1);
-    Accumulation chain = Multiplier::accumulation(k_blocks * Traits<T>::kMmaDepth * taps);
+    const int k_blocks = std::min(band.most_k_blocks(), ceil_div(band.inputs_per_group() - 1, kKBlockChannels<T>) + 1);
+    Accumulation chain = Multiplier::accumulation(k_blocks * kKBlockChannels<T> * taps);
     chain.products = band.inputs_per_group() * taps;
     return chain;
   }
@@ -126,28 +126,26 @@ class WarpTile {
   }
 
   static CONVOY_DEVICE Words<4> load_inputs([[maybe_unused]] const BatchOperands& f, const char* row) {
-    Words<4> words = load_matrices(row);
-    if constexpr (Traits<T>::kIsInteger) {
+    if constexpr (Traits<T>::kIsFp8) {
+      const Words<2> bytes = load_two_matrices<false>(row), low = widen_pairs<T>(bytes, 0),
+                     high = widen_pairs<T>(bytes, 1);
+      return {{low[0], low[1], high[0], high[1]}};
+    } else {
+      Words<4> words = load_matrices(row);
+      if constexpr (Traits<T>::kIsInteger) {
 #pragma unroll
-      for (std::uint32_t& word : words.word) word ^= f.flip;
+        for (std::uint32_t& word : words.word) word ^= f.flip;
+      }
+      return Multiplier::rounded(words);
     }
-    return Multiplier::rounded(words);
   }
 
   static CONVOY_DEVICE void multiply(const Words<4>& a, const Weights& b, Accumulator<T>* sums) {
 #pragma unroll
     for (int c = 0; c < kChannels; c += 2) {
       const Words<4>& half = b.half[c / 4];
-      const auto add = [&](const Words<4>& inputs, const Words<2>& weights) {
-        Multiplier::multiply(inputs, weights, sums[c], sums[c + 1], sums[kChannels + c], sums[kChannels + c + 1]);
-      };
-      const Words<2> weights{{half[c % 4], half[c % 4 + 1]}};
-      if constexpr (Traits<T>::kIsFp8) {
-        add(widen_pairs<T>(a, 0), widen_pairs<E4M3>(weights, 0));
-        add(widen_pairs<T>(a, 1), widen_pairs<E4M3>(weights, 1));
-      } else {
-        add(a, weights);
-      }
+      Multiplier::multiply(a, {{half[c % 4], half[c % 4 + 1]}}, sums[c], sums[c + 1], sums[kChannels + c],
+                           sums[kChannels + c + 1]);
     }
   }
 
@@ -247,9 +245,7 @@ CONVOY_DEVICE void confine_non_finite(float (&accumulators)[kThreadPixels * Stri
   for (int i = 0; i < kThreadPixels * Strip / 4; ++i) has_nan |= isnan(accumulators[i]);  // NOLINT(*-loop-convert)
   if (!has_nan) return;
   const auto input_at = [](const char* address) { return to_float(*reinterpret_cast<const T*>(address)); };
-  const auto weight_at = [](const char* address) {
-    return to_float(*reinterpret_cast<const FilterElement<T>*>(address));
-  };
+  const auto weight_at = [](const char* address) { return to_float(*reinterpret_cast<const Widened<T>*>(address)); };
   rolled_for_each(accumulators, [&](float& accumulator, int i) {
     if (!isnan(accumulator)) return;
     const char* const window = f.patch + own_target(f.targets, i / (Strip / 4)).pixel.window;
@@ -258,14 +254,14 @@ CONVOY_DEVICE void confine_non_finite(float (&accumulators)[kThreadPixels * Stri
     double sum = 0;
 #pragma unroll 1
     for (int input = inputs.begin - f.reach.first; input < inputs.end - f.reach.first; ++input) {
-      const int k_block = input / Traits<T>::kMmaDepth;
-      const int byte = input % Traits<T>::kMmaDepth * Traits<T>::kBytes;
+      const int k_block = input / kKBlockChannels<T>;
+      const int byte = weight_byte<T>(input % kKBlockChannels<T>);
       const char* const weight = f.weights + weight_offset<Strip>(output, byte / 4) + byte % 4;
 #pragma unroll 1
       for (int tap = 0; tap < f.rows * f.columns; ++tap) {
         const int r = tap / f.columns;
         const int s = tap % f.columns;
-        sum += input_at(window + f.input_offset(k_block, r, s) + byte) *
+        sum += input_at(window + f.input_offset(0, r, s) + input * Traits<T>::kBytes) *
                weight_at(weight + f.weights_offset(k_block, r, s));
       }
     }
