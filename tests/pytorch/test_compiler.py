@@ -210,13 +210,28 @@ def test_with_inductor(device, name):
     assert [detail.endswith("prepared filter") for detail in fused(report)] == [True] * len(CASES[name][1])
 
 
-def test_a_concatenation_is_written_in_place(device, monkeypatch):
-    model, _, x = case("yolo", device)
-    calls = []
+@pytest.fixture
+def calls(monkeypatch):
+    """The formula and the output of each fused call. Holding them keeps their memory from being used again."""
+    made = []
     run = convoy_torch._native.run_fused
     monkeypatch.setattr(
-        convoy_torch._native, "run_fused", lambda f, out, *rest: calls.append((f, out)) or run(f, out, *rest)
+        convoy_torch._native, "run_fused", lambda f, out, *rest: made.append((f, out)) or run(f, out, *rest)
     )
+    return made
+
+
+def test_inductor_overwrites_a_result_in_place(device, calls):
+    model = nn.Sequential(nn.Conv2d(8, 16, 3), nn.Tanh(), nn.Conv2d(16, 8, 3)).to(device)
+    x = torch.randn(2, 8, 9, 9, device=device)
+    with torch.no_grad():
+        assert_close(torch.compile(model, backend="convoy")(x), model(x))
+    (_, first), (second, _) = calls
+    assert second.input.data_ptr() == first.data_ptr()
+
+
+def test_a_concatenation_is_written_in_place(device, calls):
+    model, _, x = case("yolo", device)
     check(model, torch.compile(model, backend="convoy"), x)
     (_, first), (middle, second), (last, _) = calls
     start = last.input.data_ptr()

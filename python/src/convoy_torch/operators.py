@@ -1,4 +1,4 @@
-"""The operators in torch.ops.convoy: the fused one, and what tracers and profilers have to know about all of them."""
+"""The operators in torch.ops.convoy: the fused ones, and what tracers and profilers have to know about all of them."""
 
 import functools
 import math
@@ -14,7 +14,9 @@ from convoy_torch import _native
 from convoy_torch.formula import (
     Formula,
     channel_statistics,
+    empty_activations,
     input_stages,
+    output_shape,
     output_stages,
     unfused,
     with_stages_applied,
@@ -36,9 +38,12 @@ _fields = ", ".join(f"{_SCHEMA_TYPES[kind]} {name}" for name, kind in Formula.__
 # the fusions that the caller did with other operations, which only the report needs.
 _library = torch.library.Library("convoy", "FRAGMENT")
 _library.define(f"fused_convolution(Tensor(a!) out, Tensor(b!)? statistics, bool frozen, str apart, {_fields}) -> ()")
+# This one returns a new tensor, which Inductor may overwrite in place. It never does that to one that was written.
+_library.define(f"fused_result(SymInt[] shape, bool frozen, str apart, {_fields}) -> Tensor")
 
 convolution = torch.ops.convoy.convolution.default
 _fused_convolution = torch.ops.convoy.fused_convolution.default
+_fused_result = torch.ops.convoy.fused_result.default
 _prepared_filters = WeakTensorKeyDictionary()
 
 
@@ -93,26 +98,49 @@ def _run(out: Tensor, statistics: Tensor | None, frozen: bool, apart: str, *fiel
     torch.autograd.graph.increment_version([out] if statistics is None else [out, statistics])
 
 
-def write_fused(f: Formula, out: Tensor, statistics: Tensor | None, frozen: bool) -> None:
-    """Writes the formula's result, without gradients.
+def _empty_result(shape: Sequence[int], frozen: bool, apart: str, *fields: Any) -> Tensor:  # noqa: ANN401
+    return empty_activations(Formula(*fields).input, shape, channels_last=True)
 
-    A fusion that the library lacks is done out here and not in the operator, so that torch.compile can see those
-    operations and fuse them with each other. An input stage takes the ones before it along.
+
+def _run_for_result(shape: Sequence[int], frozen: bool, apart: str, *fields: Any) -> Tensor:  # noqa: ANN401
+    out = _empty_result(shape, frozen, apart, *fields)
+    _run(out, None, frozen, apart, *fields)
+    return out
+
+
+def _with_lacking_stages_applied(f: Formula) -> tuple[Formula, list[str]]:
+    """What is left of the formula, and the fusions that PyTorch has done because the library lacks them.
+
+    They are done out here and not in the operator, so that torch.compile can see those operations and fuse them with
+    each other. An input stage takes the ones before it along.
     """
-    device, dtype = f.input.device, f.input.dtype
     apart = input_stages(f)
-    while apart and not why_not_fused(device, dtype, apart[-1]):
+    while apart and not why_not_fused(f.input.device, f.input.dtype, apart[-1]):
         apart.pop()
-    rest = with_stages_applied(f, apart)
-    if statistics is None or not why_not_fused(device, dtype, "statistics"):
+    return with_stages_applied(f, apart), apart
+
+
+def write_fused(f: Formula, out: Tensor, statistics: Tensor | None, frozen: bool) -> None:
+    """Writes the formula's result, without gradients."""
+    rest, apart = _with_lacking_stages_applied(f)
+    if statistics is None or not why_not_fused(f.input.device, f.input.dtype, "statistics"):
         _fused_convolution(out, statistics, frozen, " ".join(apart), *rest)
     else:
         _fused_convolution(out, None, frozen, " ".join([*apart, "statistics"]), *rest)
         statistics.copy_(channel_statistics(out))
 
 
+def fused_result(f: Formula, frozen: bool) -> Tensor:
+    """The same in a new channels-last tensor."""
+    rest, apart = _with_lacking_stages_applied(f)
+    result: Tensor = _fused_result(output_shape(f), frozen, " ".join(apart), *rest)
+    return result
+
+
 _library.impl("fused_convolution", _run, "CompositeExplicitAutograd")
+_library.impl("fused_result", _run_for_result, "CompositeExplicitAutograd")
 torch.library.register_fake("convoy::fused_convolution", lambda *arguments: None, lib=_library)
+torch.library.register_fake("convoy::fused_result", _empty_result, lib=_library)
 
 # The other two operators return what PyTorch's own would, down to the strides, and do the same arithmetic.
 for _name in ("convolution", "convolution_backward"):
@@ -123,7 +151,15 @@ for _name in ("convolution", "convolution_backward"):
     )
 
 
+def _flops(f: Formula, shape: Sequence[int]) -> int:
+    return 2 * math.prod(f.input.shape if f.transposed else shape) * math.prod(f.weight.shape[1:])
+
+
 @flop_counter.register_flop_formula(torch.ops.convoy.fused_convolution, get_raw=True)
 def _fused_flops(out: Tensor, statistics: Tensor | None, frozen: bool, apart: str, *fields: Any, **_: object) -> int:  # noqa: ANN401
-    f = Formula(*fields)
-    return 2 * (f.input if f.transposed else out).numel() * math.prod(f.weight.shape[1:])
+    return _flops(Formula(*fields), out.shape)
+
+
+@flop_counter.register_flop_formula(torch.ops.convoy.fused_result, get_raw=True)
+def _result_flops(shape: Sequence[int], frozen: bool, apart: str, *fields: Any, **_: object) -> int:  # noqa: ANN401
+    return _flops(Formula(*fields), shape)

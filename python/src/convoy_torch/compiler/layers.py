@@ -30,6 +30,8 @@ def layer(
     f = Formula(**formula)
     if not keeps_input_layout and f.input.stride(1) != 1:  # Inductor folds this copy into whatever computes the input.
         f = f._replace(input=f.input.movedim(1, -1).contiguous().movedim(-1, 1))
+    if concatenation is None and statistics is None:
+        return operators.fused_result(f, frozen)
     shape = output_shape(f)
     if concatenation is None:
         out = empty_activations(f.input, shape, channels_last=True)
