@@ -21,6 +21,7 @@ CONVOY_BEGIN_PER_FILE(gpu::few_channel)
 /// A multiprocessor's clocks, fitted on an H200. A turn is one warp's work on one chunk of channels, with its epilogue.
 struct Costs {
   static constexpr double kPerTurn = 160, kPerLoad = 50, kPerTile = 175;
+  static constexpr double kPerFp8Turn = 120;  ///< FP8 has half the bytes to store, and no costly rounding as INT8 has.
   static constexpr double kLoadLatency = 1600, kTileLatency = 1600;
   static constexpr double kLoneTeamSlowdown = 2, kMmaSlowdown = 1.5, kShareOfBandwidth = 0.88;
 };
@@ -112,7 +113,8 @@ class TilePlanner {
   std::int64_t reduction_length_ = reduction_length(request_.problem);
   double memory_clocks_ = nominal_bytes(request_.problem) /
                           (Costs::kShareOfBandwidth * request_.device.bytes_per_second) * request_.device.clock_hz;
-  double turn_clocks_ = Costs::kMmaSlowdown * mma_.clocks(request_.device) + Costs::kPerTurn;
+  double turn_clocks_ = Costs::kMmaSlowdown * mma_.clocks(request_.device) +
+                        (is_fp8(request_.problem.y.type) ? Costs::kPerFp8Turn : Costs::kPerTurn);
   double turn_operations_ = 2 * mma_.products_per_output() * kWarpChannels * kWarpRuns * Mma::kRun;
 };
 

@@ -23,6 +23,7 @@ struct Fit {
   static constexpr ItemWork kBusy{1.26, 3.5, 72};
   static constexpr ItemWork kCritical{3.21, 12, 760};
   static constexpr double kActivatedEpilogue = 1.5;  ///< A factor, counted from the instructions of SiLU.
+  static constexpr double kReadsToWiden = 1;         ///< Widening a fragment of FP8 takes as long as so many reads.
   static constexpr double kBusyPerWarp = 32;
   static constexpr double kCriticalPerTile = 690;
   static constexpr double kBusyPerCopyInstruction = 0.15;

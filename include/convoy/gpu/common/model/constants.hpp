@@ -14,6 +14,7 @@ struct CostConstants {
     double per_uneven_row = 1.493;
     double per_straddling_row = 0.287;  ///< A pixel that is no multiple of 128 bytes lies across cache lines.
     double per_misaligned_row = 0.957;  ///< One that is no multiple of 32 lies across sectors too.
+    double per_short_window = 1.2;      ///< TMA is slow on windows of pixels that are shorter than a k-block.
     double per_pixel = 2.054;
     double per_pixel_read_alone = 0.6689;  ///< Blocks that read the same pixels share the trip to the L2 cache.
     double per_paired_pixel = 1.7;

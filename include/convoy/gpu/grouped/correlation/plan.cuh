@@ -85,7 +85,8 @@ struct CorrelationPlanner {
     constexpr double kEpilogues = Traits<T>::kIsInteger ? 2 : kHalves;  // Bytes take as long in either width of strip.
     const TileShape& tile = config.tile;
     const int shared_rows = tile.stack > 1 ? axes.rows.taps - axes.rows.taps % kSharingTaps : 0;
-    const double reads = (kStack - 2.0 * shared_rows / axes.rows.taps) * (1 + config.patch.conflicts) + kHalves;
+    const double per_fragment = 1 + config.patch.conflicts + (Traits<T>::kIsFp8 ? Fit::kReadsToWiden : 0);
+    const double reads = (kStack - 2.0 * shared_rows / axes.rows.taps) * per_fragment + kHalves;
     const double epilogues = kEpilogues * (has_smooth_activation(request.problem) ? Fit::kActivatedEpilogue : 1);
     TileCost total(config.warps, items, {item_k_blocks * multiplying, item_k_blocks * reads, epilogues});
     total.add_box(config.patch);
@@ -125,7 +126,9 @@ struct Correlation : Method<typename Multiplier::Element, Functor, P> {
     const double items =
         static_cast<double>(config->tiles) * ceil_div(config->tile.pixels(), kBatchPixels) * planner.band.strips();
     const int taps = planner.axes.rows.taps * planner.axes.columns.taps;
-    search.offer(*config, {config->seconds + planner.x.repack_seconds(request.device),
+    // A forward filter is usually prepared ahead, but in training it changes with every step.
+    const double packing = P == Pass::backward_data ? kLaunchSeconds : 0;
+    search.offer(*config, {config->seconds + packing + planner.x.repack_seconds(request.device),
                            2 * items * planner.item_k_blocks * Planner::kKBlockProducts * Multiplier::kMmasEach,
                            WarpTile<Multiplier, Strip>::accumulation(planner.band, taps), planner.memory()});
     return {};

@@ -189,8 +189,7 @@ class HaloConfig {
     const double per_byte = features_.has(Feature::prologue) ? c.per_prologue_byte : c.per_padded_byte;
     const double rewriting = transforms() ? loads * s.load_rows * s.row_bytes * per_byte : 0;
     const double short_sums = Traits<T>::kIsFp8 ? mma_tiles * s.tile_channels * c.per_short_sum : 0;
-    const bool joins_taps = Traits<T>::kIsFp8 && tap_mmas() == 1 && taps_of_load() == kRowTaps && s.period == 1;
-    const double waits = taps * s.k_blocks.value() - (joins_taps ? loads * (kRowTaps - 1) : 0);
+    const double waits = taps * s.k_blocks.value();
     const double per_load = c.per_load + padding_turns() * c.per_padding_turn;
     const double path = own_mmas * mma + loads * per_load + waits * (c.per_tap + short_sums) + rewriting + epilogue;
     const double shared = kMostConsumers * own_mmas * mma + landing + c.epilogue_slowdown * epilogue + rewriting;

@@ -18,7 +18,9 @@ inline double load_clocks(const Problem& problem, const LeanSchedule& s, const L
   const double loose_rows = inputs.has_padded_filter ? 0 : filter_rows;
   const double missing = 1 - static_cast<double>(problem.y.shape.c()) / (channel_tiles * s.tile_channels);
   const std::int64_t pixel_bytes = problem.x.shape.c() * size_of(problem.x.type);
+  const bool has_short_windows = s.form == InputForm::windows && pixel_bytes < kKBlockBytes;
   const double per_uneven_pixel = c.per_straddling_row / (s.is_paired ? 2 : 1) +
+                                  (has_short_windows ? c.per_short_window : 0) +
                                   (pixel_bytes % kMmaBytes != 0 ? c.per_misaligned_row * s.fullness() : 0);
   const double uneven = c.per_uneven_row * loose_rows / s.tap_k_blocks.value() +
                         (s.form == InputForm::planes ? 0 : per_uneven_pixel * s.tile_pixels);
