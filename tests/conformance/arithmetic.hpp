@@ -182,39 +182,60 @@ class Reference {
   static constexpr std::int64_t kPiece = 4096;
 
   [[nodiscard]] CONVOY_HOST_DEVICE double piece(const Coordinates& at, std::int64_t first) const {
-    Coordinates term = first == 0 ? Coordinates{} : terms_[first];
+    const std::int64_t end = first + kPiece < terms_.count() ? first + kPiece : terms_.count();
     double total = 0;
-    for (std::int64_t t = first; t < first + kPiece && t < terms_.count(); ++t, terms_.step(term))
-      total += product(at, term);
+    if (pass_ == Pass::backward_filter) {
+      Coordinates term = first == 0 ? Coordinates{} : terms_[first];
+      for (std::int64_t t = first; t < end; ++t, terms_.step(term))
+        total += products(at, {term.n, at.n, term.h, term.w, term.d}, 1);
+      return total;
+    }
+    // The channels come innermost, so that a tap's pixel is worked out once for all of them.
+    Extents taps = terms_;
+    taps.c = 1;
+    Coordinates tap = first == 0 ? Coordinates{} : taps[first / terms_.c];
+    for (std::int64_t t = first, c = first == 0 ? 0 : first % terms_.c; t < end;
+         t += terms_.c - c, c = 0, taps.step(tap)) {
+      const Coordinates term{at.c, c, tap.h, tap.w, tap.d};
+      const std::int64_t channels = end - t < terms_.c - c ? end - t : terms_.c - c;
+      total += pass_ == Pass::forward ? products(term, at, channels) : transposed_products(at, term, channels);
+    }
     return total;
   }
 
-  [[nodiscard]] CONVOY_HOST_DEVICE double product(const Coordinates& at, const Coordinates& term) const {
-    if (pass_ == Pass::forward) return factor(Operand::w, {at.c, term.c, term.h, term.w, term.d}, at);
-    if (pass_ == Pass::backward_filter) return factor(Operand::y, at, {term.n, at.n, term.h, term.w, term.d});
+  /// What one tap adds to a data gradient's element, over a run of the group's outputs.
+  [[nodiscard]] CONVOY_HOST_DEVICE double transposed_products(const Coordinates& at, const Coordinates& term,
+                                                              std::int64_t channels) const {
     const std::int64_t inputs = g_.c / g_.groups;
     const std::int64_t k = at.c / inputs * terms_.c + term.c;
     const std::int64_t front = at.d + depth_.conv.pad_before - term.d * depth_.conv.dilation;
     const std::int64_t top = at.h + g_.rows.pad_before - term.h * g_.rows.dilation;
     const std::int64_t left = at.w + g_.columns.pad_before - term.w * g_.columns.dilation;
-    const Coordinates window{at.n, k, top / g_.rows.stride, left / g_.columns.stride, front / depth_.conv.stride};
+    Coordinates window{at.n, k, top / g_.rows.stride, left / g_.columns.stride, front / depth_.conv.stride};
     if (front < 0 || front % depth_.conv.stride != 0 || window.d >= depth_.outputs) return 0;
     if (top < 0 || top % g_.rows.stride != 0 || window.h >= g_.p) return 0;
     if (left < 0 || left % g_.columns.stride != 0 || window.w >= g_.q) return 0;
-    return double{values_(Operand::y, window)} * values_(Operand::w, {k, at.c % inputs, term.h, term.w, term.d});
+    double total = 0;
+    for (Coordinates weight{k, at.c % inputs, term.h, term.w, term.d}; channels-- > 0; ++window.c, ++weight.n)
+      total += double{values_(Operand::y, window)} * values_(Operand::w, weight);
+    return total;
   }
 
-  /// The input that `weight` meets in the window of `output`, times the weight or the output's gradient.
-  [[nodiscard]] CONVOY_HOST_DEVICE double factor(Operand other, const Coordinates& weight,
-                                                 const Coordinates& output) const {
+  /// The inputs that a run of weights meets in the window of `output`, times the weights or the output's gradient.
+  [[nodiscard]] CONVOY_HOST_DEVICE double products(Coordinates weight, const Coordinates& output,
+                                                   std::int64_t channels) const {
     const std::int64_t row = output.h * g_.rows.stride - g_.rows.pad_before + weight.h * g_.rows.dilation;
     const std::int64_t column = output.w * g_.columns.stride - g_.columns.pad_before + weight.w * g_.columns.dilation;
     const std::int64_t frame = output.d * depth_.conv.stride - depth_.conv.pad_before + weight.d * depth_.conv.dilation;
     if (frame < 0 || frame >= depth_.inputs || row < 0 || row >= g_.h || column < 0 || column >= g_.w) return 0;
     const std::int64_t channel =
         g_.groups == 1 ? weight.c : weight.n / (g_.k / g_.groups) * (g_.c / g_.groups) + weight.c;
-    const double input = x_is_ones_ ? 1 : values_(Operand::x, {output.n, channel, row, column, frame});
-    return input * values_(other, other == Operand::w ? weight : output);
+    double total = 0;
+    for (Coordinates input{output.n, channel, row, column, frame}; channels-- > 0; ++input.c, ++weight.c) {
+      const double other = pass_ == Pass::forward ? values_(Operand::w, weight) : values_(Operand::y, output);
+      total += x_is_ones_ ? other : other * values_(Operand::x, input);
+    }
+    return total;
   }
 
   Values values_;
