@@ -184,15 +184,20 @@ def fp8() -> str:
     return markdown(["FP8 NHWC", "Over convoy's 16 bits", "Over cuDNN's FP8", "Share of the floor's speed"], table)
 
 
+def fusion_cost(rows: list[Row], fusion: str) -> str:
+    fused, plain = (where(rows, {"pass": "forward", "epilogue": one}) for one in (fusion, "none"))
+    return cell(ratios(fused, "convoy_us", plain, "convoy_us"), worst=max)
+
+
 def fusions() -> str:
-    measured = read("fusions.csv")
+    measured, census = read("fusions.csv"), read("census_fusions.csv")
     bare, *blocks = (
         [row | {"name": row["name"].partition(":")[0]} for row in where(measured, {"name": f".*:{way}"})]
         for way in ("bare", "chained", "alone")
     )
     labels = ("A residual block, given its input's statistics", "The same, finding those too")
     table = [
-        [label, cell(ratios(rows, "convoy_us", bare, "convoy_us"), worst=max)]
+        [label, cell(ratios(rows, "convoy_us", bare, "convoy_us"), worst=max), ""]
         for label, rows in zip(labels, blocks, strict=True)
     ]
     works = {
@@ -202,9 +207,8 @@ def fusions() -> str:
         "upsample": "Upsampling, over a convolution of the upsampled tensor",
     }
     for fusion, work in works.items():
-        fused, plain = (where(measured, {"pass": "forward", "epilogue": one}) for one in (fusion, "none"))
-        table.append([work, cell(ratios(fused, "convoy_us", plain, "convoy_us"), worst=max)])
-    return markdown(["BF16 NHWC", "Time over the bare convolutions'"], table)
+        table.append([work, *(fusion_cost(rows, fusion) for rows in (measured, census))])
+    return markdown(["Time over the bare convolutions', BF16 NHWC", "Decoders' layers", "`census`"], table)
 
 
 def models() -> str:
