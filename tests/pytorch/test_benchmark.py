@@ -1,6 +1,7 @@
 """The whole-model benchmark, on the models that need no further package."""
 
 import collections
+import contextlib
 import csv
 import subprocess
 import sys
@@ -49,11 +50,14 @@ def test_the_command(device):
 def test_only_convoys_side_runs_on_convoy(device, monkeypatch):
     shape = (1, 4, 6, 6)
     monkeypatch.setitem(models.MODELS, "layer", models.Model(lambda: nn.Conv2d(4, 4, 3), shape, shape))
-    settings = measure.Settings(["eager", "compiled"], device, "float32", "channels_last", False, True, 1)
-    stock, ours = (measure.measure("layer", with_convoy, settings) for with_convoy in (False, True))
-    for mode in settings.modes:
-        assert (stock[mode].on_convoy, ours[mode].on_convoy) == (0, 1)
-        assert "problem" not in compared(stock[mode], ours[mode])
+    settings = measure.Settings(device, "float32", "channels_last", False, True, 1)
+    results = {}
+    for job in measure.jobs_of("layer", ["eager", "compiled"]):
+        results |= measure.measure(job, settings, contextlib.nullcontext())
+    for mode in ("eager", "compiled"):
+        stock, ours = results[mode, False], results[mode, True]
+        assert (stock.on_convoy, ours.on_convoy) == (0, 1)
+        assert "problem" not in compared(stock, ours)
 
 
 @pytest.mark.parametrize(

@@ -4,15 +4,18 @@ import argparse
 import csv
 import multiprocessing
 import sys
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import AbstractContextManager
 
 import torch
 
-from convoy_torch.benchmark.measure import MODES, Measurement, Settings, measure
+from convoy_torch.benchmark.measure import MODES, Job, Measurement, Results, Settings, jobs_of, measure
 from convoy_torch.benchmark.models import MODELS
 
 COLUMNS = ["model", "mode", "stock_ms", "convoy_ms", "speedup", "stock_mb", "convoy_mb"]
 COLUMNS += ["stock_error", "convoy_error", "on_convoy", "on_pytorch", "problem"]
+PROCESSES = 3
 
 
 def compared(stock: Measurement | str, ours: Measurement | str) -> dict[str, object]:
@@ -34,9 +37,25 @@ def compared(stock: Measurement | str, ours: Measurement | str) -> dict[str, obj
     return row
 
 
-def in_a_new_process(name: str, with_convoy: bool, settings: Settings) -> dict[str, Measurement | str]:
+def in_a_new_process(job: Job, settings: Settings, turn: AbstractContextManager[object]) -> Results:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(measure, name, with_convoy, settings).result()
+        return pool.submit(measure, job, settings, turn).result()
+
+
+def rows(names: list[str], modes: list[str], settings: Settings) -> Iterator[dict[str, object]]:
+    with multiprocessing.get_context("spawn").Manager() as manager, ThreadPoolExecutor(PROCESSES) as threads:
+        turn = manager.Lock()
+        pending = {
+            name: [threads.submit(in_a_new_process, job, settings, turn) for job in jobs_of(name, modes)]
+            for name in dict.fromkeys(names)
+        }
+        try:
+            for name, futures in pending.items():
+                results = {key: result for future in futures for key, result in future.result().items()}
+                for mode in filter(modes.__contains__, MODES):
+                    yield {"model": name, "mode": mode, **compared(results[mode, False], results[mode, True])}
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)
 
 
 def main() -> int:
@@ -50,7 +69,8 @@ def main() -> int:
     parser.add_argument("--small", action="store_true", help="uses tiny inputs, to check that everything runs")
     parser.add_argument("--repeats", type=int, default=20, help="the calls whose median time counts")
     arguments = vars(parser.parse_args())
-    names, settings = arguments.pop("models"), Settings(**arguments)
+    names, modes = arguments.pop("models"), arguments.pop("modes")
+    settings = Settings(**arguments)
     if settings.repeats < 1:
         parser.error("--repeats must be at least 1")
     if settings.device == "cuda" and not torch.cuda.is_available():
@@ -59,12 +79,9 @@ def main() -> int:
     table = csv.DictWriter(sys.stdout, COLUMNS, lineterminator="\n")
     table.writeheader()
     has_problem = False
-    for name in names:
-        stock, ours = (in_a_new_process(name, with_convoy, settings) for with_convoy in (False, True))
-        for mode in stock:
-            row = compared(stock[mode], ours[mode])
-            has_problem |= "problem" in row
-            table.writerow({"model": name, "mode": mode, **row})
+    for row in rows(names, modes, settings):
+        has_problem |= "problem" in row
+        table.writerow(row)
         sys.stdout.flush()
     return int(has_problem)
 
