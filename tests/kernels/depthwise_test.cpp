@@ -87,6 +87,7 @@ class Depthwise : public OnGpu {
     for (std::size_t pass = 0; pass < (is_integer(type) ? 2 : 3); ++pass) {
       EXPECT_EQ(takers_[pass]["depthwise_tiled"], cases_) << "pass " << pass;
       EXPECT_GE(takers_[pass]["depthwise_sliding"], cases_ / 10) << "pass " << pass;
+      EXPECT_GE(takers_[pass]["depthwise_small"], cases_ / 10) << "pass " << pass;
       EXPECT_GE(takers_[pass]["depthwise_banded"], has_bands ? cases_ / 2 : 0) << "pass " << pass;
     }
   }

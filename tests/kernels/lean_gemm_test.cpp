@@ -11,6 +11,7 @@ constexpr const char* kWhole = "gemm_wgmma_lean_128";
 constexpr const char* kSplit = "gemm_wgmma_lean_split_96";
 constexpr const char* kPlanes = "gemm_wgmma_lean_planes_128";
 constexpr const char* kLanes = "gemm_wgmma_lean_lanes_128";
+constexpr const char* kRagged = "gemm_wgmma_lean_ragged_128";
 constexpr std::array kActivations{Activation::identity, Activation::clamp, Activation::leaky_relu,
                                   Activation::silu,     Activation::gelu,  Activation::hard_swish,
                                   Activation::sigmoid};
@@ -237,6 +238,42 @@ TEST_P(LeanGemm, PlanesOfWholeAndPartBoxes) {
     check_case(gpu(), with_krsc, takers, kLean);
     check_case(small, with_krsc, takers, kLean);
     EXPECT_EQ(takers[kPlanes], c.movement.stride[0] == 1 ? 2 : 0) << c;
+  }
+}
+
+// Planes and addresses that allow units of 8, 4 and 2 bytes, and tiles that hold many images or part of one.
+TEST_P(LeanGemm, RandomCasesWithRaggedPlanes) {
+  if (size_of(GetParam()) != 2) GTEST_SKIP() << "only 16-bit types have a kernel for ragged planes";
+  SmallGpu small(SmallGpu::Age::same);
+  Takers takers;
+  const int cases = scaled_count(90);
+  for (int seed = 0; seed < cases && !HasFailure(); ++seed) {
+    Case c = drawn(seed, seed % 2 == 0 ? 7 : 20);
+    c.epilogue.residual_before = c.epilogue.residual_after = std::nullopt;
+    c.epilogue.in_place = InPlace::no;
+    c.epilogue.beta = 0;
+    c.x.layout = seed % 7 == 0 ? NHWC : NCHW;
+    c.y.layout = NCHW;
+    if (seed % 3 != 0) {
+      const std::int64_t channels = c.x_extents[1] - seed % 11;
+      c.x_extents = {1 + seed % 5, channels, std::array{2, 6, 7, 14}[seed / 2 % 4], seed % 5 == 0 ? 7 : 10};
+      c.w_extents = {c.transposed ? channels : 3 + seed, c.transposed ? 8 + seed : channels, 1, 1};
+      c.movement = {};
+      c.x.offset = seed % 7 == 1 ? 2 : 0;
+    }
+    check_case(seed % 4 < 2 ? small : gpu(), c, takers, kLean);
+  }
+  EXPECT_GT(takers[kRagged], cases / 2);
+}
+
+// On one multiprocessor the pipeline laps, and the filter may stay.
+TEST_P(LeanGemm, EveryConfigurationOnRaggedPlanes) {
+  if (size_of(GetParam()) != 2) GTEST_SKIP() << "only 16-bit types have a kernel for ragged planes";
+  SmallGpu small(SmallGpu::Age::same);
+  for (const Case& geometry : {Case({7, 136, 14, 14}, {144, 136, 1, 1}), Case({9, 72, 9, 10}, {40, 72, 1, 1})}) {
+    const Case c = geometry.as(GetParam(), NCHW);
+    EXPECT_GT(check_configurations(small, c, "gemm_wgmma_lean_ragged"), 12) << c;
+    EXPECT_GT(check_configurations(small, c.backward_data(), "gemm_wgmma_lean_ragged"), 12) << c;
   }
 }
 

@@ -25,6 +25,11 @@ class Mbarrier {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
   }
 
+  /// This thread arrives once its earlier copy_async() calls have landed.
+  CONVOY_DEVICE void arrive_after_copies() {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address()) : "memory");
+  }
+
 #define CONVOY_WAIT(scope)                                                                  \
   asm volatile("{\n\t.reg .pred done;\nagain:\n\tmbarrier.try_wait.parity" scope            \
                ".shared::cta.b64 done, [%0], %1;\n\t@!done bra again;\n}" ::"r"(address()), \

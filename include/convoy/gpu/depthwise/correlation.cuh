@@ -209,6 +209,8 @@ class FilterReader {
     w_.addressing.column = -w_.addressing.column;
   }
 
+  [[nodiscard]] const FilterAccessor& accessor() const { return w_; }
+
   [[nodiscard]] CONVOY_DEVICE Accumulator<T> weight(int k, int r, int s) const {
     return load_factor<T>(w_.data, w_.offset({k, 0, r, s}), w_.type, Traits<T>::kIsInteger ? w_.zero_point_of(k) : 0);
   }

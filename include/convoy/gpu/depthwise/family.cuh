@@ -8,6 +8,7 @@
 #include "convoy/gpu/depthwise/flat/plan.cuh"
 #include "convoy/gpu/depthwise/short_rows/plan.cuh"
 #include "convoy/gpu/depthwise/sliding/plan.cuh"
+#include "convoy/gpu/depthwise/small/plan.cuh"
 #include "convoy/gpu/depthwise/tiled/plan.cuh"
 
 namespace convoy {
@@ -27,8 +28,10 @@ struct BasicDepthwise {
     detail::add_methods<depthwise::Sliding<T, Functor, P, kHasDepth && detail::Traits<T>::kBytes != 1, OnlyNhwc>,
                         depthwise::Tiled<T, Functor, P, kHasDepth>>(list);
     if constexpr (!detail::Traits<T>::kIsFp32) detail::add_methods<depthwise::Banded<T, Functor, P>>(list);
-    if constexpr (P != Pass::backward_filter) {
-      detail::add_methods<depthwise::ShortRows<T, Functor, P>>(list);
+    if constexpr (P == Pass::backward_filter) {
+      detail::add_methods<depthwise::SmallGradient<T>>(list);
+    } else {
+      detail::add_methods<depthwise::ShortRows<T, Functor, P>, depthwise::Small<T, Functor, P>>(list);
       if constexpr (!OnlyNhwc && !detail::Traits<T>::kIsFp8 && std::is_same_v<Functor, detail::NoFunctor>)
         detail::add_methods<depthwise::Flat<T, P>>(list);
     }

@@ -143,7 +143,8 @@ class LineEpilogue {
       });
     }
 
-    /// For the whole line of a native tensor.
+    /// For the whole line of a native tensor. As a template, it gives way to the above if the line is one pixel.
+    template <class = void>
     CONVOY_DEVICE void add(float (&values)[kValues], const Addend& addend, int /*index*/) const {
       with_element_type<QuickOutputOf<T>>(addend.z.type,
                                           [&](auto element) { add_as<decltype(element)>(values, addend); });

@@ -47,6 +47,12 @@ inline double pixel_mma_clocks(DataType operand, const Device& device) {
   return mma_clocks(2.0 * 64 * kKBlockBytes / size_of(operand), operand, device);
 }
 
+/// Whether every other pixel of an NHWC output starts in the middle of a sector.
+inline bool has_misaligned_outputs(const Problem& problem) {
+  const TensorDesc& y = problem.y;
+  return y.lanes == 1 && y.strides.c() == 1 && y.shape.c() * size_of(y.type) % kMmaBytes != 0;
+}
+
 inline Status check_has_wgmma(const Device& device) {
   return device.has_wgmma && device.has_tma ? Status{} : unsupported("this GPU, as compiled for, has no wgmma");
 }

@@ -26,7 +26,7 @@ struct SlidingCosts {
   static constexpr double kBytesPerRun = 4, kBytesPerUnalignedRun = 12, kSlowdownPerPlane = 0.01;
   static constexpr double kPerFlushedValue = 150;   ///< Local memory is slow, so more splits are usually cheaper.
   static constexpr double kScatteredSlowdown = 10;  ///< A row window writes NHWC one element at a time.
-  static constexpr double kScale = 0.82;
+  static constexpr double kScale = 0.82, kScaleOfRowWindows = 0.67;
 };
 
 /// What the planner has to know of a window and its kernel.
@@ -61,9 +61,10 @@ class WalkPlanner {
     if (!best) return {};
     const Walk walk = walk_of(*best);
     const Problem& problem = request_.problem;
+    const double scale = window_.channels_last || is_gradient_ ? Costs::kScale : Costs::kScaleOfRowWindows;
     return Rated{
         walk,
-        {kLaunchSeconds + seconds_for(request_.device, Costs::kScale * best->instructions, nominal_bytes(problem)),
+        {kLaunchSeconds + seconds_for(request_.device, scale * best->instructions, nominal_bytes(problem)),
          2.0 * walk.items * vectors_ * walk.strip_steps * products_, chain_of(walk.strip_steps, walk.flush_rounds),
          is_gradient_ ? GradientSink::memory(problem, walk.splits) : MemoryNeeds{}}};
   }

@@ -57,7 +57,8 @@ inline double epilogue_clocks(const Problem& problem, const HopperSchedule& s) {
   if (s.output.route == Route::subtiles) return c.per_tile + c.per_subtile_pixel * s.consumer_pixels / s.splits;
   const std::array by_size{c.per_pixel_of_bytes, c.per_pixel_of_halves, c.per_pixel_of_words};
   double per_pixel = by_size[static_cast<std::size_t>(size_of(output) / 2)] +
-                     (has_smooth_activation(problem) ? c.per_activated_pixel : 0);
+                     (has_smooth_activation(problem) ? c.per_activated_pixel : 0) +
+                     (has_misaligned_outputs(problem) ? c.per_misaligned_store : 0);
   if (s.output.route == Route::threads) {
     per_pixel +=
         c.per_pixel_by_threads + s.output.moves * (s.output.locates_each_row ? c.per_located_move : c.per_move);
@@ -84,8 +85,13 @@ inline double hopper_seconds(const Problem& problem, const HopperSchedule& s, bo
   const double memory = memory_seconds(problem, device, c.share_of_bandwidth);
   // A strip covers only part of each sector of a plane, and the threads that store it wait for the L2 cache to fill it.
   const bool splits_sectors = s.form == InputForm::patches && s.output.rows_are_channels;
+  // A phase has every other element of a plane, and the L2 cache takes such 16-bit stores one at a time.
+  const bool scatters = s.slices.has_phases() && s.output.rows_are_channels && size_of(problem.y.type) == 2;
+  const double scattering =
+      scatters ? c.per_phased_element * static_cast<double>(problem.y.shape.elements()) / device.multiprocessors : 0;
   return kLaunchSeconds + c.per_launch / device.clock_hz +
-         slowest_of(clocks / device.clock_hz, memory * (1 + c.starved_memory * starvation)) +
+         slowest_of(clocks / device.clock_hz, scattering / device.clock_hz,
+                    memory * (1 + c.starved_memory * starvation)) +
          (splits_sectors ? c.split_sectors * memory : 0);
 }
 

@@ -4,7 +4,7 @@
 // way.
 //
 // Warps     0 to 7   One or two consumer warpgroups. Each multiplies, finishes its tile in registers and stores it.
-//           last     The producer, of which one thread issues every TMA load.
+//           last     The producer, of which one thread issues every TMA load. Four warps copy ragged planes.
 // Barriers  pipeline       A full and an empty barrier for each stage. An addend comes through the stages too.
 //           gathered[c]    With split-K, counts the bytes of the partials that the cluster sends to consumer c.
 //           kConsumerBarrier + c, kLeadIsTaken
@@ -47,6 +47,7 @@ struct LeanEpilogue {
   const ZeroPointCorrection& correction;
   const PixelIndex& pixels;
   const Functor& functor;
+  const RaggedPlanes& ragged_y;
 };
 
 template <int N, Lean Kind>
@@ -117,7 +118,7 @@ class LeanConsumer {
   }
 
   CONVOY_DEVICE void await_stores() const {
-    if (Kind != Lean::lanes && warp_ == 0 && elect_one()) wait_until_stores_have_read<0>();
+    if (stores_by_tma(Kind) && warp_ == 0 && elect_one()) wait_until_stores_have_read<0>();
   }
 
   /// Waits, between the rehearsal and the first tile, for all that must come before global memory is touched.
@@ -140,8 +141,8 @@ class LeanConsumer {
       s_.x_is_unsigned ? multiply_by<std::uint8_t>(k_blocks) : multiply_by<T>(k_blocks);
     } else if constexpr (!Traits<T>::kIs16Bit) {
       multiply_by<T>(k_blocks);
-    } else if (Kind == Lean::planes && s_.form == InputForm::planes) {
-      if constexpr (Kind == Lean::planes) {
+    } else if (writes_nchw(Kind) && s_.form == InputForm::planes) {
+      if constexpr (writes_nchw(Kind)) {
         s_.transposes_filter ? multiply_by<BothTransposed<T>>(k_blocks) : multiply_by<Transposed<T>>(k_blocks);
       }
     } else {
@@ -177,6 +178,7 @@ class LeanConsumer {
       const std::uint32_t stage = state_.stage * s_.tile_pixels * (kKBlockBytes / 16);
       pipeline().wait_until_full(state_);
       if (transposes_bytes(Kind, s_.form, sizeof(T))) transpose_stage();
+      if (copies_planes(Kind, s_.form)) async_proxy_fence();
       multiply_k_block<Operands, Width>({filters.moved(filter), kFilter.step}, {pixels.moved(stage), input.step}, mmas);
       if (Kind != Lean::split && --k_blocks_to_lead_ == 0) arrive_at(kLeadIsTaken, kConsumersThreads);
       k_blocks_to_lead_ = max(k_blocks_to_lead_, 0);
@@ -263,6 +265,11 @@ class LeanConsumer {
     buffer.drain(e_, place);
   }
 
+  CONVOY_DEVICE void store_ragged(const WgmmaTile<T, N>& values, const TilePlace& place) const {
+    with_own_packer<T, T>(e_, [&](const auto& packer) { values.write_planes(packer, buffer_); });
+    epilogue_.ragged_y.store(buffer_, place.counted, {place.first_channel, place.first_pixel}, N, warp_);
+  }
+
   CONVOY_DEVICE void store(const WgmmaTile<T, kPartPixels>& values, TileCorner corner, bool is_real) const {
     with_own_packer<T, T>(e_, [&](const auto& packer) {
       if constexpr (Kind != Lean::planes) {
@@ -303,13 +310,15 @@ class LeanConsumer {
       const TilePlace place = place_of({corner.channel, corner.pixel + first}, is_real);
       finish(values, accumulators_ + first / 2, place, await_addend(addend_stages, first));
       await_stores();
-      meet();
+      if constexpr (Kind != Lean::ragged) meet();
       if (first + kPartPixels == N) {
 #pragma unroll 1
         for (int i = 0; i < addend_stages; ++i, state_.advance(s_.stages)) release(state_.stage);
       }
       if constexpr (Kind == Lean::lanes) {
         store_vect_c(values, place);
+      } else if constexpr (Kind == Lean::ragged) {
+        store_ragged(values, place);
       } else {
         store(values, {corner.channel, corner.pixel + first}, is_real);
       }
@@ -376,7 +385,7 @@ CONVOY_DEVICE void set_up_barriers(const LeanSchedule& s, unsigned warp) {
   if (warp >= kWarpgroupWarps || !elect_one()) return;
 #pragma unroll
   for (int stage = 0; stage < kMostLeanStages; stage += kWarpgroupWarps) {
-    barriers.pipeline.initialize(stage + warp, 1,
+    barriers.pipeline.initialize(stage + warp, copies_planes(Kind, s.form) ? kWarpgroupThreads + 1 : 1,
                                  s.consumers * kWarpgroupWarps * (may_pair(Kind, N) && s.is_paired ? 2 : 1));
   }
   if (Kind == Lean::split && warp < kMostConsumers) {
@@ -387,34 +396,39 @@ CONVOY_DEVICE void set_up_barriers(const LeanSchedule& s, unsigned warp) {
 }
 
 template <class T, int N, Lean Kind, class Functor>
-__global__ void __launch_bounds__(CONVOY_HAS_WARPGROUPS ? kLeanThreads : kWarpSize, most_resident_blocks(Kind, N))
+__global__ void __launch_bounds__(CONVOY_HAS_WARPGROUPS ? lean_threads(Kind) : kWarpSize, most_resident_blocks(Kind, N))
     lean_kernel([[maybe_unused]] const HeadStart head_start, [[maybe_unused]] const __grid_constant__ PixelIndex pixels,
                 [[maybe_unused]] const __grid_constant__ LeanSchedule s,
                 [[maybe_unused]] const __grid_constant__ EpilogueArithmetic arithmetic,
                 [[maybe_unused]] const __grid_constant__ LeanMaps maps,
                 [[maybe_unused]] const __grid_constant__ ZeroPointCorrection correction,
+                [[maybe_unused]] const __grid_constant__ RaggedOperands ragged,
                 [[maybe_unused]] const __grid_constant__ Functor functor) {
 #if CONVOY_HAS_WARPGROUPS
   const unsigned warp = __shfl_sync(kAllLanes, threadIdx.x / kWarpSize, 0);  // The shuffle shows it to be uniform.
   if (warp == kWarpgroupWarps && elect_one()) {
-    prefetch_map(maps.x);
+    if (!copies_planes(Kind, s.form)) prefetch_map(maps.x);
     prefetch_map(maps.w);
     if (has_short_k_blocks(Kind, N) && s.last_mmas < kKBlockMmas) prefetch_map(maps.short_x);
-    if constexpr (Kind != Lean::lanes) prefetch_map(maps.y);
+    if constexpr (stores_by_tma(Kind)) prefetch_map(maps.y);
   }
   set_up_barriers<N, Kind>(s, warp);
   head_start.take();
   __syncthreads();
   // No block may send anything before the others' barriers are there.
   if (is_in_cluster<N, Kind>(s)) arrive_in_cluster_relaxed();
-  if (warp == s.consumers * kWarpgroupWarps) {
+  if (copies_planes(Kind, s.form) && warp >= s.consumers * kWarpgroupWarps) {
+    dependent_launch_wait();
+    if constexpr (Kind == Lean::ragged)
+      LeanProducer<T, N, Kind>(s, maps, pixels).copy_planes(ragged.x, warp % kWarpgroupWarps);
+  } else if (warp == s.consumers * kWarpgroupWarps) {
     if (Kind != Lean::split && is_in_cluster<N, Kind>(s)) wait_for_cluster();
     dependent_launch_wait();
     if (elect_one()) LeanProducer<T, N, Kind>(s, maps, pixels).run();
     __syncwarp();
     if constexpr (Kind == Lean::split) wait_for_cluster();
   } else {
-    LeanConsumer<T, N, Kind, Functor>(s, maps, {arithmetic, correction, pixels, functor}, warp).run();
+    LeanConsumer<T, N, Kind, Functor>(s, maps, {arithmetic, correction, pixels, functor, ragged.y}, warp).run();
   }
 #endif
 }

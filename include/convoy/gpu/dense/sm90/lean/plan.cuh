@@ -17,6 +17,7 @@ CONVOY_BEGIN_PER_FILE(gpu::dense)
 inline bool lean_can_write(const Problem& problem, const OutputRoute& output, Lean kind) {
   const TensorDesc y = frames_as_rows(problem.y);
   if (operand_type(y.type) != operand_type(problem.x.type) || (y.lanes > 1) != (kind == Lean::lanes)) return false;
+  if (kind == Lean::ragged) return output.route == Route::threads && RaggedPlanes::unit_bytes(y) > 0;
   if (y.lanes == 1) return output.route == Route::tma;
   return output.route == Route::threads && output.unit_bytes == std::min(y.lanes, kFullAlignment) &&
          (y.shape.w() == 1 || y.strides.w() == y.lanes) && has_gapless_rows(y);
@@ -24,9 +25,10 @@ inline bool lean_can_write(const Problem& problem, const OutputRoute& output, Le
 
 inline bool lean_can_read_planes(const Problem& problem, Lean kind) {
   const TensorDesc& x = problem.x;
+  if (!may_read_planes(kind) || x.shape.rank() != 2 || !is_pointwise(forward_form(problem))) return false;
+  if (kind == Lean::ragged) return RaggedPlanes::can_load(x);
   const bool has_whole_rows = x.lanes == kMmaBytes && x.shape.h() * x.shape.w() % kRowPixels == 0;
-  return may_read_planes(kind) && x.shape.rank() == 2 && is_pointwise(forward_form(problem)) &&
-         (kind == Lean::lanes ? has_whole_rows : x.lanes == 1) && has_mappable_planes(x);
+  return (kind == Lean::lanes ? has_whole_rows : x.lanes == 1) && has_mappable_planes(x);
 }
 
 /// What one kernel was compiled for, and how the problem is put to it.
@@ -90,6 +92,11 @@ CONVOY_COLD void offer_lean_tiles(const Request& request, const Operands<T>& ope
         offer(tile, s);
         s.is_paired = can_pair(s, tile, device);
         if (s.is_paired) offer(tile, s);
+        const double in_flight = std::max(std::round(stages_to_cover_latency(request.problem, s, tile, device)), 1.0);
+        if (1 + in_flight >= s.stages || s.tiles <= s.blocks) continue;
+        tile.most_stages = 1 + static_cast<int>(in_flight);
+        s = lean_schedule(request, g, depth, inputs, tile);
+        if (is_valid(s, tile, device)) offer(tile, s);
       }
     }
   }
@@ -112,16 +119,17 @@ CONVOY_COLD Status search_lean(const Request& request, const LeanVariant& varian
   CONVOY_TRY(check_mappable_windows(forward_form(problem), window_axis(problem, kDepth)));
   const OutputRoute output(with_frames_as_rows(problem), {kind == Lean::planes, false, 1, 1});
   if (!lean_can_write(problem, output, kind)) {
-    constexpr std::array kLayouts{"NHWC", "NHWC", "NCHW", "VECT_C"};
-    return unsupported("it is for aligned ", kLayouts[static_cast<std::size_t>(kind)],
+    constexpr std::array kLayouts{"aligned NHWC", "aligned NHWC", "aligned NCHW", "aligned VECT_C", "NCHW"};
+    return unsupported("it is for ", kLayouts[static_cast<std::size_t>(kind)],
                        " of x's type, with at most one such addend in NHWC");
   }
 
   const OperandNeeds needs{kFullAlignment, Traits<T>::kIs16Bit};
   const bool reads_planes = lean_can_read_planes(problem, kind);
   for (const InputReading reading : {InputReading::planes, InputReading::pixels}) {
-    // Transposing bytes, or counting each image's pixels up to whole tiles, may cost more than a copy to NHWC.
-    if (reading == InputReading::planes ? !reads_planes : reads_planes && sizeof(T) > 1) continue;
+    // Transposing bytes, or having threads copy planes for every tile of channels, may cost more than a copy to NHWC.
+    if (reading == InputReading::planes ? !reads_planes : reads_planes && sizeof(T) > 1 && kind != Lean::ragged)
+      continue;
     const Operands<T> operands(problem, device, reading, needs);
     CONVOY_TRY(operands.check());
     offer_lean_tiles(request, operands, output, variant, search);
@@ -135,7 +143,7 @@ template <class T, class Functor>
 class LeanPlan final : public DenseKernel<T> {
  public:
   using Function = void (*)(HeadStart, PixelIndex, LeanSchedule, EpilogueArithmetic, LeanMaps, ZeroPointCorrection,
-                            Functor);
+                            RaggedOperands, Functor);
 
   LeanPlan(Function kernel, const Request& request, const LeanConfig<T>& config)
       : DenseKernel<T>(request, config.operands),
@@ -152,7 +160,7 @@ class LeanPlan final : public DenseKernel<T> {
     tensor_map_encoders();
     CONVOY_TRY(operands_.load(device));
     if (schedule_.statistics.shares > 0) CONVOY_TRY(moments_.load(device));
-    return load_kernel(kernel_, device, kLeanThreads);
+    return load_kernel(kernel_, device, lean_threads(kind_));
   }
 
   Status launch(const Call& call) const override {
@@ -168,12 +176,14 @@ class LeanPlan final : public DenseKernel<T> {
     s.statistics.data = static_cast<Deviations*>(at_byte(call.args.workspace, operands_.memory().scratch));
     // The rehearsal reads FP8's scales, so it may not run before the kernel that writes them has ended.
     const bool is_dependent = this->is_dependent() && !Traits<T>::kIsFp8;
-    const LaunchShape shape{dim3(static_cast<unsigned>(s.blocks)), s.consumers * kWarpgroupThreads + kWarpSize,
+    const LaunchShape shape{dim3(static_cast<unsigned>(s.blocks)), lean_threads(kind_, s.form, s.consumers),
                             static_cast<std::size_t>(s.epilogue_start + s.consumers * s.epilogue_bytes),
                             s.is_paired ? 2 : s.splits, is_dependent};
+    const RaggedOperands ragged =
+        kind_ == Lean::ragged ? RaggedOperands{{flat.x, call.args.x}, {flat.y, call.args.y}} : RaggedOperands{};
     CONVOY_TRY(launch_kernel(kernel_, shape, call.stream, this->head_start(call),
                              PixelIndex(with_frames_as_images(window, depth)), s, {flat, call.args, can_rectify(flat)},
-                             maps, at->correction, functor_of<Functor>(call.problem)));
+                             maps, at->correction, ragged, functor_of<Functor>(call.problem)));
     if (s.statistics.shares == 0) return {};
     return moments_.launch(s.statistics, {}, s.counted.plane, call.args.statistics, call.stream);
   }
@@ -195,6 +205,7 @@ class LeanPlan final : public DenseKernel<T> {
     CONVOY_TRY(map_boxes<4>(maps.w, mapped_pixels(operands_.w_shape(), at.w, sizeof(T), kIsTf32), box));
     const Shape2d& x = operands_.x_shape();
     const cuuint32_t pixels = box_pixels() / (schedule_.is_paired ? 2 : 1);
+    if (copies_planes(kind_, schedule_.form)) return {};
     if (schedule_.form == InputForm::planes) {
       return kind_ == Lean::lanes ? map_vect_c32(maps.x, problem.x, at.x.data)
                                   : map_planes(maps.x, problem.x, at.x.data, kSubtilePixels, kKBlockChannels, true);
@@ -231,7 +242,7 @@ class LeanPlan final : public DenseKernel<T> {
                           {box_channels(sizeof(T)), pixels});
     };
     const Arguments& args = call.args;
-    if (kind_ == Lean::lanes) return {};
+    if (!stores_by_tma(kind_)) return {};
     if (kind_ == Lean::planes)
       return map_planes(maps.y, call.problem.y, args.y, kSubtilePixels, kSubtileChannels, true);
     const auto parts = static_cast<cuuint32_t>(parts_of(kind_, schedule_.width, sizeof(T)));
@@ -261,7 +272,7 @@ struct LeanMethod : Method<T, Functor, P> {
       Traits<T>::kIsInteger && Kind == Lean::pixels && P == Pass::forward && std::is_same_v<Functor, NoFunctor>;
 
   static std::string name() {
-    constexpr std::array kKinds{"", "split_", "planes_", "lanes_"};
+    constexpr std::array kKinds{"", "split_", "planes_", "lanes_", "ragged_"};
     return text("gemm_wgmma_lean_", kKinds[static_cast<std::size_t>(Kind)], N);
   }
 

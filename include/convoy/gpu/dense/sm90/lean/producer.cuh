@@ -5,17 +5,18 @@
 
 #include "convoy/gpu/common/operands/head_start.cuh"
 #include "convoy/gpu/common/operands/tensor_maps.cuh"
-#include "convoy/gpu/dense/sm90/lean/schedule.cuh"
+#include "convoy/gpu/dense/sm90/lean/ragged_planes.cuh"
 
 CONVOY_BEGIN_PER_FILE(gpu::dense)
 
-/// The one thread that issues the loads, each as soon as its stage is empty.
+/// It fills each stage as soon as that is empty.
 template <class T, int N, Lean Kind>
 class LeanProducer {
  public:
   CONVOY_DEVICE LeanProducer(const LeanSchedule& s, const LeanMaps& maps, const PixelIndex& pixels)
       : s_(s), work_(s), maps_(maps), pixels_(pixels) {}
 
+  /// For the one thread that issues every TMA load.
   CONVOY_DEVICE void run() {
     bool loads_filter = true;
     int tile = work_.first_tile;
@@ -27,6 +28,30 @@ class LeanProducer {
       tile += s_.blocks;
     } while (Kind != Lean::split && tile < s_.tiles);
     if (is_paired()) await_the_other_block();
+  }
+
+  /// For each thread of a warpgroup that copies planes under a plain 1 x 1 filter. TMA still brings the filter.
+  CONVOY_DEVICE void copy_planes(const RaggedPlanes& x, int warp) {
+#pragma unroll 1
+    for (int tile = work_.first_tile; tile < s_.tiles; tile += s_.blocks) {
+      const TileCorner corner = s_.corner_of(tile);
+      const bool loads_filter = !s_.keeps_filter || tile == work_.first_tile;
+#pragma unroll 1
+      for (int k_block = 0; k_block < work_.k_blocks; ++k_block, state_.advance(s_.stages)) {
+        const int c = k_block * kKBlockChannels;
+        lean_barriers().pipeline.wait_until_empty(state_);
+        x.load(shared_memory() + sizeof(LeanBarriers) + state_.stage * s_.pixel_stage_bytes, s_.counted,
+               {c, corner.pixel}, s_.tile_pixels, warp);
+        full().arrive_after_copies();
+        if (warp == 0 && elect_one()) {
+          full().arrive_expecting(loads_filter ? s_.filter_stage_bytes : 0);
+          if (loads_filter) load_filter(s_.keeps_filter ? k_block : state_.stage, corner.channel, c, {});
+        }
+        __syncwarp();
+      }
+    }
+    commit_copies();
+    wait_for_copies<0>();
   }
 
  private:
@@ -45,7 +70,7 @@ class LeanProducer {
   }
 
   [[nodiscard]] CONVOY_DEVICE bool reads_planes() const {
-    return may_read_planes(Kind) && s_.form == InputForm::planes;
+    return may_read_planes(Kind) && Kind != Lean::ragged && s_.form == InputForm::planes;
   }
 
   [[nodiscard]] CONVOY_DEVICE Mbarrier& full() const { return lean_barriers().pipeline.full_barriers[state_.stage]; }

@@ -16,7 +16,6 @@
 CONVOY_BEGIN_PER_FILE(gpu::dense)
 
 inline constexpr int kMostLeanStages = 8;
-inline constexpr int kLeanThreads = kMostConsumers * kWarpgroupThreads + kWarpSize;
 
 /// The kinds of lean kernel.
 enum class Lean : std::uint8_t {
@@ -24,12 +23,26 @@ enum class Lean : std::uint8_t {
   split,   ///< The same, and the blocks of a cluster split a tile's reduction.
   planes,  ///< It writes NCHW. Each image's pixels are counted up to whole boxes.
   lanes,   ///< It writes VECT_C.
+  ragged,  ///< It writes NCHW whose planes TMA cannot address (ragged_planes.cuh).
 };
 
 CONVOY_HOST_DEVICE constexpr bool writes_nhwc(Lean kind) { return kind == Lean::pixels || kind == Lean::split; }
 
+CONVOY_HOST_DEVICE constexpr bool writes_nchw(Lean kind) { return kind == Lean::planes || kind == Lean::ragged; }
+CONVOY_HOST_DEVICE constexpr bool stores_by_tma(Lean kind) { return kind != Lean::lanes && kind != Lean::ragged; }
+
 /// A kernel that writes NCHW or VECT_C32 may also read it in place, under a plain 1 x 1 filter.
 CONVOY_HOST_DEVICE constexpr bool may_read_planes(Lean kind) { return !writes_nhwc(kind); }
+
+/// Whether a whole warpgroup copies the pixels, where otherwise one thread has TMA load them.
+CONVOY_HOST_DEVICE constexpr bool copies_planes(Lean kind, InputForm form) {
+  return kind == Lean::ragged && form == InputForm::planes;
+}
+
+CONVOY_HOST_DEVICE constexpr int lean_threads(Lean kind, InputForm form = InputForm::planes,
+                                              int consumers = kMostConsumers) {
+  return consumers * kWarpgroupThreads + (copies_planes(kind, form) ? kWarpgroupThreads : kWarpSize);
+}
 
 /// Whether the consumers transpose each stage, for which each needs pixels of its own.
 CONVOY_HOST_DEVICE constexpr bool transposes_bytes(Lean kind, InputForm form, std::size_t element_bytes) {
@@ -51,7 +64,7 @@ CONVOY_HOST_DEVICE constexpr int splits_of(Lean kind, int consumer_pixels) {
 /// With a short reduction, two consumers' latencies leave the schedulers idle half the time. Narrow tiles take few
 /// enough registers for a second block to fill those gaps.
 CONVOY_HOST_DEVICE constexpr int most_resident_blocks(Lean kind, int consumer_pixels) {
-  return kind != Lean::split && consumer_pixels <= 96 ? 2 : 1;
+  return kind != Lean::split && kind != Lean::ragged && consumer_pixels <= 96 ? 2 : 1;
 }
 
 /// A narrow tile's k-block takes no longer than its producer needs to issue it, and layers of a few microseconds run on

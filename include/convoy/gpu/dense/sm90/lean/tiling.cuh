@@ -17,6 +17,7 @@ struct LeanTile {
   Arrangement arrangement;
   bool keeps_filter;
   int resident;  ///< The blocks on a multiprocessor.
+  int most_stages = kMostLeanStages;
 };
 
 /// How the operands reach the kernel, whatever the tile.
@@ -40,7 +41,7 @@ inline void lay_out_memory(LeanSchedule& s, const LeanTile& tile, int output_byt
   const std::int64_t free = shared_bytes - int{sizeof(LeanBarriers)} - s.consumers * s.epilogue_bytes - kept;
   const std::int64_t needed = std::int64_t{s.split_k_blocks + s.addend_stages} * s.block_tiles();
   s.stages = static_cast<int>(
-      std::min<std::int64_t>({std::max<std::int64_t>(free, 0) / stage_bytes, kMostLeanStages, needed}));
+      std::min<std::int64_t>({std::max<std::int64_t>(free, 0) / stage_bytes, tile.most_stages, needed}));
   if (s.stages == 0) return;
   s.filter_start = int{sizeof(LeanBarriers)} + s.stages * s.pixel_stage_bytes;
   s.epilogue_start = int{sizeof(LeanBarriers)} + s.stages * stage_bytes + static_cast<int>(kept);
@@ -84,7 +85,7 @@ inline LeanSchedule lean_schedule(const Request& request, const Geometry& g, con
   s.split_k_blocks = ceil_div(s.k_blocks, s.splits);
 
   // An MMA needs its rows evenly spaced, so a consumer's pixels of VECT_C32 must be one box.
-  const int vect_c_run = s.form == InputForm::planes ? tile.consumer_pixels : 1;
+  const int vect_c_run = tile.kind == Lean::lanes && s.form == InputForm::planes ? tile.consumer_pixels : 1;
   const int plane = i(y.d() * y.h() * y.w());
   s.counted = {Divisor(round_up(plane, tile.kind == Lean::planes ? kSubtilePixels : vect_c_run)), plane, i(y.n())};
   s.channel_tiles = Divisor(ceil_div(y.c(), s.tile_channels));
@@ -104,7 +105,9 @@ inline LeanSchedule lean_schedule(const Request& request, const Geometry& g, con
   }
   const auto whole = static_cast<std::int64_t>(device.shared_memory_per_multiprocessor);
   const std::int64_t reserved = whole - static_cast<std::int64_t>(device.shared_memory_per_block);
-  lay_out_memory(s, tile, size_of(problem.y.type), whole / tile.resident - reserved);
+  // Copies of under 16 bytes pass through the L1 cache, so it limits how many are in flight.
+  const std::int64_t left_to_l1 = copies_planes(tile.kind, s.form) ? 32 << 10 : 0;
+  lay_out_memory(s, tile, size_of(problem.y.type), whole / tile.resident - reserved - left_to_l1);
   // A lead holds up the last tile, which only a block with several makes up for.
   if (s.consumers == kMostConsumers && s.tiles >= 3 * s.blocks) s.lead = std::min({2, s.split_k_blocks, s.stages - 1});
   return s;
