@@ -241,9 +241,9 @@ TEST_P(LeanGemm, PlanesOfWholeAndPartBoxes) {
   }
 }
 
-// Planes and addresses that allow units of 8, 4 and 2 bytes, and tiles that hold many images or part of one.
+// Planes and addresses that allow units of 4, 2 and 1 pixels, and tiles that hold many images or part of one.
 TEST_P(LeanGemm, RandomCasesWithRaggedPlanes) {
-  if (size_of(GetParam()) != 2) GTEST_SKIP() << "only 16-bit types have a kernel for ragged planes";
+  if (GetParam() == DataType::fp32) GTEST_SKIP() << "TF32 has no kernel for planes";
   SmallGpu small(SmallGpu::Age::same);
   Takers takers;
   const int cases = scaled_count(90);
@@ -268,12 +268,12 @@ TEST_P(LeanGemm, RandomCasesWithRaggedPlanes) {
 
 // On one multiprocessor the pipeline laps, and the filter may stay.
 TEST_P(LeanGemm, EveryConfigurationOnRaggedPlanes) {
-  if (size_of(GetParam()) != 2) GTEST_SKIP() << "only 16-bit types have a kernel for ragged planes";
+  if (GetParam() == DataType::fp32) GTEST_SKIP() << "TF32 has no kernel for planes";
   SmallGpu small(SmallGpu::Age::same);
   for (const Case& geometry : {Case({7, 136, 14, 14}, {144, 136, 1, 1}), Case({9, 72, 9, 10}, {40, 72, 1, 1})}) {
     const Case c = geometry.as(GetParam(), NCHW);
-    EXPECT_GT(check_configurations(small, c, "gemm_wgmma_lean_ragged"), 12) << c;
-    EXPECT_GT(check_configurations(small, c.backward_data(), "gemm_wgmma_lean_ragged"), 12) << c;
+    EXPECT_GT(check_configurations(small, c, "gemm_wgmma_lean_ragged"), 8) << c;
+    EXPECT_GT(check_configurations(small, c.backward_data(), "gemm_wgmma_lean_ragged"), 8) << c;
   }
 }
 

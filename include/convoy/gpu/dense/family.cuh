@@ -60,8 +60,10 @@ struct BasicLeanDense {
       if constexpr (Traits::kIs16Bit && std::is_same_v<Functor, detail::NoFunctor>)
         add_lean<P, T, Functor, Lean::pixels, 208>(list);
       add_lean<P, T, Functor, Lean::split, 96>(list);
-      if constexpr (!OnlyNhwc && !Traits::kIsFp32) add_lean<P, T, Functor, Lean::planes, 64, 128, 192>(list);
-      if constexpr (!OnlyNhwc && Traits::kIs16Bit) add_lean<P, T, Functor, Lean::ragged, 64, 128, 192>(list);
+      if constexpr (!OnlyNhwc && !Traits::kIsFp32) {
+        add_lean<P, T, Functor, Lean::planes, 64, 128, 192>(list);
+        add_lean<P, T, Functor, Lean::ragged, 64, 128, 192>(list);
+      }
       if constexpr (!OnlyNhwc && Traits::kBytes == 1) add_lean<P, T, Functor, Lean::lanes, 64, 96, 128, 192>(list);
     }
   }

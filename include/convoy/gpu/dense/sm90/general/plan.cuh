@@ -85,12 +85,8 @@ inline double hopper_seconds(const Problem& problem, const HopperSchedule& s, bo
   const double memory = memory_seconds(problem, device, c.share_of_bandwidth);
   // A strip covers only part of each sector of a plane, and the threads that store it wait for the L2 cache to fill it.
   const bool splits_sectors = s.form == InputForm::patches && s.output.rows_are_channels;
-  // A phase has every other element of a plane, and the L2 cache takes such 16-bit stores one at a time.
-  const bool scatters = s.slices.has_phases() && s.output.rows_are_channels && size_of(problem.y.type) == 2;
-  const double scattering =
-      scatters ? c.per_phased_element * static_cast<double>(problem.y.shape.elements()) / device.multiprocessors : 0;
   return kLaunchSeconds + c.per_launch / device.clock_hz +
-         slowest_of(clocks / device.clock_hz, scattering / device.clock_hz,
+         slowest_of(clocks / device.clock_hz, phased_store_seconds(problem, device),
                     memory * (1 + c.starved_memory * starvation)) +
          (splits_sectors ? c.split_sectors * memory : 0);
 }

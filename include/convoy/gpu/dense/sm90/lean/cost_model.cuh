@@ -21,7 +21,8 @@ inline double load_clocks(const Problem& problem, const LeanSchedule& s, const L
   const bool is_filled_up = pixel_bytes < kKBlockBytes && s.last_mmas == kKBlockMmas;
   const double per_uneven_pixel = c.per_straddling_row / (s.is_paired ? 2 : 1) + (is_filled_up ? c.per_filled_row : 0) +
                                   (pixel_bytes % kMmaBytes != 0 ? c.per_misaligned_row * s.fullness() : 0);
-  const double uneven = c.per_uneven_row * loose_rows / s.tap_k_blocks.value() +
+  const double per_loose_row = pixel_bytes % kMmaBytes == 0 ? c.per_straddling_filter_row : c.per_misaligned_filter_row;
+  const double uneven = per_loose_row * loose_rows / s.tap_k_blocks.value() +
                         (s.form == InputForm::planes ? 0 : per_uneven_pixel * s.tile_pixels);
   // Planes of bytes come in rows of half the length.
   const double pixel_rows = s.fullness() * s.tile_pixels * (transposes ? kKBlockBytes / kSubtilePixels : 1);
@@ -80,8 +81,8 @@ inline double lean_seconds(const Problem& problem, const LeanSchedule& s, const 
                                        (transposes ? c.per_transposed_pixel : 0));
   const double short_sums = is_fp8(problem.x.type) ? c.per_short_sum * pixels + mmas / s.consumers : 0;
   const bool copies = copies_planes(tile.kind, s.form);
-  const double loads =
-      load_clocks(problem, s, inputs, transposes) * contention + (copies ? c.per_copied_pixel * s.tile_pixels : 0);
+  const double loads = load_clocks(problem, s, inputs, transposes && !copies) * contention +
+                       (copies ? c.per_copied_pixel * s.tile_pixels * (transposes ? 2 : 1) : 0);
   const double own_loop = c.per_k_block + short_sums + (s.is_paired ? c.per_paired_k_block : 0) +
                           (s.splits > 1 ? c.per_split_k_block : 0) + (copies ? c.per_copied_k_block : 0);
   const double waiting = reuses_stages ? latency_clocks(problem, s) / stages_ahead : 0;

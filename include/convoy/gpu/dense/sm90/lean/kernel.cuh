@@ -178,7 +178,7 @@ class LeanConsumer {
       const std::uint32_t stage = state_.stage * s_.tile_pixels * (kKBlockBytes / 16);
       pipeline().wait_until_full(state_);
       if (transposes_bytes(Kind, s_.form, sizeof(T))) transpose_stage();
-      if (copies_planes(Kind, s_.form)) async_proxy_fence();
+      if (sizeof(T) > 1 && copies_planes(Kind, s_.form)) async_proxy_fence();
       multiply_k_block<Operands, Width>({filters.moved(filter), kFilter.step}, {pixels.moved(stage), input.step}, mmas);
       if (Kind != Lean::split && --k_blocks_to_lead_ == 0) arrive_at(kLeadIsTaken, kConsumersThreads);
       k_blocks_to_lead_ = max(k_blocks_to_lead_, 0);
@@ -265,14 +265,9 @@ class LeanConsumer {
     buffer.drain(e_, place);
   }
 
-  CONVOY_DEVICE void store_ragged(const WgmmaTile<T, N>& values, const TilePlace& place) const {
-    with_own_packer<T, T>(e_, [&](const auto& packer) { values.write_planes(packer, buffer_); });
-    epilogue_.ragged_y.store(buffer_, place.counted, {place.first_channel, place.first_pixel}, N, warp_);
-  }
-
-  CONVOY_DEVICE void store(const WgmmaTile<T, kPartPixels>& values, TileCorner corner, bool is_real) const {
+  CONVOY_DEVICE void fill_buffer(const WgmmaTile<T, kPartPixels>& values) const {
     with_own_packer<T, T>(e_, [&](const auto& packer) {
-      if constexpr (Kind != Lean::planes) {
+      if constexpr (!writes_nchw(Kind)) {
         values.write(packer, buffer_);
       } else if constexpr (sizeof(T) == 1) {
         values.write_byte_planes(packer, buffer_, 0);
@@ -280,6 +275,16 @@ class LeanConsumer {
         values.write_planes(packer, buffer_);
       }
     });
+  }
+
+  CONVOY_DEVICE void store_ragged(const WgmmaTile<T, N>& values, const TilePlace& place) const {
+    fill_buffer(values);
+    epilogue_.ragged_y.template store<sizeof(T)>(buffer_, place.counted, {place.first_channel, place.first_pixel}, N,
+                                                 warp_);
+  }
+
+  CONVOY_DEVICE void store(const WgmmaTile<T, kPartPixels>& values, TileCorner corner, bool is_real) const {
+    fill_buffer(values);
     async_proxy_fence();
     meet();
     if (!is_real || warp_ != 0 || !elect_one()) return;

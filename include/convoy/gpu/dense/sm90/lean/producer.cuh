@@ -40,8 +40,8 @@ class LeanProducer {
       for (int k_block = 0; k_block < work_.k_blocks; ++k_block, state_.advance(s_.stages)) {
         const int c = k_block * kKBlockChannels;
         lean_barriers().pipeline.wait_until_empty(state_);
-        x.load(shared_memory() + sizeof(LeanBarriers) + state_.stage * s_.pixel_stage_bytes, s_.counted,
-               {c, corner.pixel}, s_.tile_pixels, warp);
+        x.load<sizeof(T)>(shared_memory() + sizeof(LeanBarriers) + state_.stage * s_.pixel_stage_bytes, s_.counted,
+                          {c, corner.pixel}, s_.tile_pixels, warp);
         full().arrive_after_copies();
         if (warp == 0 && elect_one()) {
           full().arrive_expecting(loads_filter ? s_.filter_stage_bytes : 0);

@@ -46,7 +46,7 @@ CONVOY_HOST_DEVICE constexpr int lean_threads(Lean kind, InputForm form = InputF
 
 /// Whether the consumers transpose each stage, for which each needs pixels of its own.
 CONVOY_HOST_DEVICE constexpr bool transposes_bytes(Lean kind, InputForm form, std::size_t element_bytes) {
-  return kind == Lean::planes && form == InputForm::planes && element_bytes == 1;
+  return writes_nchw(kind) && form == InputForm::planes && element_bytes == 1;
 }
 
 /// A pixel of VECT_C32 is one row of one MMA. TMA is slow with such short rows, so it copies four as one. Its swizzle
