@@ -31,10 +31,10 @@ inline double memory_seconds(const Problem& problem, const Device& device, doubl
   return nominal_bytes(problem) / (share_of_peak * device.bytes_per_second);
 }
 
-/// The least time for a kernel that stores a strided data gradient to planes one phase at a time. Each store then
-/// covers only part of every sector, which the L2 cache has to merge. It is 0 for any other problem.
+/// What it adds to store a strided data gradient to planes one phase at a time. Each store then covers only part of
+/// every sector, which the L2 cache has to merge. It is 0 for any other problem.
 inline double phased_store_seconds(const Problem& problem, const Device& device) {
-  constexpr double kSlowdown = 11;  // Against whole sectors, on an H200, where 16 bits gave 12.5 and 32 bits 10.
+  constexpr double kSlowdown = 7.5;  // Against whole sectors, fitted on an H200.
   const TensorDesc& y = problem.y;
   if (problem.pass != Pass::backward_data || y.strides.w() != 1 || spatial_axis(problem, kWidth).conv.stride == 1)
     return 0;

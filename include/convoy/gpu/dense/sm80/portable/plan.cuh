@@ -45,7 +45,7 @@ inline double portable_seconds(const Problem& problem, const PortableWork& work,
   const double blocks =
       (static_cast<double>(full_waves) * wave(work.resident) + wave(each % work.resident)) / device.clock_hz;
   const double traffic = memory_seconds(problem, device, c.share_of_bandwidth);
-  return kLaunchSeconds + slowest_of(blocks, traffic, phased_store_seconds(problem, device));
+  return kLaunchSeconds + slowest_of(blocks, traffic) + phased_store_seconds(problem, device);
 }
 
 /// A PortableTile as plain values for one device, so that the planner is compiled once for all tiles.

@@ -86,9 +86,8 @@ inline double hopper_seconds(const Problem& problem, const HopperSchedule& s, bo
   // A strip covers only part of each sector of a plane, and the threads that store it wait for the L2 cache to fill it.
   const bool splits_sectors = s.form == InputForm::patches && s.output.rows_are_channels;
   return kLaunchSeconds + c.per_launch / device.clock_hz +
-         slowest_of(clocks / device.clock_hz, phased_store_seconds(problem, device),
-                    memory * (1 + c.starved_memory * starvation)) +
-         (splits_sectors ? c.split_sectors * memory : 0);
+         slowest_of(clocks / device.clock_hz, memory * (1 + c.starved_memory * starvation)) +
+         (splits_sectors ? c.split_sectors * memory : 0) + phased_store_seconds(problem, device);
 }
 
 template <class T>

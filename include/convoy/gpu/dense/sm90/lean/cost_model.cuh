@@ -19,7 +19,11 @@ inline double load_clocks(const Problem& problem, const LeanSchedule& s, const L
   const double missing = 1 - static_cast<double>(problem.y.shape.c()) / (channel_tiles * s.tile_channels);
   const std::int64_t pixel_bytes = problem.x.shape.c() * size_of(problem.x.type);
   const bool is_filled_up = pixel_bytes < kKBlockBytes && s.last_mmas == kKBlockMmas;
-  const double per_uneven_pixel = c.per_straddling_row / (s.is_paired ? 2 : 1) + (is_filled_up ? c.per_filled_row : 0) +
+  const bool has_short_windows = pixel_bytes < kKBlockBytes && s.form == InputForm::windows && !is_filled_up;
+  const bool has_straddling_planes =
+      s.form == InputForm::planes && s.counted.plane * size_of(problem.x.type) % kKBlockBytes != 0;
+  const double per_uneven_pixel = (has_short_windows ? c.per_short_window : 0) +
+                                  c.per_straddling_row / (s.is_paired ? 2 : 1) + (is_filled_up ? c.per_filled_row : 0) +
                                   (pixel_bytes % kMmaBytes != 0 ? c.per_misaligned_row * s.fullness() : 0);
   const double per_loose_row = pixel_bytes % kMmaBytes == 0 ? c.per_straddling_filter_row : c.per_misaligned_filter_row;
   const double uneven = per_loose_row * loose_rows / s.tap_k_blocks.value() +
@@ -28,7 +32,8 @@ inline double load_clocks(const Problem& problem, const LeanSchedule& s, const L
   const double pixel_rows = s.fullness() * s.tile_pixels * (transposes ? kKBlockBytes / kSubtilePixels : 1);
   return filter_rows * c.per_filter_row + loose_rows * c.per_missing_filter_row * missing +
          pixel_rows * (s.is_paired ? c.per_paired_pixel : c.per_pixel + c.per_pixel_read_alone / channel_tiles) +
-         (pixel_bytes % kKBlockBytes != 0 ? uneven : 0);
+         (pixel_bytes % kKBlockBytes != 0 ? uneven : 0) +
+         (has_straddling_planes ? c.per_straddling_plane * s.tile_pixels : 0);
 }
 
 /// The clocks from a stage's release until it is full again.
@@ -38,7 +43,8 @@ inline double latency_clocks(const Problem& problem, const LeanSchedule& s) {
   const double fresh_pixels = std::min(1.0, static_cast<double>(problem.x.span_bytes()) / loaded);
   const double fresh_filter =
       std::max(0.0, 1 - 1.0 * HeadStart::kMostBytes / static_cast<double>(problem.w.span_bytes()));
-  return c.latency_of_l2 + c.latency_of_pixels * fresh_pixels + c.latency_of_filter * fresh_filter / s.block_tiles();
+  const double from_memory = c.latency_of_pixels + (s.form == InputForm::planes ? c.latency_of_planes : 0);
+  return c.latency_of_l2 + from_memory * fresh_pixels + c.latency_of_filter * fresh_filter / s.block_tiles();
 }
 
 /// Memory serves a stream of reads and writes best if only so many stages of it are in flight.
@@ -91,7 +97,8 @@ inline double lean_seconds(const Problem& problem, const LeanSchedule& s, const 
   const double per_pixel = size_of(problem.y.type) == 1 ? c.per_pixel_of_bytes : c.per_pixel_of_halves;
   const bool has_statistics = s.statistics.shares > 0;
   const double summing = has_statistics ? c.per_summed_pixel * s.width : 0;
-  const double path = main_loop + c.per_tile + pixels * (per_pixel + smooth * c.per_activated_pixel) + summing;
+  const double adding = c.per_addend_stage * s.addend_stages * waiting;
+  const double path = main_loop + adding + c.per_tile + pixels * (per_pixel + smooth * c.per_activated_pixel) + summing;
   const double per_byte = c.per_stored_byte + (tile.kind == Lean::ragged ? c.per_ragged_byte : 0);
   const double per_row = per_byte * kSubtileChannels * size_of(problem.y.type) +
                          (has_misaligned_outputs(problem) ? c.per_misaligned_store : 0);
