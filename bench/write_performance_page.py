@@ -73,8 +73,8 @@ def resnet() -> str:
     files = {
         "all.csv": "",
         "strict.csv": ", `--math strict`",
-        "compute_80.csv": ", built for `compute_80`",
-        "compute_75.csv": ", built for `compute_75`",
+        "compute_80.csv": ", 0.1.0 built for `compute_80`",
+        "compute_75.csv": ", 0.1.0 built for `compute_75`",
     }
     table = []
     for file, remark in files.items():
@@ -105,6 +105,18 @@ def other_layers() -> str:
             label = work if one == "forward" else f"{work}, {title.lower()}"
             table.append([label, *(speed_up(rows, own) for own in formats), speed_up(rows, "INT8 NHWC", int8_peer)])
     return markdown(["Layers", *formats, "INT8 NHWC"], table)
+
+
+def census() -> str:
+    measured = read("census.csv")
+    table = []
+    for name, one, own in dict.fromkeys((row["table"], row["pass"], row["format"]) for row in measured):
+        rows = where(measured, {"table": name, "pass": one})
+        peer = "FP16 NHWC" if own == "INT8 NHWC" else own
+        layers = ratios(where(rows, {"format": peer}), "cudnn_us", where(rows, {"format": own}), "convoy_us")
+        whole = len((ROOT / f"bench/shapes/{name}.csv").read_text().splitlines()) - 1
+        table.append([f"`{name}`, {own}, {PASSES[one].lower()}", cell(layers), f"{len(layers)} of {whole}"])
+    return markdown(["Layers", "Speed-up over cuDNN", "Layers measured"], table)
 
 
 def narrower_types() -> str:
@@ -252,7 +264,7 @@ def cpu() -> str:
     return markdown(["Speed-up over oneDNN", *(f"{own.upper()} {PASSES[one].lower()}" for one, own in contests)], table)
 
 
-TABLES = [resnet, other_layers, narrower_types, memory_bound, fused_first_layer]
+TABLES = [resnet, other_layers, census, narrower_types, memory_bound, fused_first_layer]
 TABLES += [volumes, fp8, fusions, epilogues, models, resizing, cpu]
 
 
