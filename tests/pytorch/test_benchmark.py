@@ -1,7 +1,6 @@
 """The whole-model benchmark, on the models that need no further package."""
 
 import collections
-import contextlib
 import csv
 import subprocess
 import sys
@@ -47,13 +46,13 @@ def test_the_command(device):
     assert all(float(row["stock_ms"]) > 0 and float(row["convoy_ms"]) > 0 for row in rows)
 
 
-def test_only_convoys_side_runs_on_convoy(device, monkeypatch):
+def test_only_convoys_side_runs_on_convoy(device, monkeypatch, tmp_path):
     shape = (1, 4, 6, 6)
     monkeypatch.setitem(models.MODELS, "layer", models.Model(lambda: nn.Conv2d(4, 4, 3), shape, shape))
     settings = measure.Settings(device, "float32", "channels_last", False, True, 1)
     results = {}
     for job in measure.jobs_of("layer", ["eager", "compiled"]):
-        results |= measure.measure(job, settings, contextlib.nullcontext())
+        results |= measure.measure(job, settings, str(tmp_path / "turn"))
     for mode in ("eager", "compiled"):
         stock, ours = results[mode, False], results[mode, True]
         assert (stock.on_convoy, ours.on_convoy) == (0, 1)

@@ -4,9 +4,9 @@ import argparse
 import csv
 import multiprocessing
 import sys
+import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import AbstractContextManager
 
 import torch
 
@@ -37,16 +37,16 @@ def compared(stock: Measurement | str, ours: Measurement | str) -> dict[str, obj
     return row
 
 
-def in_a_new_process(job: Job, settings: Settings, turn: AbstractContextManager[object]) -> Results:
+def in_a_new_process(job: Job, settings: Settings, lock_path: str) -> Results:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(measure, job, settings, turn).result()
+        return pool.submit(measure, job, settings, lock_path).result()
 
 
 def rows(names: list[str], modes: list[str], settings: Settings) -> Iterator[dict[str, object]]:
-    with multiprocessing.get_context("spawn").Manager() as manager, ThreadPoolExecutor(PROCESSES) as threads:
-        turn = manager.Lock()
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(PROCESSES) as threads:
+        lock_path = f"{folder}/turn"
         pending = {
-            name: [threads.submit(in_a_new_process, job, settings, turn) for job in jobs_of(name, modes)]
+            name: [threads.submit(in_a_new_process, job, settings, lock_path) for job in jobs_of(name, modes)]
             for name in dict.fromkeys(names)
         }
         try:

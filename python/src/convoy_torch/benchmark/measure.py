@@ -5,10 +5,10 @@ import gc
 import statistics
 import time
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import filelock
 import torch
 import torch._inductor.config
 from torch import Tensor, nn
@@ -135,7 +135,7 @@ class _Side:
         elif mode == "compiled":
             forward = torch.compile(model)
         self.step = _training_step(model, x, dtype) if training else lambda: forward(x)
-        self.operands = model, x  # A CUDA graph holds only their addresses.
+        self.operands = forward, x  # A CUDA graph holds only the addresses of the weights and the input.
 
         freezing = torch._inductor.config.patch(freezing=settings.frozen and not with_convoy)
         with convoy_torch.enabled(with_convoy), freezing:
@@ -195,14 +195,18 @@ def jobs_of(name: str, modes: Sequence[str]) -> list[Job]:
     return [job for job in jobs if job.modes]
 
 
-def measure(job: Job, settings: Settings, turn: AbstractContextManager[object]) -> Results:
-    """Only the process that holds `turn` uses the device. The others import and make their models meanwhile."""
+def measure(job: Job, settings: Settings, lock_path: str) -> Results:
+    """Only the process that holds the lock uses the device. The others import and make their models meanwhile.
+
+    The lock is a file's, because the system releases that if its holder crashes.
+    """
     try:
         subject = Subject(job.name, settings)
     except ImportError as error:
         return {(mode, side): _message(error) for mode in job.modes for side in job.sides}
     results: Results = {}
-    with turn, torch.backends.cudnn.flags(enabled=True, benchmark=True):  # convoy obeys it too.
+    tuning = torch.backends.cudnn.flags(enabled=True, benchmark=True)  # convoy obeys it too.
+    with filelock.FileLock(lock_path), tuning:
         for mode in job.modes:
             try:
                 with torch.set_grad_enabled(mode == "training"):
