@@ -58,6 +58,15 @@ class LeanGemm : public OnHopper {
     if (seed % 5 == 4) c.epilogue.beta = -0.5F;
     return c;
   }
+
+  /// For the kernels that write planes, which load no addend.
+  static Case drawn_without_addends(int seed) {
+    Case c = drawn(seed, seed % 2 == 0 ? 7 : 20);
+    c.epilogue.residual_before = c.epilogue.residual_after = std::nullopt;
+    c.epilogue.in_place = InPlace::no;
+    c.epilogue.beta = 0;
+    return c;
+  }
 };
 
 INSTANTIATE_TEST_SUITE_P(, LeanGemm, ::testing::Values(DataType::fp16, DataType::bf16, DataType::int8, DataType::fp32),
@@ -248,10 +257,7 @@ TEST_P(LeanGemm, RandomCasesWithRaggedPlanes) {
   Takers takers;
   const int cases = scaled_count(90);
   for (int seed = 0; seed < cases && !HasFailure(); ++seed) {
-    Case c = drawn(seed, seed % 2 == 0 ? 7 : 20);
-    c.epilogue.residual_before = c.epilogue.residual_after = std::nullopt;
-    c.epilogue.in_place = InPlace::no;
-    c.epilogue.beta = 0;
+    Case c = drawn_without_addends(seed);
     c.x.layout = seed % 7 == 0 ? NHWC : NCHW;
     c.y.layout = NCHW;
     if (seed % 3 != 0) {
@@ -284,10 +290,7 @@ TEST_P(LeanGemm, RandomCasesWithLanes) {
   Takers takers;
   const int cases = scaled_count(60);
   for (int seed = 0; seed < cases && !HasFailure(); ++seed) {
-    Case c = drawn(seed, seed % 2 == 0 ? 7 : 20);
-    c.epilogue.residual_before = c.epilogue.residual_after = std::nullopt;
-    c.epilogue.in_place = InPlace::no;
-    c.epilogue.beta = 0;
+    Case c = drawn_without_addends(seed);
     c.x.layout = std::array{NCHW_VECT_C4, NCHW_VECT_C32, NHWC}[seed / 2 % 3];
     c.y.layout = seed % 5 < 3 ? NCHW_VECT_C4 : NCHW_VECT_C32;
     c.x.gaps = c.y.gaps = {};

@@ -3,9 +3,9 @@
 // loads in flight together. A tap in the padding reads the nearest pixel and is then left out, which needs no branch.
 //
 //                   forward and data gradient      filter gradient
-//   warps           8; a thread has one output     32; a block has one tap of 8 filters, and its threads share the
-//   pixels barriers        none                           one shared memory   none                           each
-//   warp's sums
+//   warps           8; a thread has one output     32, which share the pixels of one tap of 8 filters
+//   barriers        none                           one
+//   shared memory   none                           each warp's sums
 #pragma once
 
 #include <cstdint>
