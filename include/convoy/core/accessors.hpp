@@ -32,9 +32,9 @@ CONVOY_OUT_OF_LINE inline Addressing addressing_of(const ArrayDesc& desc) {
           extents.w() > 1 ? strides.w() : 0, lane_bits};
 }
 
-/// The bytes from one frame to the next.
+/// The bytes from one frame to the next. An empty array's strides are arbitrary, and could overflow.
 inline std::int64_t frame_bytes(const ArrayDesc& desc) {
-  return desc.shape.d() > 1 ? desc.strides.d() * size_of(desc.type) : 0;
+  return desc.shape.d() > 1 && !desc.empty() ? desc.strides.d() * size_of(desc.type) : 0;
 }
 
 /// Whether the row and column strides, in bytes, fit in an int.

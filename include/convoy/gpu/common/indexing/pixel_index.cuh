@@ -100,8 +100,8 @@ struct CountedImages {
 };
 
 inline bool is_pointwise(const Geometry& g) {
-  return g.r * g.s * g.rows.stride * g.columns.stride == 1 && g.p == g.h && g.q == g.w && g.rows.pad_before == 0 &&
-         g.columns.pad_before == 0;
+  return g.r == 1 && g.s == 1 && g.rows.stride == 1 && g.columns.stride == 1 && g.p == g.h && g.q == g.w &&
+         g.rows.pad_before == 0 && g.columns.pad_before == 0;
 }
 
 CONVOY_END_PER_FILE

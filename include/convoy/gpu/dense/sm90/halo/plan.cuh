@@ -136,7 +136,7 @@ class HaloConfig {
     const int whole_stage = s.tile_channels * s.row_bytes;
     s.pixel_stage_bytes = round_up(s.load_rows * s.row_bytes, kSwizzleBytes);
     // An MMA reads on past the rows of a narrow filter. What it finds there reaches only columns that are dropped.
-    s.filter_stage_bytes = std::min(whole_stage, round_up(s.group_outputs, 8) * s.row_bytes);
+    s.filter_stage_bytes = std::min(s.tile_channels, round_up(s.group_outputs, 8)) * s.row_bytes;
     const int overhang = whole_stage - s.filter_stage_bytes;
     const int free = shared_bytes - int{sizeof(HaloHeader)} - overhang - kHaloConsumerWarps * s.buffer_bytes;
     const int pixel_stages = kMostConsumers * s.pixel_stage_bytes;

@@ -24,7 +24,9 @@ struct PixelJoining {
   static PixelJoining of(const Problem& problem) {
     constexpr int kMostPixels = 8, kMostChannels = 1024;
     const std::int64_t c = problem.x.shape.c(), k = problem.y.shape.c();
-    if (problem.x.shape.rank() != 2 || problem.x.empty() || !is_pointwise(geometry_of(problem))) return {};
+    if (problem.x.shape.rank() != 2 || problem.x.empty() || problem.y.empty() || std::max(c, k) > kMostChannels ||
+        !is_pointwise(geometry_of(problem)))
+      return {};
     const auto is_packed = [](const TensorDesc* t) {
       return t == nullptr || (t->lanes == 1 && t->strides.c() == 1 && pixel_pitch(*t) == t->shape.c() &&
                               t->alignment >= kFullAlignment);
