@@ -48,22 +48,23 @@ inline double latency_clocks(const Problem& problem, const LeanSchedule& s) {
 }
 
 /// Memory serves a stream of reads and writes best if only so many stages of it are in flight.
-inline double stages_to_cover_latency(const Problem& problem, const LeanSchedule& s, const LeanTile& tile,
+inline double stages_to_cover_latency(const LeanInputs& inputs, const LeanSchedule& s, const LeanTile& tile,
                                       const Device& device) {
   constexpr double kSecondsInFlight = 2e-6;
-  const double stage_traffic = tile.resident * nominal_bytes(problem) / (1.0 * s.tiles * s.k_blocks);
+  const double stage_traffic = tile.resident * inputs.nominal_bytes / (1.0 * s.tiles * s.k_blocks);
   return kSecondsInFlight * device.bytes_per_second / device.multiprocessors / stage_traffic;
 }
 
 /// What memory loses to a pipeline that is too deep, and to blocks that each write a part of the same cache lines.
-inline double memory_losses(const Problem& problem, const LeanSchedule& s, const LeanTile& tile, const Device& device) {
+inline double memory_losses(const Problem& problem, const LeanSchedule& s, const LeanInputs& inputs,
+                            const LeanTile& tile, const Device& device) {
   const auto& c = cost_constants.lean;
-  const double depth = std::max(s.stages - 1, 1) / stages_to_cover_latency(problem, s, tile, device) / c.flooding_depth;
+  const double depth = std::max(s.stages - 1, 1) / stages_to_cover_latency(inputs, s, tile, device) / c.flooding_depth;
   const double flooding = depth * depth * depth * depth;
   const std::int64_t pixel_bytes = problem.y.shape.c() * size_of(problem.y.type);
   const bool splits_lines = writes_nhwc(tile.kind) && pixel_bytes % kKBlockBytes != 0 && s.channel_tiles.value() > 1;
   const double written =
-      static_cast<double>(problem.y.shape.elements()) * size_of(problem.y.type) / nominal_bytes(problem);
+      static_cast<double>(problem.y.shape.elements()) * size_of(problem.y.type) / inputs.nominal_bytes;
   return c.flooded_memory * flooding / (1 + flooding) +
          (splits_lines ? c.split_lines * written * kSubtileChannels / s.tile_channels / (s.is_paired ? 2 : 1) : 0);
 }
@@ -113,8 +114,9 @@ inline double lean_seconds(const Problem& problem, const LeanSchedule& s, const 
       c.per_first_row * (s.tile_channels + s.tile_pixels) + smooth * c.per_first_activated_pixel * pixels +
       (s.splits > 1 ? c.per_split_consumer * s.consumers : 0) + (s.is_paired ? c.per_pairing : 0) +
       (tile.resident - 1) * c.per_second_block + (is_wide_tile(tile.consumer_pixels) ? c.per_wide_launch : 0);
-  const double memory = memory_seconds(problem, device, c.share_of_bandwidth) *
-                        (1 + c.starved_memory * starvation / tile.resident + memory_losses(problem, s, tile, device));
+  const double memory =
+      memory_seconds(problem, device, c.share_of_bandwidth) *
+      (1 + c.starved_memory * starvation / tile.resident + memory_losses(problem, s, inputs, tile, device));
   const double clocks = waves * std::sqrt(slowest_of(path * path, shared * shared)) + start;
   return (has_statistics ? 2 : 1) * kLaunchSeconds - c.in_launch / device.clock_hz +
          slowest_of(clocks / device.clock_hz, memory);

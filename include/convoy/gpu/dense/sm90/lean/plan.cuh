@@ -69,7 +69,8 @@ CONVOY_COLD void offer_lean_tiles(const Request& request, const Operands<T>& ope
                           operands.transposes_filter(),
                           operands.has_padded_filter(),
                           output.loaded_addend,
-                          FrameIndex(window_axis(problem, kDepth))};
+                          FrameIndex(window_axis(problem, kDepth)),
+                          nominal_bytes(problem)};
   const double repacking = operands.repack_seconds(device, problem.pass);
   const auto offer = [&](const LeanTile& tile, const LeanSchedule& s) {
     const LeanConfig<T> config{operands, s, variant};
@@ -92,7 +93,7 @@ CONVOY_COLD void offer_lean_tiles(const Request& request, const Operands<T>& ope
         offer(tile, s);
         s.is_paired = can_pair(s, tile, device);
         if (s.is_paired) offer(tile, s);
-        const double in_flight = std::max(std::round(stages_to_cover_latency(request.problem, s, tile, device)), 1.0);
+        const double in_flight = std::max(std::round(stages_to_cover_latency(inputs, s, tile, device)), 1.0);
         if (1 + in_flight >= s.stages || s.tiles <= s.blocks) continue;
         tile.most_stages = 1 + static_cast<int>(in_flight);
         s = lean_schedule(request, g, depth, inputs, tile);

@@ -27,6 +27,7 @@ struct LeanInputs {
   bool transposes_filter, has_padded_filter;
   int loaded_addend;
   FrameIndex frames;
+  double nominal_bytes;  ///< Of the whole problem.
 };
 
 /// Gives the schedule as many stages as fit beside the epilogue's memory, and as it can use.
