@@ -147,9 +147,12 @@ inline Status check_activation(const BoundActivation& a) {
 }
 
 inline Status check_moments(std::int64_t count, const AnyShape& tensor) {
-  if (count == saturating_mul(tensor.n(), tensor.c()) && count < kTooLarge / 8) return {};
-  return invalid("statistics has room for ", count, " Moments; give one for each of the ", tensor.n(), " x ",
-                 tensor.c(), " images and channels");
+  if (count != saturating_mul(tensor.n(), tensor.c())) {
+    return invalid("statistics has room for ", count, " Moments; give one for each of the ", tensor.n(), " x ",
+                   tensor.c(), " images and channels");
+  }
+  if (count <= INT32_MAX) return {};  // The GPU may give each a block of one grid.
+  return unsupported("statistics has ", count, " Moments; the limit is 2^31 - 1, so split the batch between calls");
 }
 
 inline Status check_prologue(const PrologueDesc& prologue, const TensorDesc& x) {

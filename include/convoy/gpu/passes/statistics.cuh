@@ -110,7 +110,6 @@ class StatisticsKernels {
     const Partition partition(pass.desc);
     const AnyShape& shape = pass.desc.shape;
     const int shares = pass.scratch != nullptr ? partition.shares() : 1;
-    if (partition.blocks() > INT32_MAX) return unsupported("statistics are limited to 2^31 channels in all images");
     const std::int64_t pixels = shape.d() * shape.h() * shape.w();
     const StatisticsShares p{
         {partition.desc, pass.data},
