@@ -47,6 +47,14 @@ TEST(DryRunIn3d, AlignedChannelsLastNeedsNoWorkspace) {
   }
 }
 
+TEST(DryRunIn3d, AnEmptyBatchZeroesTheFilterGradientWithNoWorkspace) {
+  const dev::Layer layer{"", Shape3d{0, 8, 6, 6, 6}, Shape3d{8, 8, 3, 3, 3}, Conv3d{}};
+  Options options;
+  options.workspace_limit = 0;
+  const Problem problem = layer.problem(Pass::backward_filter, DataType::fp16, NHWC);
+  EXPECT_TRUE(is_ok(PaperGpu(hopper()).dry_run(problem, options).status()));
+}
+
 TEST(DryRunWithFusions, ALayerThatHasATunedKernelKeepsOne) {
   const auto layers = dev::read_shape_table(CONVOY_SOURCE_DIR "/bench/shapes/census.csv");
   ASSERT_TRUE(is_ok(layers.status()));

@@ -153,7 +153,9 @@ class DefinedGradient {
         depth_(spatial_axis(problem, kDepth)),
         taps_(problem),
         x_step_(frame_bytes(problem.x)),
-        dy_step_(frame_bytes(problem.y)) {}
+        dy_step_(frame_bytes(problem.y)) {
+    if (problem.y.empty()) depth_.outputs = 0;  // An empty batch may have any number of frames, which add nothing.
+  }
 
   [[nodiscard]] CONVOY_HOST_DEVICE std::int64_t count() const {
     return frame_.count + (depth_.taps - 1) * frame_.weights;

@@ -38,14 +38,21 @@ inline bool is_name_of(std::string_view wanted, const char* algorithm) {
   return wanted.substr(0, wanted.find('#')) == algorithm;
 }
 
+/// No tuned kernel has to cope with the extents of an empty y. An empty dy still leaves a gradient to zero, which in
+/// 3-D only the kernel that follows the whole definition can do with no workspace.
+inline bool takes_empty_y(const AlgorithmInfo& info, const Problem& problem) {
+  return info.role == Role::general ||
+         (!problem.writes_nothing() && kDefinedFeatures.without(info.features).is_empty());
+}
+
 inline Candidate assess(const Algorithm* algorithm, const Request& request, const Kernels::Algorithms& all,
                         const Passes* passes) {
   const std::string& wanted = request.options.algorithm;
   const AlgorithmInfo info = algorithm->info();
   if (!wanted.empty() && !is_name_of(wanted, info.name))
     return {algorithm, {}, unsupported(wanted, " was asked for by name")};
-  // An empty output is never launched, so only the general algorithm has to cope with its extents.
-  if (request.problem.y.empty() && info.role != Role::general) return {algorithm, {}, unsupported("y is empty")};
+  if (request.problem.y.empty() && !takes_empty_y(info, request.problem))
+    return {algorithm, {}, unsupported("y is empty")};
   const Result<Estimate> estimate = estimate_with_passes(*algorithm, request, all, passes);
   if (!estimate.ok()) return {algorithm, {}, estimate.status()};
   return {algorithm, *estimate, check_workspace_limit(estimate->memory(), request.options)};
