@@ -1,5 +1,6 @@
 #include "tests/dry_run/drawn_problem.hpp"
 
+#include <array>
 #include <initializer_list>
 
 #include "tests/dry_run/paper_gpu.hpp"
@@ -36,89 +37,133 @@ class Dice {
   const std::uint8_t* end_;
 };
 
-void draw_geometry(Dice& dice, Shape2d& x, Shape2d& w, Conv2d& conv) {
-  const std::int64_t groups = dice.one_in(2) ? dice.positive(9) : 1;
-  const std::int64_t inputs = dice.one_in(2) ? dice.pick({1, 1, 1, 3, 4}) : dice.positive(9);
-  const std::int64_t outputs = groups > 1 && dice.one_in(2) ? inputs : dice.positive(9);
-  x = {dice.one_in(64) ? 0 : dice.positive(7), saturating_mul(groups, inputs), 0, 0};
-  w = {saturating_mul(groups, outputs), inputs, 0, 0};
-  std::array<ConvAxis, 2> axes;
-  const auto draw_axis = [&](ConvAxis& axis, std::int64_t& taps) {
-    taps = dice.one_in(4) ? dice.positive(5) : dice.pick({3, 3, 1, 1, 5, 7});
-    axis.stride = dice.one_in(3) ? dice.positive(2) : 1;
-    axis.dilation = dice.one_in(6) ? dice.positive(4) : 1;
-    axis.pad_before = dice.one_in(4) ? dice.positive(3) - 1 : axis.window(taps) / 2;
-    axis.pad_after = dice.one_in(6) ? dice.positive(3) - 1 : axis.pad_before;
-  };
-  draw_axis(axes[0], w[2]);
-  axes[1] = axes[0];
-  w[3] = w[2];
-  if (dice.one_in(3)) draw_axis(axes[1], w[3]);
-  for (int i = 0; i < 2; ++i) {
-    const ConvAxis& axis = axes[static_cast<std::size_t>(i)];
-    x[i + 2] = std::max(dice.positive(9), axis.window(w[i + 2]) - axis.padded(0));
+/// A forward convolution in 3-D, whose outer axes stay trivial if its rank is lower.
+struct DrawnGeometry {
+  int rank;
+  std::int64_t groups = 1;
+  Shape3d x{1, 1, 1, 1, 1}, w{1, 1, 1, 1, 1};
+  std::array<ConvAxis, 3> axes{ConvAxis{}, ConvAxis{}, ConvAxis{}};
+
+  [[nodiscard]] int first_axis() const { return 3 - rank; }
+  ConvAxis& axis(int along) { return axes[static_cast<std::size_t>(along)]; }
+
+  [[nodiscard]] Conv3d conv() const {
+    const auto& [d, h, across] = axes;
+    return Conv3d{}
+        .stride(d.stride, h.stride, across.stride)
+        .dilation(d.dilation, h.dilation, across.dilation)
+        .padding_before(d.pad_before, h.pad_before, across.pad_before)
+        .padding_after(d.pad_after, h.pad_after, across.pad_after)
+        .groups(groups);
   }
-  conv = Conv2d{}
-             .stride(axes[0].stride, axes[1].stride)
-             .dilation(axes[0].dilation, axes[1].dilation)
-             .padding_before(axes[0].pad_before, axes[1].pad_before)
-             .padding_after(axes[0].pad_after, axes[1].pad_after)
-             .groups(groups)
-             .flip_filter(dice.one_in(8));
-  if (dice.one_in(16)) conv = conv.padding(dice.pick({Padding::same_upper, Padding::same_lower}));
+};
+
+AnyConv in_rank(const AnyConv& conv, int rank) {
+  if (rank == 1) return Conv1d(conv);
+  if (rank == 2) return Conv2d(conv);
+  return Conv3d(conv);
+}
+
+DrawnGeometry draw_geometry(Dice& dice) {
+  DrawnGeometry g{dice.pick({2, 2, 2, 2, 3, 3, 3, 1})};
+  g.groups = dice.one_in(2) ? dice.positive(9) : 1;
+  const std::int64_t inputs = dice.one_in(2) ? dice.pick({1, 1, 1, 3, 4}) : dice.positive(9);
+  const std::int64_t outputs = g.groups > 1 && dice.one_in(2) ? inputs : dice.positive(9);
+  g.x = {dice.one_in(64) ? 0 : dice.positive(7), saturating_mul(g.groups, inputs), 1, 1, 1};
+  g.w = {saturating_mul(g.groups, outputs), inputs, 1, 1, 1};
+  ConvAxis axis;
+  std::int64_t taps = 1;
+  for (int along = g.first_axis(); along <= kWidth; ++along) {
+    if (along == g.first_axis() || dice.one_in(3)) {
+      taps = dice.one_in(4) ? dice.positive(5) : dice.pick({3, 3, 1, 1, 5, 7});
+      axis.stride = dice.one_in(3) ? dice.positive(2) : 1;
+      axis.dilation = dice.one_in(6) ? dice.positive(4) : 1;
+      axis.pad_before = dice.one_in(4) ? dice.positive(3) - 1 : axis.window(taps) / 2;
+      axis.pad_after = dice.one_in(6) ? dice.positive(3) - 1 : axis.pad_before;
+    }
+    g.axis(along) = axis;
+    g.w[along + 2] = taps;
+    g.x[along + 2] = std::max(dice.positive(along == kDepth ? 5 : 9), axis.window(taps) - axis.padded(0));
+  }
+  return g;
 }
 
 /// Gives each axis its own extreme stride, dilation, padding, filter and extent. Limits that hold for each axis alone
-/// say nothing of their products, so one field is extreme on both.
-void draw_extreme_axes(Dice& dice, Shape2d& x, Shape2d& w, Conv2d& conv) {
+/// say nothing of their products, so one field is extreme on all. The largest values overflow any such product that a
+/// planner forms before it has checked its limits.
+void draw_extreme_axes(Dice& dice, DrawnGeometry& g) {
   const int favourite = dice.below(6);
   const auto extreme = [&](int field, std::int64_t usual) {
     if (field != favourite && !dice.one_in(8)) return usual;
-    const std::int64_t power = std::int64_t{1} << dice.pick({7, 8, 12, 15, 16, 16, 20, 24, 28, 31});
+    const std::int64_t power = std::int64_t{1} << dice.pick({7, 8, 12, 15, 16, 16, 20, 24, 28, 31, 40, 58});
     return dice.pick({power, power - 1, power - 2, power + 2, power / 4 * 3, std::int64_t{46341}});
   };
-  std::array<ConvAxis, 2> axes;
-  for (int i = 0; i < 2; ++i) {
-    ConvAxis& axis = axes[static_cast<std::size_t>(i)];
-    w[i + 2] = extreme(0, dice.pick({1, 2, 3}));
+  for (int along = g.first_axis(); along <= kWidth; ++along) {
+    ConvAxis& axis = g.axis(along);
+    const std::int64_t taps = g.w[along + 2] = extreme(0, dice.pick({1, 2, 3}));
     axis.stride = extreme(1, dice.pick({1, 2}));
     axis.dilation = extreme(2, 1);
     axis.pad_before = extreme(3, dice.below(2));
     axis.pad_after = dice.one_in(2) ? extreme(3, 0) : axis.pad_before;
     const std::int64_t more = saturating_mul(axis.stride, extreme(4, dice.pick({1, 1, 2, 9})) - 1);
-    x[i + 2] = std::max(extreme(5, dice.positive(4)), saturating_add(axis.window(w[i + 2]), more) - axis.padded(0));
+    g.x[along + 2] = std::max(extreme(5, dice.positive(4)), saturating_add(axis.window(taps), more) - axis.padded(0));
   }
-  conv = conv.stride(axes[0].stride, axes[1].stride)
-             .dilation(axes[0].dilation, axes[1].dilation)
-             .padding_before(axes[0].pad_before, axes[1].pad_before)
-             .padding_after(axes[0].pad_after, axes[1].pad_after);
+}
+
+/// Makes one of the batch, the groups, and a group's inputs or outputs so large that 32 bits cannot hold its bytes.
+void draw_extreme_counts(Dice& dice, DrawnGeometry& g) {
+  const std::int64_t count = (std::int64_t{1} << (20 + dice.below(14))) - dice.pick({0, 0, 1, 8, 64});
+  std::int64_t outputs = g.w.k() / g.groups;
+  *dice.pick({&g.x[0], &g.groups, &g.w[1], &outputs}) = count;
+  g.x[1] = saturating_mul(g.groups, g.w.c());
+  g.w[0] = saturating_mul(g.groups, outputs);
+}
+
+Conv3d with_resampling(Dice& dice, Conv3d conv, DrawnGeometry& g) {
+  const auto factor = [&](int along) { return along < g.first_axis() ? 1 : dice.positive(2); };
+  if (dice.one_in(2)) {
+    const std::array factors{factor(kDepth), factor(kHeight), factor(kWidth)};
+    conv = conv.upsample(factors[0], factors[1], factors[2]);
+  }
+  if (dice.one_in(4)) {
+    const std::array factors{factor(kDepth), factor(kHeight), factor(kWidth)};
+    conv = conv.pixel_shuffle(factors[0], factors[1], factors[2]);
+    for (const std::int64_t by : factors) g.w[0] = saturating_mul(g.w[0], by);
+  }
+  return conv.padding_mode(
+      dice.pick({PaddingMode::zeros, PaddingMode::reflect, PaddingMode::replicate, PaddingMode::circular}));
 }
 
 /// Makes some arrays slices of larger ones, some broadcast, and some aligned only to their element.
 template <class Desc>
 Desc roughen(Dice& dice, Desc desc) {
   if (!dice.one_in(3)) return desc;
-  Shape2d whole = desc.shape;
-  const int sliced = dice.below(Shape2d::kAxes);
+  AnyShape whole = desc.shape;
+  const int sliced = dice.below(whole.axes());
   whole[sliced] = saturating_add(whole[sliced], dice.one_in(4) ? dice.positive(33) : dice.positive(6));
   desc.strides = Desc(desc.type, desc.layout, whole).strides;
-  if (dice.one_in(8)) desc.strides[dice.below(Shape2d::kAxes)] = 0;
+  if (dice.one_in(8)) desc.strides[dice.below(whole.axes())] = 0;
   if (dice.one_in(3)) desc.alignment = std::max(size_of(desc.type), dice.pick({1, 4, 8}));
   return desc;
 }
 
-Layout draw_layout(Dice& dice) { return dice.pick({NHWC, NHWC, NHWC, NCHW, NCHW, NCHW_VECT_C4, NCHW_VECT_C32}); }
+Layout draw_layout(Dice& dice, int rank) {
+  if (rank != 2) return with_rank(dice.pick({NHWC, NHWC, NCHW}), rank);
+  return dice.pick({NHWC, NHWC, NHWC, NCHW, NCHW, NCHW_VECT_C4, NCHW_VECT_C32});
+}
 
-TensorDesc draw_tensor(Dice& dice, DataType type, Layout usual, const Shape2d& shape) {
-  TensorDesc desc = roughen(dice, TensorDesc(type, dice.one_in(6) ? draw_layout(dice) : usual, shape));
+TensorDesc draw_tensor(Dice& dice, DataType type, Layout usual, const AnyShape& shape) {
+  TensorDesc desc = roughen(dice, TensorDesc(type, dice.one_in(6) ? draw_layout(dice, shape.rank()) : usual, shape));
   if (is_integer(type) && dice.one_in(2)) desc.quantization = {dice.pick({0.5F, 1e-40F, 3e38F}), dice.below(100)};
   return desc;
 }
 
-EpilogueDesc draw_epilogue(Dice& dice, const TensorDesc& y) {
+EpilogueDesc draw_epilogue(Dice& dice, const Problem& problem) {
+  const TensorDesc& y = problem.y;
+  const std::int64_t k = detail::summed_channels(problem);
   Epilogue e = Epilogue{}.beta(dice.one_in(6) ? 1 : 0);
-  if (dice.one_in(2)) e = e.bias({nullptr, dice.pick({DataType::fp32, DataType::fp16}), y.shape.c()});
-  if (dice.one_in(4)) e = e.scale({nullptr, DataType::fp32, y.shape.c()});
+  if (dice.one_in(2)) e = e.bias({nullptr, dice.pick({DataType::fp32, DataType::fp16}), k});
+  if (dice.one_in(4)) e = e.scale({nullptr, DataType::fp32, k});
   EpilogueDesc desc = dice.pick({e, e.relu(), e.leaky_relu(0.1F), e.silu()}).desc();
   for (auto* residual : {&desc.residual_before, &desc.residual_after}) {
     if (dice.one_in(4)) *residual = draw_tensor(dice, dice.one_in(4) ? DataType::fp32 : y.type, y.layout, y.shape);
@@ -126,19 +171,32 @@ EpilogueDesc draw_epilogue(Dice& dice, const TensorDesc& y) {
   return desc;
 }
 
+/// Adds a prologue, statistics or both, where the types take them.
+void draw_norms(Dice& dice, Problem& problem) {
+  const AnyShape& x = problem.x.shape;
+  const AnyShape& y = problem.y.shape;
+  if (!is_quantized(problem.x.type) && !dice.one_in(3)) {
+    const std::int64_t count = dice.pick({x.c(), saturating_mul(x.n(), x.c())});
+    problem.prologue = Prologue{}.scale({nullptr, DataType::fp32, count}).silu().desc();
+  }
+  if (!is_fp8(problem.y.type) && dice.one_in(2)) problem.epilogue.statistics = saturating_mul(y.n(), y.c());
+}
+
 /// Puts any value at all in one field.
 void corrupt(Dice& dice, Problem& problem) {
   ArrayDesc& array = *dice.pick<ArrayDesc*>({&problem.x, &problem.w, &problem.y});
   const auto value = dice.pick<std::int64_t>({0, -1, INT64_MIN, INT64_MAX, dice.positive(62)});
-  const int axis = dice.below(Shape2d::kAxes);
-  const Conv2d& conv = problem.conv;
+  const int axis = dice.below(array.shape.axes());
+  const Conv3d conv = problem.conv;
   switch (dice.below(4)) {
     case 0: array.shape[axis] = value; break;
     case 1: array.strides[axis] = value; break;
     case 2: array.alignment = static_cast<int>(value); break;
     default:
-      problem.conv = dice.pick({conv.stride(value), conv.dilation(value), conv.padding(value), conv.groups(value),
-                                conv.output_padding(value)});
+      problem.conv =
+          in_rank(dice.pick({conv.stride(value), conv.dilation(value), conv.padding(value), conv.groups(value),
+                             conv.output_padding(value), conv.upsample(value), conv.pixel_shuffle(value)}),
+                  problem.x.shape.rank());
   }
 }
 
@@ -158,20 +216,25 @@ DrawnProblem draw_problem(const std::uint8_t* bytes, std::size_t size) {
       dice.pick({DataType::fp16, DataType::fp32,
                  is_filter_gradient ? DataType::bf16 : dice.pick({DataType::int8, DataType::int8, DataType::e4m3})});
   const DataType result = dice.one_in(4) ? DataType::fp32 : type;
-  const Layout layout = draw_layout(dice);
-  Shape2d x;
-  Shape2d w;
-  Conv2d conv;
-  draw_geometry(dice, x, w, conv);
-  if (dice.one_in(4)) draw_extreme_axes(dice, x, w, conv);
-  problem.conv = conv;
-  Shape2d y = problem.conv.output_shape(x, w);
+  DrawnGeometry g = draw_geometry(dice);
+  if (dice.one_in(4)) draw_extreme_axes(dice, g);
+  if (dice.one_in(16)) draw_extreme_counts(dice, g);
+  Conv3d conv = g.conv().flip_filter(dice.one_in(8));
+  if (dice.one_in(16)) conv = conv.padding(dice.pick({Padding::same_upper, Padding::same_lower}));
+  if (problem.pass == Pass::forward && dice.one_in(6)) conv = with_resampling(dice, conv, g);
+  problem.conv = in_rank(conv, g.rank);
+  const Layout layout = draw_layout(dice, g.rank);
+  const AnyShape w = g.w.with_rank(g.rank);
+  AnyShape x = g.x.with_rank(g.rank);
+  AnyShape y = problem.conv.output_shape(x, w);
   if (problem.pass == Pass::backward_data) std::swap(x, y);
   problem.x = draw_tensor(dice, type, layout, x);
   problem.y = draw_tensor(dice, is_filter_gradient ? type : result, layout, y);
-  problem.w = roughen(dice, FilterDesc(is_filter_gradient ? result : type, dice.pick({KRSC, KRSC, KCRS, RSCK}), w));
+  const FilterLayout filter_layout = with_rank(dice.pick({KRSC, KRSC, KCRS, RSCK}), g.rank);
+  problem.w = roughen(dice, FilterDesc(is_filter_gradient ? result : type, filter_layout, w));
   if (!is_filter_gradient) {
-    if (dice.one_in(2)) problem.epilogue = draw_epilogue(dice, problem.y);
+    if (dice.one_in(2)) problem.epilogue = draw_epilogue(dice, problem);
+    if (problem.pass == Pass::forward && dice.one_in(4)) draw_norms(dice, problem);
     drawn.options.filter_is_prepared = dice.one_in(2);
   } else if (dice.one_in(2)) {
     problem.filter_gradient = {1, dice.one_in(2), ChannelValuesDesc{DataType::fp32, w.k()}};

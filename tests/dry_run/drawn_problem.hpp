@@ -1,4 +1,5 @@
-// Problems of any size, drawn from a string of bytes: a fuzzer's input, or a seeded generator's.
+// Problems of any size and rank, with any fusion, drawn from a string of bytes: a fuzzer's input, or a seeded
+// generator's.
 #pragma once
 
 #include <cstddef>

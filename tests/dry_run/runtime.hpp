@@ -8,6 +8,10 @@
 
 namespace convoy::test {
 
+/// The stand-in fails any further launch of one run. A forced algorithm in a small workspace may need millions, all
+/// alike.
+inline constexpr int kMostLaunches = 5000;
+
 struct RuntimeRecord {
   Device device;  ///< Whose limits apply.
   std::set<const void*> loaded;
