@@ -23,8 +23,8 @@ foreach(parser tuning_cache shape_table)
   target_link_options(${parser} PRIVATE -fsanitize=address)
 endforeach()
 
-# This input is a row of dice, so the operands of comparisons are no hint for it. Tracing them would halve the speed, and
-# put addresses, which differ in each run, into the inputs.
+# This input is a row of dice, so the operands of comparisons are no hint for it. Tracing them would put addresses
+# into the inputs, so no two runs would try the same problems.
 list(APPEND flags -fno-sanitize-coverage=trace-cmp)
 add_executable(plans plans.cpp ../dry_run/drawn_problem.cpp ../dry_run/paper_gpu.cpp ../dry_run/runtime.cpp
                      ${root}/bench/common/cpu_kernels.cpp ${root}/bench/common/gpu_kernels.cpp)
