@@ -75,8 +75,8 @@ TEST_F(Norms, AMistakeIsNamed) {
   EXPECT_TRUE(is_refusal(channel_statistics(x.frames(0, 0), moments.data(), kCount, context), {"at least one pixel"}));
   const std::int64_t too_many = std::int64_t{1} << 31;
   const Tensor<const float, NCW> broadcast{values.data(), {too_many, 1, 1}, {0, 0, 0}};
-  EXPECT_TRUE(
-      is_refusal(channel_statistics(broadcast, moments.data(), too_many, context), {"2^31", "split the batch"}));
+  EXPECT_TRUE(is_refusal(channel_statistics(broadcast, moments.data(), too_many, context), {"2^31", "split the batch"},
+                         StatusCode::unsupported));
 }
 
 Status planned(const Problem& problem) { return make_plan(problem, cpu().kernels(problem.x.type)).status(); }
