@@ -24,6 +24,9 @@ struct Costs {
   static constexpr double kPerFp8Turn = 120;  ///< FP8 has half the bytes to store, and no costly rounding as INT8 has.
   static constexpr double kLoadLatency = 1600, kTileLatency = 1600;
   static constexpr double kLoneTeamSlowdown = 2, kMmaSlowdown = 1.5, kShareOfBandwidth = 0.88;
+  /// Unaligned planes are written an element at a time. Each then takes at least as long as so many bytes of traffic,
+  /// beyond what it costs the dense kernels.
+  static constexpr double kBytesPerScatteredOutput = 2;
 };
 
 template <class Mma>
@@ -48,6 +51,12 @@ class TilePlanner {
   static constexpr std::int64_t kSectorBytes = 32;
 
   static int next_smaller(int size) { return size - 1 - size / 5; }
+
+  [[nodiscard]] double scattering_seconds() const {
+    const TensorDesc& y = request_.problem.y;
+    if (block_order_for(y, Mma::kRun) != BlockOrder::scattered_pixels) return 0;
+    return Costs::kBytesPerScatteredOutput * static_cast<double>(y.shape.elements()) / request_.device.bytes_per_second;
+  }
 
   void try_tiles(int chunks_per_block, bool filter_is_resident) const {
     const TensorDesc& y = request_.problem.y;
@@ -99,7 +108,7 @@ class TilePlanner {
         std::hypot(std::max(memory_clocks_, waves * block_tiles * busy), waves * ceil_div(block_tiles, teams) * alone);
     search_.offer({tile, patch, chunks_per_block, i(resident_bytes), i(patch_bytes), i(tiles), teams, i(blocks),
                    i(channel_tiles)},
-                  {kLaunchSeconds + clocks / device.clock_hz,
+                  {kLaunchSeconds + clocks / device.clock_hz + scattering_seconds_,
                    turn_operations_ * i(tiles) * i(channel_tiles) * turns,
                    mma_.accumulation(reduction_length_),
                    {static_cast<std::size_t>(packed_bytes(mma_, ceil_div(g_.k, kWarpChannels)))}});
@@ -115,6 +124,7 @@ class TilePlanner {
                           (Costs::kShareOfBandwidth * request_.device.bytes_per_second) * request_.device.clock_hz;
   double turn_clocks_ = Costs::kMmaSlowdown * mma_.clocks(request_.device) +
                         (is_fp8(request_.problem.y.type) ? Costs::kPerFp8Turn : Costs::kPerTurn);
+  double scattering_seconds_ = scattering_seconds();
   double turn_operations_ = 2 * mma_.products_per_output() * kWarpChannels * kWarpRuns * Mma::kRun;
 };
 
