@@ -14,7 +14,7 @@ add_executable(convoy_latency_bench latency/main.cu)
 target_link_libraries(convoy_latency_bench PRIVATE convoy_bench_common)
 set_target_properties(convoy_latency_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
-add_executable(convoy_fit fit/fit.cpp fit/main.cpp gpu/settings.cpp)
+add_executable(convoy_fit fit/fit.cpp fit/main.cpp fit/optimizer.cpp gpu/settings.cpp)
 target_compile_definitions(convoy_fit PRIVATE CONVOY_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_link_libraries(convoy_fit PRIVATE convoy_dev)
 set_target_properties(convoy_fit PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

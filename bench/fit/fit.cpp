@@ -10,13 +10,15 @@
 
 #include "bench/common/csv.hpp"
 #include "bench/common/kernels.hpp"
+#include "bench/fit/optimizer.hpp"
 #include "bench/gpu/settings.hpp"
+#include "convoy/dispatch/lowering/bridge.hpp"
+#include "convoy/dispatch/lowering/reshape.hpp"
 #include "convoy/gpu/common/model/constants.hpp"
 
 namespace convoy::bench {
 namespace {
 
-using Vector = std::vector<double>;
 using Measurements = std::vector<Measurement>;
 
 constexpr std::size_t kCount = sizeof(detail::CostConstants) / sizeof(double);
@@ -35,7 +37,10 @@ void set_constants(Constants values, const Vector& log_factors) {
 }
 
 double estimate_of(const Measurement& m, const Device& device) {
-  const Result<detail::Estimate> estimate = m.algorithm->estimate({m.problem, device, m.options});
+  const DataType type = detail::convolved_type(m.problem);
+  const Kernels& kernels = dev::all_gpu_kernels(type);
+  const Result<detail::Estimate> estimate = detail::estimate_with_passes(
+      *m.algorithm, {m.problem, device, m.options}, kernels.candidates(m.problem), kernels.passes(type));
   return estimate.ok() ? estimate->seconds : HUGE_VAL;
 }
 
@@ -48,69 +53,18 @@ Vector best_seconds(const Measurements& measurements) {
   return best;
 }
 
-double dot(const Vector& a, const Vector& b) {
-  double sum = 0;
-  for (std::size_t i = 0; i < a.size(); ++i) sum += a[i] * b[i];
-  return sum;
-}
-
 /// A sweep has the columns of depth for 2-D layers too.
 dev::Layer in_own_rank(const dev::Layer& layer) {
   if (layer.x.d() > 1 || layer.y().d() > 1 || layer.w.t() > 1) return layer;
   return {layer.name, layer.x.with_rank(2), layer.w.with_rank(2), Conv2d(layer.conv), layer.count};
 }
 
-/// Gaussian elimination, for a positive definite matrix.
-Vector solve(std::vector<Vector> matrix, Vector right) {
-  for (std::size_t pivot = 0; pivot < right.size(); ++pivot) {
-    for (std::size_t row = 0; row < right.size(); ++row) {
-      const double factor = row == pivot ? 0 : matrix[row][pivot] / matrix[pivot][pivot];
-      for (std::size_t column = pivot; column < right.size(); ++column)
-        matrix[row][column] -= factor * matrix[pivot][column];
-      right[row] -= factor * right[pivot];
-    }
-  }
-  for (std::size_t i = 0; i < right.size(); ++i) right[i] /= matrix[i][i];
-  return right;
+/// The logarithms of the estimates, with the constants as they stand.
+Vector log_estimates(const Measurements& measurements, const Device& device) {
+  Vector logs;
+  for (const Measurement& m : measurements) logs.push_back(std::log(estimate_of(m, device)));
+  return logs;
 }
-
-/// A least-squares problem in the logarithms of estimated over measured times.
-class Residuals {
- public:
-  Residuals(const Measurements& measurements, const Device& device) : measurements_(measurements), device_(device) {
-    const Vector best = best_seconds(measurements);
-    totals_.resize(best.size());
-    for (const Measurement& m : measurements) {
-      // Only what is nearly the fastest has to be estimated well.
-      weights_.push_back(estimate_of(m, device) < HUGE_VAL ? std::pow(best[m.contest] / m.seconds, 6) : 0);
-      totals_[m.contest] += weights_.back();
-    }
-  }
-
-  /// With the constants as they stand.
-  [[nodiscard]] Vector operator()() const {
-    constexpr double kForgivenShare = 0.6;  // An error that all candidates of a contest share changes no choice.
-    Vector errors(measurements_.size());
-    Vector means(totals_.size());
-    for (std::size_t i = 0; i < errors.size(); ++i) {
-      const Measurement& m = measurements_[i];
-      if (weights_[i] == 0) continue;
-      errors[i] = std::log(estimate_of(m, device_) / m.seconds);
-      means[m.contest] += weights_[i] * errors[i] / totals_[m.contest];
-    }
-    for (std::size_t i = 0; i < errors.size(); ++i) {
-      const std::size_t contest = measurements_[i].contest;
-      if (weights_[i] > 0)
-        errors[i] = (errors[i] - kForgivenShare * means[contest]) * std::sqrt(weights_[i] / totals_[contest]);
-    }
-    return errors;
-  }
-
- private:
-  const Measurements& measurements_;
-  const Device& device_;
-  Vector weights_, totals_;
-};
 
 }  // namespace
 
@@ -137,7 +91,8 @@ Result<Measurements> parse_sweep(std::string_view content) {
     if (*end != '\0' || !std::isfinite(seconds) || seconds <= 0) {
       return detail::invalid("line ", line, ": measured_us is \"", microseconds, "\"; it must be a positive number");
     }
-    const Problem problem = run.fused_problem_of(layer);
+    const Problem given = run.fused_problem_of(layer);
+    const Problem problem = detail::reshaped(given).value_or(given);
     const std::string contest =
         detail::text(layer.name, layer.x, run.pass, run.dtype, run.layout, run.epilogue, run.math);
     for (const detail::Algorithm* algorithm : dev::all_gpu_kernels(run.type()).candidates(problem)) {
@@ -171,46 +126,20 @@ Regret regret_of(const Measurements& measurements, const Device& device) {
 }
 
 void fit_constants(const Measurements& measurements, const Device& device) {
-  constexpr int kIterations = 6;
-  constexpr double kNudge = 1e-3;
-  constexpr double kPull = 2e-3;  // Holds each constant near its old value as far as the measurements allow.
-  const Constants start = present_constants();
-  const Residuals residuals(measurements, device);
-  const auto at = [&](const Vector& point) {
-    set_constants(start, point);
-    return residuals();
-  };
-  Vector point(kCount);
-  Vector errors = at(point);
-  for (int iteration = 0; iteration < kIterations; ++iteration) {
-    std::vector<Vector> slopes;
-    for (std::size_t i = 0; i < kCount; ++i) {
-      Vector nudged = point;
-      nudged[i] += kNudge;
-      Vector& slope = slopes.emplace_back(at(nudged));
-      for (std::size_t j = 0; j < errors.size(); ++j) slope[j] = (slope[j] - errors[j]) / kNudge;
-    }
-    // Levenberg and Marquardt's step, damped more and more until it improves the fit.
-    for (const double damping : {0.003, 0.03, 0.3, 3.0, 30.0}) {
-      std::vector<Vector> matrix(kCount, Vector(kCount));
-      Vector gradient(kCount);
-      for (std::size_t i = 0; i < kCount; ++i) {
-        for (std::size_t j = 0; j < kCount; ++j)
-          matrix[i][j] = dot(slopes[i], slopes[j]) + (i == j ? kPull + damping : 0);
-        gradient[i] = dot(slopes[i], errors) + kPull * point[i];
-      }
-      Vector next = solve(matrix, gradient);
-      for (std::size_t i = 0; i < kCount; ++i) next[i] = point[i] - next[i];
-      const Vector next_errors = at(next);
-      const bool improves =
-          dot(next_errors, next_errors) + kPull * dot(next, next) < dot(errors, errors) + kPull * dot(point, point);
-      if (!improves) continue;
-      point = next;
-      errors = next_errors;
-      break;
-    }
+  Measurements offered;
+  std::vector<Timing> timings;
+  const Vector best = best_seconds(measurements);
+  for (const Measurement& m : measurements) {
+    if (estimate_of(m, device) == HUGE_VAL) continue;
+    offered.push_back(m);
+    timings.push_back({m.contest, std::log(m.seconds), std::log(m.seconds / best[m.contest])});
   }
-  set_constants(start, point);
+  const Constants start = present_constants();
+  const auto model = [&](const Vector& log_factors) {
+    set_constants(start, log_factors);
+    return log_estimates(offered, device);
+  };
+  set_constants(start, minimize_regret(timings, model, kCount));
 }
 
 Result<std::string> with_present_constants(const std::string& header) {
