@@ -26,7 +26,8 @@ endforeach()
 # This input is a row of dice, so the operands of comparisons are no hint for it. Tracing them would put addresses
 # into the inputs, so no two runs would try the same problems.
 list(APPEND flags -fno-sanitize-coverage=trace-cmp)
-add_executable(plans plans.cpp ../dry_run/drawn_problem.cpp ../dry_run/paper_gpu.cpp ../dry_run/runtime.cpp
+add_executable(plans plans.cpp extremes.cpp ../dry_run/drawn_problem.cpp ../dry_run/paper_gpu.cpp ../dry_run/runtime.cpp
+                     ${root}/bench/common/shape_table.cpp ${root}/bench/common/csv.cpp
                      ${root}/bench/common/cpu_kernels.cpp ${root}/bench/common/gpu_kernels.cpp)
 target_compile_options(plans PRIVATE ${flags})
 target_compile_definitions(plans PRIVATE CONVOY_DEV_HAS_CUDA)

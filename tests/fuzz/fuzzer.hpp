@@ -7,8 +7,10 @@
 #include <cstdlib>
 #include <string>
 
-// NOLINTNEXTLINE(readability-identifier-naming)
+// NOLINTBEGIN(readability-identifier-naming)
+extern "C" int LLVMFuzzerInitialize(int* argc, char*** argv);
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* bytes, std::size_t size);
+// NOLINTEND(readability-identifier-naming)
 
 namespace convoy::test {
 
