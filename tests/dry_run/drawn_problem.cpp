@@ -246,10 +246,10 @@ DrawnProblem draw_problem(const std::uint8_t* bytes, std::size_t size) {
   return drawn;
 }
 
-Result<int> check_every_algorithm(const DrawnProblem& drawn) {
+Result<int> check_every_algorithm(const DrawnProblem& drawn, Runs runs) {
   const auto& [problem, options, device] = drawn;
   if (!detail::check_problem(problem).ok()) return 0;
-  const PaperGpu gpu(described_gpus()[device]);
+  const PaperGpu gpu(described_gpus()[device], runs);
   const Result<Plan> chosen = gpu.dry_run(problem, options);
   CONVOY_TRY(chosen.status());
   int ran = 1;

@@ -9,6 +9,7 @@
 #include "convoy/core/options.hpp"
 #include "convoy/core/problem.hpp"
 #include "convoy/core/status.hpp"
+#include "tests/dry_run/runtime.hpp"
 
 namespace convoy::test {
 
@@ -25,6 +26,6 @@ DrawnProblem draw_problem(const std::uint8_t* bytes, std::size_t size);
 
 /// Dry-runs the chosen algorithm and every other one that accepts the problem. A refusal of the problem itself is
 /// fine, but one from all of the algorithms is not. Returns the number of them that ran.
-Result<int> check_every_algorithm(const DrawnProblem& drawn);
+Result<int> check_every_algorithm(const DrawnProblem& drawn, Runs runs = Runs::whole);
 
 }  // namespace convoy::test

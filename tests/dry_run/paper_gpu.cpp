@@ -78,8 +78,8 @@ Status run_on_made_up_addresses(const Plan& plan, const Options& options) {
   AddressSpace space;
   Arguments args = arguments_for(plan, space);
   void* const packed = space.take(plan.prepared_filter_bytes());
-  if (!space.is_plausible() || stages_a_long_clip(plan)) return {};
   RuntimeRecord& record = runtime_record();
+  if (!space.is_plausible() || (record.runs == Runs::abridged && stages_a_long_clip(plan))) return {};
   const auto run = [&] {
     if (options.filter_is_prepared) {
       const Result<PreparedFilter> prepared = plan.prepare_filter(args.w, packed, plan.prepared_filter_bytes());
@@ -91,7 +91,7 @@ Status run_on_made_up_addresses(const Plan& plan, const Options& options) {
   };
   record.launches = 0;
   const Status status = run();
-  if (record.launches <= kMostLaunches) CONVOY_TRY(status);
+  if (!record.is_cut_short()) CONVOY_TRY(status);
   if (!record.broken_rule.empty()) return detail::invalid(record.broken_rule);
   if ((record.launches == 0) == plan.problem().writes_nothing()) return {};
   return detail::invalid("it launched ", record.launches, " kernels");
@@ -105,7 +105,7 @@ Kernels PaperGpu::kernels(DataType input) const {
 }
 
 Result<Plan> PaperGpu::dry_run(const Problem& problem, const Options& options) const {
-  runtime_record() = {device_, {}, 0, {}};
+  runtime_record() = {device_, {}, 0, {}, runs_};
   Result<Plan> plan = make_plan(problem, kernels(detail::convolved_type(problem)), options);
   CONVOY_TRY(plan.status());
   Status status = check_figures(*plan, options);

@@ -7,13 +7,13 @@
 #include <utility>
 
 #include "convoy/api/plan.hpp"
+#include "tests/dry_run/runtime.hpp"
 
 namespace convoy::test {
 
 class PaperGpu final : public detail::Backend {
  public:
-  /// `passes` replaces the usual ones.
-  explicit PaperGpu(Device device) : device_(std::move(device)) {}
+  explicit PaperGpu(Device device, Runs runs = Runs::whole) : device_(std::move(device)), runs_(runs) {}
 
   /// convoy's own kernels for this input type, on this GPU.
   [[nodiscard]] Kernels kernels(DataType input) const;
@@ -38,6 +38,7 @@ class PaperGpu final : public detail::Backend {
 
  private:
   Device device_;
+  Runs runs_;
 };
 
 /// The second half of PaperGpu::dry_run().

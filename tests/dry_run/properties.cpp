@@ -70,14 +70,14 @@ TEST(DryRun, TheStandInNoticesALaunchThatTheGpuWouldRefuse) {
 }
 
 TEST(DryRun, RandomProblemsOfEverySize) {
-  const int cases = scaled_count(4000);
+  const int cases = scaled_count(8000);
   int plans = 0;
   for (int seed = 0; seed < cases; ++seed) {
     Random random(static_cast<std::uint64_t>(seed));
     Bytes bytes(256);
     for (unsigned char& byte : bytes) byte = static_cast<unsigned char>(random());
     const DrawnProblem drawn = draw_problem(bytes.data(), bytes.size());
-    const Result<int> ran = check_every_algorithm(drawn);
+    const Result<int> ran = check_every_algorithm(drawn, Runs::abridged);
     ASSERT_TRUE(is_ok(ran.status())) << "seed " << seed << ": " << to_string(drawn);
     plans += *ran;
   }

@@ -125,7 +125,7 @@ cudaError_t __wrap_cudaFuncGetAttributes(cudaFuncAttributes* attributes, const v
 
 cudaError_t __wrap_cudaLaunchKernelExC(const cudaLaunchConfig_t* launch, const void* kernel, void**) {
   convoy::test::check_launch(*launch, kernel);
-  return convoy::test::runtime_record().launches > convoy::test::kMostLaunches ? cudaErrorTimeout : cudaSuccess;
+  return convoy::test::runtime_record().is_cut_short() ? cudaErrorTimeout : cudaSuccess;
 }
 
 cudaError_t __wrap_cudaGetDriverEntryPoint(const char* name, void** address, unsigned long long,

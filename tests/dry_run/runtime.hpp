@@ -1,6 +1,7 @@
 // What the stand-in for the CUDA runtime has seen.
 #pragma once
 
+#include <cstdint>
 #include <set>
 #include <string>
 
@@ -8,15 +9,18 @@
 
 namespace convoy::test {
 
-/// The stand-in fails any further launch of one run. A forced algorithm in a small workspace may need millions, all
-/// alike.
-inline constexpr int kMostLaunches = 5000;
+/// A problem of extreme size may need millions of launches, all alike, so a run of it is abridged.
+enum class Runs : std::uint8_t { whole, abridged };
 
 struct RuntimeRecord {
   Device device;  ///< Whose limits apply.
   std::set<const void*> loaded;
   int launches = 0;
   std::string broken_rule;  ///< The first.
+  Runs runs = Runs::whole;
+
+  /// From here on the stand-in fails each launch, which ends the run.
+  [[nodiscard]] bool is_cut_short() const { return runs == Runs::abridged && launches > 5000; }
 };
 
 RuntimeRecord& runtime_record();

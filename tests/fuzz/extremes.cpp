@@ -47,7 +47,7 @@ void check_extremes() {
       for (const DataType type : {DataType::fp32, DataType::fp16, DataType::int8, DataType::e4m3}) {
         for (const Layout layout : {NHWC, NCHW}) {
           const DrawnProblem drawn{layer.problem(pass, type, layout), {}, 0};
-          const Result<int> ran = check_every_algorithm(drawn);
+          const Result<int> ran = check_every_algorithm(drawn, Runs::abridged);
           if (!ran.ok()) abort_unless(false, to_string(drawn) + ": " + ran.status().message());
           plans += *ran;
           ++problems;

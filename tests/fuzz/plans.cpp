@@ -11,7 +11,7 @@ int LLVMFuzzerTestOneInput(const std::uint8_t* bytes, std::size_t size) {
   using namespace convoy;
   const test::DrawnProblem drawn = test::draw_problem(bytes, size);
   if (std::getenv("CONVOY_LOG") != nullptr) std::fprintf(stderr, "%s\n", test::to_string(drawn).c_str());
-  const Status on_gpu = test::check_every_algorithm(drawn).status();
+  const Status on_gpu = test::check_every_algorithm(drawn, test::Runs::abridged).status();
   test::abort_unless(on_gpu.ok(), on_gpu.message());
   const Result<Plan> on_cpu = make_plan(drawn.problem, dev::all_cpu_kernels(), drawn.options);
   test::abort_unless(on_cpu.ok() == detail::check_problem(drawn.problem).ok(), on_cpu.status().message());
