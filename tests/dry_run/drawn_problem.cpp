@@ -4,6 +4,7 @@
 #include <initializer_list>
 
 #include "tests/dry_run/paper_gpu.hpp"
+#include "tests/support/conv_in_rank.hpp"
 #include "tests/support/devices.hpp"
 
 namespace convoy::test {
@@ -57,12 +58,6 @@ struct DrawnGeometry {
         .groups(groups);
   }
 };
-
-AnyConv in_rank(const AnyConv& conv, int rank) {
-  if (rank == 1) return Conv1d(conv);
-  if (rank == 2) return Conv2d(conv);
-  return Conv3d(conv);
-}
 
 DrawnGeometry draw_geometry(Dice& dice) {
   DrawnGeometry g{dice.pick({2, 2, 2, 2, 3, 3, 3, 1})};
@@ -194,9 +189,9 @@ void corrupt(Dice& dice, Problem& problem) {
     case 2: array.alignment = static_cast<int>(value); break;
     default:
       problem.conv =
-          in_rank(dice.pick({conv.stride(value), conv.dilation(value), conv.padding(value), conv.groups(value),
-                             conv.output_padding(value), conv.upsample(value), conv.pixel_shuffle(value)}),
-                  problem.x.shape.rank());
+          conv_in_rank(dice.pick({conv.stride(value), conv.dilation(value), conv.padding(value), conv.groups(value),
+                                  conv.output_padding(value), conv.upsample(value), conv.pixel_shuffle(value)}),
+                       problem.x.shape.rank());
   }
 }
 
@@ -222,7 +217,7 @@ DrawnProblem draw_problem(const std::uint8_t* bytes, std::size_t size) {
   Conv3d conv = g.conv().flip_filter(dice.one_in(8));
   if (dice.one_in(16)) conv = conv.padding(dice.pick({Padding::same_upper, Padding::same_lower}));
   if (problem.pass == Pass::forward && dice.one_in(6)) conv = with_resampling(dice, conv, g);
-  problem.conv = in_rank(conv, g.rank);
+  problem.conv = conv_in_rank(conv, g.rank);
   const Layout layout = draw_layout(dice, g.rank);
   const AnyShape w = g.w.with_rank(g.rank);
   AnyShape x = g.x.with_rank(g.rank);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "tests/support/conv_in_rank.hpp"
+
 namespace convoy::test {
 namespace {
 
@@ -156,7 +158,7 @@ AnyConv Case::conv() const {
                            .padding_mode(deep.padding_mode, high.padding_mode, wide.padding_mode)
                            .groups(m.groups)
                            .flip_filter(m.flip);
-  return std::array<AnyConv, 3>{Conv1d(conv), Conv2d(conv), conv}.at(static_cast<std::size_t>(rank - 1));
+  return conv_in_rank(conv, rank);
 }
 
 Shape3d Case::y_shape() const {
