@@ -55,6 +55,11 @@ CONVOY_DEVICE bool is_in_cluster(const LeanSchedule& s) {
   return Kind == Lean::split || (may_pair(Kind, N) && s.is_paired);
 }
 
+/// Where threads read a stage that cp.async fills again, each releases it itself. One lane behind a barrier would do,
+/// but compute-sanitizer's racecheck does not follow that chain.
+template <class T, Lean Kind>
+inline constexpr bool kEachLaneReleases = Kind == Lean::ragged && sizeof(T) == 1;
+
 /// One warpgroup that multiplies.
 template <class T, int N, Lean Kind, class Functor>
 class LeanConsumer {
@@ -113,6 +118,7 @@ class LeanConsumer {
   static CONVOY_DEVICE auto& pipeline() { return lean_barriers().pipeline; }
 
   CONVOY_DEVICE void release(int stage) const {
+    if (kEachLaneReleases<T, Kind>) return pipeline().empty_barriers[stage].arrive();
     if (!may_pair(Kind, N) || !s_.is_paired) return pipeline().release(stage);
     if (lane_index() < 2) arrive_at_block(pipeline().empty_barriers[stage].address(), lane_index());
   }
@@ -384,14 +390,15 @@ class LeanConsumer {
 };
 
 /// Each of the first four warps initialises some of the barriers, since the first load waits for all of this.
-template <int N, Lean Kind>
+template <class T, int N, Lean Kind>
 CONVOY_DEVICE void set_up_barriers(const LeanSchedule& s, unsigned warp) {
   LeanBarriers& barriers = lean_barriers();
   if (warp >= kWarpgroupWarps || !elect_one()) return;
+  constexpr int kReleases = kEachLaneReleases<T, Kind> ? kWarpgroupThreads : kWarpgroupWarps;
 #pragma unroll
   for (int stage = 0; stage < kMostLeanStages; stage += kWarpgroupWarps) {
     barriers.pipeline.initialize(stage + warp, copies_planes(Kind, s.form) ? kWarpgroupThreads + 1 : 1,
-                                 s.consumers * kWarpgroupWarps * (may_pair(Kind, N) && s.is_paired ? 2 : 1));
+                                 s.consumers * kReleases * (may_pair(Kind, N) && s.is_paired ? 2 : 1));
   }
   if (Kind == Lean::split && warp < kMostConsumers) {
     barriers.gathered[warp].initialize(1);
@@ -417,7 +424,7 @@ __global__ void __launch_bounds__(CONVOY_HAS_WARPGROUPS ? lean_threads(Kind) : k
     if (has_short_k_blocks(Kind, N) && s.last_mmas < kKBlockMmas) prefetch_map(maps.short_x);
     if constexpr (stores_by_tma(Kind)) prefetch_map(maps.y);
   }
-  set_up_barriers<N, Kind>(s, warp);
+  set_up_barriers<T, N, Kind>(s, warp);
   head_start.take();
   __syncthreads();
   // No block may send anything before the others' barriers are there.
