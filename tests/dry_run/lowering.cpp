@@ -73,6 +73,23 @@ TEST(DryRunWithFusions, ALayerThatHasATunedKernelKeepsOne) {
   }
 }
 
+TEST(DryRun, AStridedDataGradientIsTransposedToPlanesOnlyWhereItMayBe) {
+  const dev::Layer layer{"", Shape2d{64, 256, 56, 56}, Shape2d{512, 256, 1, 1}, Conv2d{}.stride(2)};
+  const auto transposes = [](const Problem& problem, std::size_t workspace_limit) {
+    Options options;
+    options.workspace_limit = workspace_limit;
+    const Result<Plan> plan = PaperGpu(hopper()).dry_run(problem, options);
+    EXPECT_TRUE(is_ok(plan.status()));
+    EXPECT_FALSE(runs_on_a_general_kernel(*plan)) << plan->explain();
+    return plan->explain().find("transposes them") != std::string::npos;
+  };
+  Problem problem = layer.problem(Pass::backward_data, DataType::fp16, NCHW);
+  EXPECT_TRUE(transposes(problem, SIZE_MAX));
+  EXPECT_FALSE(transposes(problem, problem.y.span_bytes() - 1));
+  problem.epilogue.beta = 1;
+  EXPECT_FALSE(transposes(problem, SIZE_MAX));
+}
+
 TEST(DryRunIn3d, RandomFusions) {
   for (int seed = 0; seed < scaled_count(200); ++seed) {
     const Case plain = random_case(seed, seed % 7 == 6 ? DataType::e4m3 : kOperandTypes[seed % kOperandTypes.size()]);

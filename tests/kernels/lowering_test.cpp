@@ -115,6 +115,25 @@ TEST_P(Lowered, UpsamplingIsFoldedUnlessTheModeIsStrict) {
   check_case(machine(), c);
 }
 
+// The tensors are large enough for the pass to pay on a GPU. A gap between channels and a whole epilogue must survive
+// it.
+TEST_P(Lowered, AStridedDataGradientReachesPlanesThroughChannelsLast) {
+  int transposed = 0;
+  for (const DataType type : {DataType::fp16, DataType::fp32, DataType::int8}) {
+    Case image = Case({4, 72, 63, 62}, {16, 72, 1, 1}, 2).as(type, NCHW), clip = image;
+    clip.x_extents = {2, 72, 31, 30};
+    clip.set_depth({8, 2, 2, 1, 0, 0});
+    for (Case c : {image.backward_data(), clip.backward_data()}) {
+      c.y.gaps[1] = 3;
+      c.epilogue.bias = DataType::fp32;
+      c.epilogue.activation = Activation::clamp;
+      transposed += static_cast<int>(explanation(c).find("transposes them") != std::string::npos);
+      check_case(machine(), c);
+    }
+  }
+  EXPECT_TRUE(transposed > 0 || GetParam() != "gpu");
+}
+
 TEST_P(Lowered, FoldedWeightsDoNotOverflow) {
   Case c = Case({1, 8, 4, 4}, {8, 8, 3, 3}, 1, 1).as(DataType::fp16, NHWC);
   c.resampling[kHeight].upsampling = c.resampling[kWidth].upsampling = 2;

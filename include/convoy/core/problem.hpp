@@ -174,6 +174,12 @@ inline Conv2d conv_of(const ConvAxis& rows, const ConvAxis& columns, const AnyCo
       .flip_filter(like.flips_filter());
 }
 
+/// Whether this is a data gradient in which neighbouring elements of y belong to different phases of the stride.
+inline bool writes_phases_to_planes(const Problem& problem) {
+  return problem.pass == Pass::backward_data && problem.y.strides.w() == 1 &&
+         spatial_axis(problem, kWidth).conv.stride > 1;
+}
+
 /// How many values a scale or a bias has. A pixel shuffle comes after them, and leaves y with fewer channels.
 inline std::int64_t summed_channels(const Problem& problem) {
   return problem.pass == Pass::forward ? problem.w.shape.k() : problem.y.shape.c();

@@ -14,12 +14,22 @@ namespace convoy::detail {
 
 inline constexpr Features kBridgedFeatures = kDefinedFeatures | Feature::statistics;
 
-/// Tries the ways in which one algorithm could run a problem with some of those features, and keeps the fastest.
+/// Tries the ways in which one algorithm could run a problem, with passes or without, and keeps the fastest.
 class Bridge {
  public:
   explicit Bridge(const PartPlanner& planner) : planner_(planner), info_(planner.algorithm.info()) {}
 
   [[nodiscard]] CONVOY_COLD Result<Estimate> estimate(const Request& request) const {
+    Result<Estimate> in_place = writing_in_place(request);
+    if (info_.role == Role::general || !KernelWithTransposition::may_pay(request.problem)) return in_place;
+    Result<Estimate> transposed = with_copy<KernelWithTransposition>(request);
+    const bool pays = transposed.ok() && (!in_place.ok() || transposed->seconds < in_place->seconds) &&
+                      transposed->memory().workspace(false) <= workspace_bound(request.problem);
+    return pays ? transposed : in_place;
+  }
+
+ private:
+  [[nodiscard]] CONVOY_COLD Result<Estimate> writing_in_place(const Request& request) const {
     const Features needed = features_of(request.problem), lacking = needed.without(info_.features);
     if (needed.without(kPlainFeatures).is_empty() || (lacking.is_empty() && info_.role == Role::general))
       return planner_.algorithm.estimate(request);
@@ -29,7 +39,7 @@ class Bridge {
       if (best.ok() ? other.ok() && other->seconds < best->seconds : other.ok() || !lacking.is_empty()) best = other;
     };
     if (needed.has(Feature::prologue) && lacking.without(Feature::prologue | Feature::statistics).is_empty())
-      offer(with_prologue_pass(request));
+      offer(with_copy<KernelWithPrologue>(request));
     if (best.ok() && !has_idle_frames(request.problem)) return best;
     if (needed.has(Feature::statistics)) {
       offer(with_statistics_pass(request));
@@ -41,27 +51,28 @@ class Bridge {
     return best;
   }
 
- private:
   /// A lowering leaves out the depth taps that meet only zeros, which a kernel with depth would multiply.
   static bool has_idle_frames(const Problem& problem) {
     const SpatialAxis depth = spatial_axis(problem, kDepth);
     return problem.pass == Pass::forward && without_idle_taps({depth}).axis.taps < depth.taps;
   }
 
-  [[nodiscard]] CONVOY_COLD Result<Estimate> with_prologue_pass(const Request& request) const {
+  template <class WithCopy>
+  [[nodiscard]] CONVOY_COLD Result<Estimate> with_copy(const Request& request) const {
     const auto& [problem, device, options] = request;
-    const std::size_t bytes = KernelWithPrologue::staged_bytes(problem);
-    if (bytes == 0 || bytes > planner_.passes.largest_stage() || !has_even_rows(problem.x))
-      return unsupported("x cannot be staged whole");
+    const TensorDesc& operand = WithCopy::operand(problem);
+    const std::size_t bytes = WithCopy::staged_bytes(problem);
+    if (bytes == 0 || bytes > planner_.passes.largest_stage() || !has_even_rows(operand))
+      return unsupported("the tensor cannot be staged whole");
     CONVOY_TRY(check_workspace_limit({0, bytes}, options));
     Options left = options;
     left.workspace_limit -= bytes;
     left.dependent_launch = false;
-    Result<Estimate> rest = estimate({KernelWithPrologue::staged(problem), device, left});
+    Result<Estimate> rest = estimate({WithCopy::staged(problem), device, left});
     CONVOY_TRY(rest.status());
     CONVOY_TRY(check_workspace_limit(rest->memory(), left));
-    rest->seconds += planner_.passes.seconds(1, static_cast<double>(problem.x.span_bytes() + bytes), device);
-    rest->kernel = make_kernel<KernelWithPrologue>(rest->kernel, planner_.passes, request);
+    rest->seconds += planner_.passes.seconds(1, static_cast<double>(operand.span_bytes() + bytes), device);
+    rest->kernel = make_kernel<WithCopy>(rest->kernel, planner_.passes, request);
     return rest;
   }
 

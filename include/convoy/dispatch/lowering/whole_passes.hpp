@@ -1,5 +1,5 @@
-// Kernels with one pass over a whole tensor beside them: the prologue before, or the statistics after. Each launch
-// derives the inner problem anew, because a cached plan serves calls with other scalars.
+// Kernels with one pass over a whole tensor beside them: the prologue before, or a transposition or the statistics
+// after. Each launch derives the inner problem anew, because a cached plan serves calls with other scalars.
 #pragma once
 
 #include <algorithm>
@@ -25,19 +25,59 @@ class KernelWithPass : public Kernel {
  protected:
   template <class AnyPass>
   Status run(const AnyPass& pass, const Call& call) const {
-    return passes_.run(pass, {call.stream, call.threads, multiprocessors_});
+    return passes_.run(pass, queue_of(call));
   }
+
+  Status copy(const Conversion& job, const Call& call) const { return passes_.copy(job, queue_of(call)); }
 
   std::shared_ptr<const Kernel> kernel_;
 
  private:
+  [[nodiscard]] Queue queue_of(const Call& call) const { return {call.stream, call.threads, multiprocessors_}; }
+
   const Passes& passes_;
   int multiprocessors_;
 };
 
-class KernelWithPrologue final : public KernelWithPass {
+/// A kernel that works on a copy of one operand, which lies at the start of the workspace. `Derived::staged()` gives
+/// the problem that the kernel sees.
+template <class Derived, TensorDesc Problem::* Operand>
+class KernelWithCopy : public KernelWithPass {
  public:
-  /// What the kernel is given: a packed x in the workspace, and no prologue.
+  static const TensorDesc& operand(const Problem& problem) { return problem.*Operand; }
+
+  static std::size_t staged_bytes(const Problem& problem) {
+    return round_up(operand(Derived::staged(problem)).span_bytes(), std::size_t{256});
+  }
+
+  KernelWithCopy(std::shared_ptr<const Kernel> kernel, const Passes& passes, const Request& request)
+      : KernelWithPass(std::move(kernel), passes, request.device), staged_bytes_(staged_bytes(request.problem)) {}
+
+  [[nodiscard]] MemoryNeeds memory() const final {
+    return {kernel_->memory().packed_filter, staged_bytes_ + kernel_->memory().scratch};
+  }
+
+  CONVOY_COLD Status pack_filter(const Call& call, void* packed) const final {
+    return kernel_->pack_filter({Derived::staged(call.problem), call.args, call.stream, call.threads}, packed);
+  }
+
+ protected:
+  /// Leaves the kernel the workspace behind the copy.
+  [[nodiscard]] Arguments behind_copy(Arguments args) const {
+    args.workspace = at_byte(args.workspace, static_cast<std::int64_t>(staged_bytes_));
+    args.workspace_bytes = kernel_->memory().scratch;
+    return args;
+  }
+
+ private:
+  std::size_t staged_bytes_;
+};
+
+class KernelWithPrologue final : public KernelWithCopy<KernelWithPrologue, &Problem::x> {
+ public:
+  using KernelWithCopy::KernelWithCopy;
+
+  /// What the kernel is given: a packed x, and no prologue.
   static Problem staged(Problem problem) {
     const int rank = problem.x.shape.rank();
     const Quantization quantization = convolved_quantization(problem);
@@ -48,23 +88,8 @@ class KernelWithPrologue final : public KernelWithPass {
     return problem;
   }
 
-  static std::size_t staged_bytes(const Problem& problem) {
-    return round_up(staged(problem).x.span_bytes(), std::size_t{256});
-  }
-
-  KernelWithPrologue(std::shared_ptr<const Kernel> kernel, const Passes& passes, const Request& request)
-      : KernelWithPass(std::move(kernel), passes, request.device), staged_bytes_(staged_bytes(request.problem)) {}
-
-  [[nodiscard]] MemoryNeeds memory() const override {
-    return {kernel_->memory().packed_filter, staged_bytes_ + kernel_->memory().scratch};
-  }
-
   [[nodiscard]] std::string passes() const override {
     return "  a pass first writes x through the prologue\n" + kernel_->passes();
-  }
-
-  CONVOY_COLD Status pack_filter(const Call& call, void* packed) const override {
-    return kernel_->pack_filter({staged(call.problem), call.args, call.stream, call.threads}, packed);
   }
 
   CONVOY_COLD Status launch(const Call& call) const override {
@@ -73,15 +98,44 @@ class KernelWithPrologue final : public KernelWithPass {
     const auto whole = [](std::int64_t extent) { return SpatialAxis{{}, {}, extent, 1, extent}; };
     CONVOY_TRY(run(InputPass{arrays, whole(arrays.to.shape.h()), whole(arrays.to.shape.w()), {call.problem, call.args}},
                    call));
-    Arguments args = call.args;
+    Arguments args = behind_copy(call.args);
     args.x = call.args.workspace;
-    args.workspace = at_byte(args.workspace, static_cast<std::int64_t>(staged_bytes_));
-    args.workspace_bytes = kernel_->memory().scratch;
     return kernel_->launch({plain, args, call.stream, call.threads});
   }
+};
 
- private:
-  std::size_t staged_bytes_;
+/// A strided data gradient is computed one phase of the stride at a time. In planes, a phase's pixels lie apart, and
+/// storing them singly can cost more than storing whole pixels and transposing those.
+class KernelWithTransposition final : public KernelWithCopy<KernelWithTransposition, &Problem::y> {
+ public:
+  using KernelWithCopy::KernelWithCopy;
+
+  /// An addend would stay in planes, and only an output as wide as the input has a fast copy.
+  static bool may_pay(const Problem& problem) {
+    const EpilogueDesc& e = problem.epilogue;
+    return writes_phases_to_planes(problem) && problem.y.shape.c() > 1 && e.beta == 0 && !e.residual_before &&
+           !e.residual_after && size_of(problem.y.type) == size_of(convolved_type(problem));
+  }
+
+  /// What the kernel is given: a packed y with its channels last.
+  static Problem staged(Problem problem) {
+    const Quantization quantization = problem.y.quantization;
+    problem.y = {problem.y.type, with_rank(NHWC, problem.y.shape.rank()), problem.y.shape};
+    problem.y.quantization = quantization;
+    return problem;
+  }
+
+  [[nodiscard]] std::string passes() const override {
+    return kernel_->passes() + "  the kernel writes channels last, and a pass then transposes them to planes\n";
+  }
+
+  CONVOY_COLD Status launch(const Call& call) const override {
+    const Problem by_pixel = staged(call.problem);
+    Arguments args = behind_copy(call.args);
+    args.y = call.args.workspace;
+    CONVOY_TRY(kernel_->launch({by_pixel, args, call.stream, call.threads}));
+    return copy({frames_as_rows(by_pixel.y), args.y, frames_as_rows(call.problem.y), call.args.y}, call);
+  }
 };
 
 class KernelWithStatistics final : public KernelWithPass {

@@ -35,9 +35,8 @@ inline double memory_seconds(const Problem& problem, const Device& device, doubl
 /// every sector, which the L2 cache has to merge. It is 0 for any other problem.
 inline double phased_store_seconds(const Problem& problem, const Device& device) {
   constexpr double kSlowdown = 7.5;  // Against whole sectors, fitted on an H200.
+  if (!writes_phases_to_planes(problem)) return 0;
   const TensorDesc& y = problem.y;
-  if (problem.pass != Pass::backward_data || y.strides.w() != 1 || spatial_axis(problem, kWidth).conv.stride == 1)
-    return 0;
   return kSlowdown * static_cast<double>(y.shape.elements()) * size_of(y.type) / device.bytes_per_second;
 }
 
