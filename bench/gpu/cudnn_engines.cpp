@@ -1,8 +1,8 @@
 #include "bench/gpu/cudnn_engines.hpp"
 
 #include <algorithm>
-#include <atomic>
 #include <fstream>
+#include <mutex>
 #include <thread>
 
 #include "bench/gpu/replay.hpp"
@@ -10,32 +10,46 @@
 
 namespace convoy::bench {
 
-const std::vector<cudnnHandle_t>& cudnn_handles() {
-  static const std::vector<cudnnHandle_t> all = [] {
-    std::vector<cudnnHandle_t> made(std::clamp(std::thread::hardware_concurrency(), 1U, 16U));
-    for (cudnnHandle_t& handle : made) check(detail::cudnn::check(cudnnCreate(&handle), "cudnnCreate"));
-    check(detail::cudnn::check(cudnnSetStream(made[0], stream()), "cudnnSetStream"));
-    return made;
-  }();
-  return all;
+namespace {
+
+cudnnHandle_t make_handle() {
+  cudnnHandle_t handle = nullptr;
+  check(detail::cudnn::check(cudnnCreate(&handle), "cudnnCreate"));
+  return handle;
 }
 
-std::vector<BuiltEngine> build_all(const std::vector<Engine>& engines, Deadline deadline) {
-  std::vector<BuiltEngine> built(engines.size());
-  std::atomic<std::size_t> next{0};
-  std::vector<std::thread> threads;
-  for (std::size_t t = 0; t < std::min(cudnn_handles().size(), engines.size()); ++t) {
-    threads.emplace_back([&, t] {
-      if (cudaSetDevice(0) != cudaSuccess) return;
-      for (std::size_t i = next++; i < engines.size(); i = next++) {
-        built[i] = engines[i].build(cudnn_handles()[t]);
-        if (Deadline::clock::now() > deadline) break;
-      }
-    });
-  }
-  for (std::thread& thread : threads) thread.join();
-  built.resize(std::min(next.load(), built.size()));
+/// A handle serves one thread at a time, and a build that was left behind keeps its own.
+BuiltEngine build_with_a_spare_handle(const Engine& engine) {
+  static std::mutex mutex;
+  static std::vector<cudnnHandle_t> spare;
+  std::unique_lock lock(mutex);
+  check(cudaSetDevice(0));
+  if (spare.empty()) spare.push_back(make_handle());
+  cudnnHandle_t handle = spare.back();
+  spare.pop_back();
+  lock.unlock();
+  BuiltEngine built = engine.build(handle);
+  lock.lock();
+  spare.push_back(handle);
   return built;
+}
+
+}  // namespace
+
+cudnnHandle_t cudnn_handle() {
+  static cudnnHandle_t one = [] {
+    cudnnHandle_t handle = make_handle();
+    check(detail::cudnn::check(cudnnSetStream(handle, stream()), "cudnnSetStream"));
+    return handle;
+  }();
+  return one;
+}
+
+std::vector<std::optional<BuiltEngine>> build_all(const std::vector<Engine>& engines, JobDeadlines deadlines) {
+  std::vector<std::function<BuiltEngine()>> jobs;
+  jobs.reserve(engines.size());
+  for (const Engine& engine : engines) jobs.emplace_back([engine] { return build_with_a_spare_handle(engine); });
+  return run_side_by_side(std::move(jobs), std::clamp(std::thread::hardware_concurrency(), 1U, 16U), deadlines);
 }
 
 std::string remembered_engine(const std::string& path, const std::string& key) {

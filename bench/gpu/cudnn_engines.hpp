@@ -1,14 +1,15 @@
 // Everything in cuDNN that might run a convolution.
 #pragma once
 
-#include <chrono>
 #include <cstddef>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include <cudnn.h>
 
+#include "bench/deadlines.hpp"
 #include "convoy/core/problem.hpp"
 
 namespace convoy::bench {
@@ -31,13 +32,11 @@ std::vector<Engine> legacy_engines(const Problem& problem, bool true_fp32);
 /// For a forward problem with its bias, and any leaky ReLU and residual after that, as one graph of operations.
 std::vector<Engine> fused_engines(cudnnHandle_t handle, const Problem& problem);
 
-/// One for each thread that builds plans. The first also runs them.
-const std::vector<cudnnHandle_t>& cudnn_handles();
+/// The handle that runs engines, on the benchmark's stream.
+cudnnHandle_t cudnn_handle();
 
-using Deadline = std::chrono::steady_clock::time_point;
-
-/// Side by side, because some engines are compiled on the spot. Those not begun by the deadline are left off the end.
-std::vector<BuiltEngine> build_all(const std::vector<Engine>& engines, Deadline deadline = Deadline::max());
+/// Side by side, because some engines are compiled on the spot. One that misses a deadline has no value.
+std::vector<std::optional<BuiltEngine>> build_all(const std::vector<Engine>& engines, JobDeadlines deadlines = {});
 
 /// The file has a line for each search: the key, a tab and the engine's name. A line that fits nothing costs a search.
 std::string remembered_engine(const std::string& path, const std::string& key);

@@ -30,15 +30,24 @@ const Workspace& ample_workspace() {
   return workspace;
 }
 
-/// Building, the lone launches and the replays end at a half, three quarters and all of the budget, but the last two
-/// not before they have an engine to pass on.
+std::chrono::milliseconds budget_of(const Run& run) {
+  return std::chrono::seconds(std::min<std::int64_t>(run.search_seconds, 1'000'000));
+}
+
+/// Builds begin in the first half of the budget, and one that outlasts the budget is left behind. The lone launches and
+/// the replays then have a quarter each, but do not end before they have an engine to pass on.
 std::optional<Contestant> fastest_of(const std::vector<Engine>& engines, const Operands& operands, const Run& run) {
   const Deadline begun = Deadline::clock::now();
-  const auto quarter = std::chrono::milliseconds(250) * std::min<std::int64_t>(run.search_seconds, 1'000'000);
-  const std::vector<BuiltEngine> built = build_all(engines, begun + 2 * quarter);
-  bool is_cut_short = built.size() < engines.size();
+  const std::chrono::milliseconds budget = budget_of(run);
+  std::vector<BuiltEngine> built;
+  bool is_cut_short = false;
+  for (const std::optional<BuiltEngine>& one : build_all(engines, {begun + budget / 2, begun + budget})) {
+    is_cut_short = is_cut_short || !one;
+    built.push_back(one.value_or(BuiltEngine{}));
+  }
+  const Deadline half_time = std::max(begun + budget / 2, Deadline::clock::now());
   const auto stops_after = [&](int quarters) {
-    const bool is_late = Deadline::clock::now() > begun + quarters * quarter;
+    const bool is_late = Deadline::clock::now() > half_time + quarters * budget / 4;
     is_cut_short = is_cut_short || is_late;
     return is_late;
   };
@@ -46,7 +55,7 @@ std::optional<Contestant> fastest_of(const std::vector<Engine>& engines, const O
     return [&, i](int set) {
       Arguments args = operands.arguments(set);
       args.workspace = ample_workspace().memory.get();
-      built[i].run(cudnn_handles()[0], args);
+      built[i].run(cudnn_handle(), args);
     };
   };
 
@@ -57,7 +66,7 @@ std::optional<Contestant> fastest_of(const std::vector<Engine>& engines, const O
   std::vector<bool> is_short(built.size());
   for (std::size_t i = 0; i < built.size(); ++i) {
     if (!built[i].run || built[i].workspace_bytes > ample_workspace().bytes) continue;
-    if (!rough.empty() && stops_after(3)) break;
+    if (!rough.empty() && stops_after(1)) break;
     try {
       time_once([&] { launch_of(i)(0); });
       std::chrono::duration<double> on_host{};
@@ -77,7 +86,7 @@ std::optional<Contestant> fastest_of(const std::vector<Engine>& engines, const O
   std::optional<Contestant> best;
   double best_seconds = HUGE_VAL;
   for (const auto& [rough_seconds, i] : rough) {
-    if (rough_seconds > 1.5 * best_seconds + 50e-6 || (best && stops_after(4))) break;
+    if (rough_seconds > 1.5 * best_seconds + 50e-6 || (best && stops_after(2))) break;
     try {
       const Replay replay(operands.sets(), launch_of(i), is_short[i] || rough_seconds < 50e-6);
       const double seconds = replay.median_seconds(3);
@@ -100,12 +109,15 @@ std::optional<Contestant> cudnn_at_its_best(const Operands& operands, const Run&
   std::string key = detail::text(gpu_name(), ", cuDNN ", cudnn_version(), ", ", run.pass, " ", run.dtype, ", ",
                                  detail::summary_of(problem));
   std::string known = remembered_engine(run.engines, key);
+  // A launch that hangs takes the GPU with it, so no later layer could be measured.
+  const Watchdog watchdog(4 * budget_of(run) + std::chrono::minutes(1),
+                          "convoy_bench: cuDNN hangs on " + key + "; measure this layer with --cudnn off");
 
   // A search that is cut short has then tried the heuristics' favourites and the legacy algorithms.
   constexpr std::ptrdiff_t kFavourites = 8;
-  std::vector<Engine> engines = graph_engines(cudnn_handles()[0], problem, run.dtype == "fp32");
-  const std::vector<Engine> others = is_fp8(problem.x.type) ? fused_engines(cudnn_handles()[0], problem)
-                                                            : legacy_engines(problem, run.dtype == "fp32");
+  std::vector<Engine> engines = graph_engines(cudnn_handle(), problem, run.dtype == "fp32");
+  const std::vector<Engine> others =
+      is_fp8(problem.x.type) ? fused_engines(cudnn_handle(), problem) : legacy_engines(problem, run.dtype == "fp32");
   engines.insert(engines.begin() + std::min(kFavourites, engines.end() - engines.begin()), others.begin(),
                  others.end());
   if (run.math_mode() == Math::strict) {

@@ -1,5 +1,6 @@
 // convoy_bench: times convoy beside cuDNN at its best. docs/performance.md gives the method.
 #include <cstdio>
+#include <cstdlib>
 #include <exception>
 #include <string>
 #include <utility>
@@ -131,9 +132,11 @@ int main(int argc, char** argv) try {
   benchmark::Initialize(&argc, argv, [] { std::fputs(convoy::bench::kUsage, stdout); });
   const auto settings = convoy::bench::parse_settings({argv + 1, argv + argc});
   const convoy::Status status = settings.ok() ? convoy::bench::carry_out(*settings) : settings.status();
-  if (status.ok()) return 0;
-  std::fprintf(stderr, "convoy_bench: %s\n%s", status.message().c_str(), settings.ok() ? "" : convoy::bench::kUsage);
-  return 1;
+  if (!status.ok())
+    std::fprintf(stderr, "convoy_bench: %s\n%s", status.message().c_str(), settings.ok() ? "" : convoy::bench::kUsage);
+  // A thread may still be building one of cuDNN's engines, so no static object may be destroyed.
+  std::fflush(nullptr);
+  std::_Exit(status.ok() ? EXIT_SUCCESS : EXIT_FAILURE);
 } catch (const std::exception& error) {
   std::fprintf(stderr, "convoy_bench: %s\n", error.what());
   return 1;

@@ -73,7 +73,7 @@ double microseconds_once(Work work) {
 /// Plans as frameworks do without a search: it asks the fast heuristic, and takes the first engine that builds.
 bool plan_with_cudnn(const Problem& problem) {
   namespace cudnn = detail::cudnn;
-  cudnnHandle_t handle = cudnn_handles()[0];
+  cudnnHandle_t handle = cudnn_handle();
   const auto engines = cudnn::list_engines(handle, {cudnn::operation(problem)}, {CUDNN_HEUR_MODE_A});
   return std::any_of(engines.begin(), engines.end(), [&](const cudnn::EngineConfig& engine) {
     return cudnn::ExecutionPlan::make(handle, engine).ok();

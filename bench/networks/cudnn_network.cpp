@@ -65,7 +65,7 @@ CudnnNetwork::CudnnNetwork(const networks::Model& model, networks::Processor& gp
   for (const Shape2d& shape : model.tensors) largest = std::max(largest, shape.elements());
   packed_input_ = gpu.allocate(2 * static_cast<std::size_t>(largest));
   sums_ = gpu.allocate(2 * static_cast<std::size_t>(largest));
-  check(detail::cudnn::check(cudnnSetStream(cudnn_handles()[0], gpu.stream()), "cudnnSetStream"));
+  check(detail::cudnn::check(cudnnSetStream(cudnn_handle(), gpu.stream()), "cudnnSetStream"));
 
   std::vector<std::string> keys;
   std::map<std::string, Search> searches;
@@ -97,10 +97,10 @@ void CudnnNetwork::build_ways(std::map<std::string, Search>& searches) {
   for (const auto& [key, search] : searches) {
     for (const Way& way : search.ways) engines.push_back(way.engine);
   }
-  const std::vector<BuiltEngine> built = build_all(engines);
+  const std::vector<std::optional<BuiltEngine>> built = build_all(engines);
   auto next = built.begin();
   for (auto& [key, search] : searches) {
-    for (Way& way : search.ways) way.built = *next++;
+    for (Way& way : search.ways) way.built = next++->value();
   }
 }
 
@@ -136,7 +136,7 @@ std::vector<CudnnNetwork::Way> CudnnNetwork::ways_for(const Layer& layer, const 
       Way way{channels, packs, is_fused, {}, {}};
       if (!only.empty() && only.rfind(way.name(), 0) != 0) continue;
       const Problem problem = problem_of(layer, way);
-      cudnnHandle_t handle = cudnn_handles()[0];
+      cudnnHandle_t handle = cudnn_handle();
       std::vector<Engine> engines = is_fused ? fused_engines(handle, problem) : graph_engines(handle, problem, false);
       if (!is_fused && is_packed(problem.x)) {
         for (Engine& engine : legacy_engines(problem, false)) engines.push_back(std::move(engine));
@@ -191,7 +191,7 @@ networks::Work CudnnNetwork::bind(const Layer& layer, const Way& way, const Oper
                       layer.epilogue.desc().negative_slope};
   return [way, operands, args, pack, finish, stream = gpu_.stream()] {
     if (way.packs_input) launch(pack, stream);
-    way.built.run(cudnn_handles()[0], args);
+    way.built.run(cudnn_handle(), args);
     if (!way.is_fused) launch(finish, stream);
   };
 }
