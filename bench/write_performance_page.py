@@ -108,7 +108,8 @@ def other_layers() -> str:
 
 
 def census() -> str:
-    measured = read("census.csv")
+    """A search that was cut short may have missed cuDNN's best engine, so its layer does not count."""
+    measured = [row for row in read("census.csv") if "cut short" not in row["cudnn_engine"]]
     table = []
     for name, one, own in dict.fromkeys((row["table"], row["pass"], row["format"]) for row in measured):
         rows = where(measured, {"table": name, "pass": one})
