@@ -39,15 +39,16 @@ class KernelWithPass : public Kernel {
   int multiprocessors_;
 };
 
-/// A kernel that works on a copy of one operand, which lies at the start of the workspace. `Derived::staged()` gives
-/// the problem that the kernel sees.
-template <class Derived, TensorDesc Problem::* Operand>
+/// A kernel that works on a copy of one operand, which lies at the start of the workspace. `Staged` gives the problem
+/// that the kernel sees.
+template <TensorDesc Problem::* Operand, Problem (*Staged)(Problem)>
 class KernelWithCopy : public KernelWithPass {
  public:
   static const TensorDesc& operand(const Problem& problem) { return problem.*Operand; }
+  static Problem staged(const Problem& problem) { return Staged(problem); }
 
   static std::size_t staged_bytes(const Problem& problem) {
-    return round_up(operand(Derived::staged(problem)).span_bytes(), std::size_t{256});
+    return round_up(operand(staged(problem)).span_bytes(), std::size_t{256});
   }
 
   KernelWithCopy(std::shared_ptr<const Kernel> kernel, const Passes& passes, const Request& request)
@@ -58,7 +59,7 @@ class KernelWithCopy : public KernelWithPass {
   }
 
   CONVOY_COLD Status pack_filter(const Call& call, void* packed) const final {
-    return kernel_->pack_filter({Derived::staged(call.problem), call.args, call.stream, call.threads}, packed);
+    return kernel_->pack_filter({staged(call.problem), call.args, call.stream, call.threads}, packed);
   }
 
  protected:
@@ -73,20 +74,20 @@ class KernelWithCopy : public KernelWithPass {
   std::size_t staged_bytes_;
 };
 
-class KernelWithPrologue final : public KernelWithCopy<KernelWithPrologue, &Problem::x> {
+/// The problem that is left once a pass has applied the prologue and packed x.
+inline Problem after_prologue(Problem problem) {
+  const int rank = problem.x.shape.rank();
+  const Quantization quantization = convolved_quantization(problem);
+  problem.x = {convolved_type(problem), with_rank(with_rank(problem.x.layout, 2) == NCHW ? NCHW : NHWC, rank),
+               problem.x.shape};
+  problem.x.quantization = quantization;
+  problem.prologue = {};
+  return problem;
+}
+
+class KernelWithPrologue final : public KernelWithCopy<&Problem::x, after_prologue> {
  public:
   using KernelWithCopy::KernelWithCopy;
-
-  /// What the kernel is given: a packed x, and no prologue.
-  static Problem staged(Problem problem) {
-    const int rank = problem.x.shape.rank();
-    const Quantization quantization = convolved_quantization(problem);
-    problem.x = {convolved_type(problem), with_rank(with_rank(problem.x.layout, 2) == NCHW ? NCHW : NHWC, rank),
-                 problem.x.shape};
-    problem.x.quantization = quantization;
-    problem.prologue = {};
-    return problem;
-  }
 
   [[nodiscard]] std::string passes() const override {
     return "  a pass first writes x through the prologue\n" + kernel_->passes();
@@ -104,9 +105,16 @@ class KernelWithPrologue final : public KernelWithCopy<KernelWithPrologue, &Prob
   }
 };
 
+inline Problem with_channels_last_output(Problem problem) {
+  const Quantization quantization = problem.y.quantization;
+  problem.y = {problem.y.type, with_rank(NHWC, problem.y.shape.rank()), problem.y.shape};
+  problem.y.quantization = quantization;
+  return problem;
+}
+
 /// A strided data gradient is computed one phase of the stride at a time. In planes, a phase's pixels lie apart, and
 /// storing them singly can cost more than storing whole pixels and transposing those.
-class KernelWithTransposition final : public KernelWithCopy<KernelWithTransposition, &Problem::y> {
+class KernelWithTransposition final : public KernelWithCopy<&Problem::y, with_channels_last_output> {
  public:
   using KernelWithCopy::KernelWithCopy;
 
@@ -115,14 +123,6 @@ class KernelWithTransposition final : public KernelWithCopy<KernelWithTransposit
     const EpilogueDesc& e = problem.epilogue;
     return writes_phases_to_planes(problem) && problem.y.shape.c() > 1 && e.beta == 0 && !e.residual_before &&
            !e.residual_after && size_of(problem.y.type) == size_of(convolved_type(problem));
-  }
-
-  /// What the kernel is given: a packed y with its channels last.
-  static Problem staged(Problem problem) {
-    const Quantization quantization = problem.y.quantization;
-    problem.y = {problem.y.type, with_rank(NHWC, problem.y.shape.rank()), problem.y.shape};
-    problem.y.quantization = quantization;
-    return problem;
   }
 
   [[nodiscard]] std::string passes() const override {
