@@ -100,7 +100,7 @@ void CudnnNetwork::build_ways(std::map<std::string, Search>& searches) {
   const std::vector<std::optional<BuiltEngine>> built = build_all(engines);
   auto next = built.begin();
   for (auto& [key, search] : searches) {
-    for (Way& way : search.ways) way.built = next++->value();
+    for (Way& way : search.ways) way.built = next++->value_or(BuiltEngine{});
   }
 }
 
