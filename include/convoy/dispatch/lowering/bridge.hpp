@@ -23,12 +23,16 @@ class Bridge {
     Result<Estimate> in_place = writing_in_place(request);
     if (info_.role == Role::general || !KernelWithTransposition::may_pay(request.problem)) return in_place;
     Result<Estimate> transposed = with_copy<KernelWithTransposition>(request);
-    const bool pays = transposed.ok() && (!in_place.ok() || transposed->seconds < in_place->seconds) &&
-                      transposed->memory().workspace(false) <= workspace_bound(request.problem);
+    const bool pays =
+        beats(transposed, in_place) && transposed->memory().workspace(false) <= workspace_bound(request.problem);
     return pays ? transposed : in_place;
   }
 
  private:
+  static bool beats(const Result<Estimate>& one, const Result<Estimate>& other) {
+    return one.ok() && (!other.ok() || one->seconds < other->seconds);
+  }
+
   [[nodiscard]] CONVOY_COLD Result<Estimate> writing_in_place(const Request& request) const {
     const Features needed = features_of(request.problem), lacking = needed.without(info_.features);
     if (needed.without(kPlainFeatures).is_empty() || (lacking.is_empty() && info_.role == Role::general))
@@ -36,7 +40,8 @@ class Bridge {
 
     Result<Estimate> best = lacking.is_empty() ? planner_.algorithm.estimate(request) : unsupported("");
     const auto offer = [&](const Result<Estimate>& other) {
-      if (best.ok() ? other.ok() && other->seconds < best->seconds : other.ok() || !lacking.is_empty()) best = other;
+      // An algorithm that lacks a feature has no refusal of its own to report, so it takes that of the last route.
+      if (beats(other, best) || (!best.ok() && !lacking.is_empty())) best = other;
     };
     if (needed.has(Feature::prologue) && lacking.without(Feature::prologue | Feature::statistics).is_empty())
       offer(with_copy<KernelWithPrologue>(request));

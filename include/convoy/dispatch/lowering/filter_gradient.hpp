@@ -9,18 +9,19 @@
 #include <string>
 #include <vector>
 
+#include "convoy/dispatch/lowering/composite_kernel.hpp"
 #include "convoy/dispatch/lowering/frames.hpp"
 #include "convoy/dispatch/lowering/part_planner.hpp"
 
 namespace convoy::detail {
 
-class GradientByTaps final : public Kernel {
+class GradientByTaps final : public CompositeKernel {
  public:
   CONVOY_COLD static Result<Estimate> estimate(const Request& request, const PartPlanner& planner) {
     constexpr std::int64_t kMostTaps = 1024;
     const Problem& problem = request.problem;
     if (problem.w.shape.t() > kMostTaps) return unsupported("it would run as over ", kMostTaps, " filter gradients");
-    const auto kernel = std::make_shared<GradientByTaps>(problem, planner.passes, request.device.multiprocessors);
+    const auto kernel = std::make_shared<GradientByTaps>(problem, planner.passes, request.device);
     Estimate total;
     total.seconds = planner.passes.seconds(static_cast<double>(problem.w.shape.t() + 1),
                                            3.0 * kernel->kernel_scratch_at_, request.device);
@@ -40,8 +41,8 @@ class GradientByTaps final : public Kernel {
     return total;
   }
 
-  CONVOY_COLD GradientByTaps(const Problem& problem, const Passes& passes, int multiprocessors)
-      : passes_(passes), multiprocessors_(multiprocessors) {
+  CONVOY_COLD GradientByTaps(const Problem& problem, const Passes& passes, const Device& device)
+      : CompositeKernel(passes, device) {
     const SpatialAxis depth = spatial_axis(problem, kDepth);
     bool lacks_bias = problem.filter_gradient.bias.has_value() && !problem.y.empty();
     for (std::int64_t t = 0; t < depth.taps && !problem.x.empty() && !problem.y.empty(); ++t) {
@@ -73,13 +74,12 @@ class GradientByTaps final : public Kernel {
 
   CONVOY_COLD Status load(const Device& device) const override {
     for (const Tap& tap : taps_) CONVOY_TRY(tap.kernel->load(device));
-    return passes_.load(device);
+    return load_passes(device);
   }
 
   CONVOY_COLD Status launch(const Call& call) const override {
     const Problem& problem = call.problem;
-    const Queue queue{call.stream, call.threads, multiprocessors_};
-    const auto copy = [&](const Conversion& job) { return passes_.copy(job, queue); };
+    const auto copy_image = [&](const Conversion& job) { return copy(job, call); };
     const auto for_each_gradient = [&](auto visit) {
       CONVOY_TRY(visit(as_tensor(problem.w), call.args.dw, as_tensor(sums_of(problem)), call.args.workspace));
       const auto& bias = problem.filter_gradient.bias;
@@ -89,8 +89,8 @@ class GradientByTaps final : public Kernel {
     };
 
     CONVOY_TRY(for_each_gradient([&](const TensorDesc& given, void* data, const TensorDesc& sums, void* room) {
-      if (problem.filter_gradient.accumulates) return for_each_in_2d({given, data, sums, room}, copy);
-      return passes_.clear(flat_array({DataType::fp32, sums.shape.elements()}), room, queue);
+      if (problem.filter_gradient.accumulates) return for_each_in_2d({given, data, sums, room}, copy_image);
+      return clear(flat_array({DataType::fp32, sums.shape.elements()}), room, call);
     }));
     for (const Tap& tap : taps_) {
       for (std::int64_t image = 0; image < problem.y.shape.n(); image += tap.chunk.images) {
@@ -99,7 +99,7 @@ class GradientByTaps final : public Kernel {
       }
     }
     return for_each_gradient([&](const TensorDesc& given, void* data, const TensorDesc& sums, void* room) {
-      return for_each_in_2d({sums, room, given, data}, copy);
+      return for_each_in_2d({sums, room, given, data}, copy_image);
     });
   }
 
@@ -179,8 +179,6 @@ class GradientByTaps final : public Kernel {
 
   std::vector<Tap> taps_;
   std::size_t bias_at_, unused_at_, kernel_scratch_at_, kernel_scratch_ = 0;
-  const Passes& passes_;
-  int multiprocessors_;
 };
 
 }  // namespace convoy::detail

@@ -9,12 +9,13 @@
 #include <utility>
 #include <vector>
 
+#include "convoy/dispatch/lowering/composite_kernel.hpp"
 #include "convoy/dispatch/lowering/part.hpp"
 #include "convoy/dispatch/lowering/part_planner.hpp"
 
 namespace convoy::detail {
 
-class LoweredKernel final : public Kernel {
+class LoweredKernel final : public CompositeKernel {
  public:
   struct Step : Part {
     std::shared_ptr<const Kernel> kernel;
@@ -32,15 +33,15 @@ class LoweredKernel final : public Kernel {
 
   static constexpr int kChannelArrays = 3;  ///< A scale, a bias and the filter's zero points.
 
-  LoweredKernel(Layout layout, const Passes& passes, int multiprocessors)
-      : layout_(std::move(layout)), passes_(passes), multiprocessors_(multiprocessors) {}
+  LoweredKernel(Layout layout, const Passes& passes, const Device& device)
+      : CompositeKernel(passes, device), layout_(std::move(layout)) {}
 
   [[nodiscard]] MemoryNeeds memory() const override { return layout_.memory; }
   [[nodiscard]] std::string passes() const override { return layout_.description; }
 
   CONVOY_COLD Status load(const Device& device) const override {
     for (const Step& step : layout_.steps) CONVOY_TRY(step.kernel->load(device));
-    return passes_.load(device);
+    return load_passes(device);
   }
 
   CONVOY_COLD Status pack_filter(const Call& call, void* packed) const override {
@@ -75,8 +76,6 @@ class LoweredKernel final : public Kernel {
   }
 
  private:
-  [[nodiscard]] Queue queue_of(const Call& call) const { return {call.stream, call.threads, multiprocessors_}; }
-
   static Conversion conversion(const Slice<TensorDesc>& from, const void* source, const Slice<TensorDesc>& to,
                                void* destination) {
     Conversion job{from.batch(), from.address(source), to.batch(), to.address(destination)};
@@ -91,27 +90,27 @@ class LoweredKernel final : public Kernel {
     const int summed = Part::summed_axis(problem);
     Slice to(as_tensor(step.gathered(problem)));
     to.along(summed, step.channels_of(tap, to.desc.shape[summed], problem));
-    if (step.depth().taps == 0) return passes_.clear(to.batch(), to.address(gathered), queue_of(call));
+    if (step.depth().taps == 0) return clear(to.batch(), to.address(gathered), call);
 
     const TapRanges& depth = step.along[kDepth].taps;
     const std::int64_t all = problem.w.shape.t(), begin = depth.begin(tap), end = depth.end(tap, all);
     Slice from(as_tensor(problem.w));
     from.along(0, step.filters(problem)).along(2, {problem.conv.flips_filter() ? all - end : begin});
     if (step.fold_factor == 0) {
-      return passes_.copy(conversion(from, call.args.w, to, gathered), queue_of(call));
+      return copy(conversion(from, call.args.w, to, gathered), call);
     }
-    return passes_.run(FilterFold{{from.batch(), from.address(call.args.w)},
-                                  {to.batch(), to.address(gathered)},
-                                  OutputOrder(to.batch()),
-                                  step.along[kHeight].taps,
-                                  step.along[kWidth].taps,
-                                  problem.w.shape.r(),
-                                  problem.w.shape.s(),
-                                  end - begin,
-                                  from.desc.strides.d(),
-                                  step.fold_factor,
-                                  problem.conv.flips_filter()},
-                       queue_of(call));
+    return run_pass(FilterFold{{from.batch(), from.address(call.args.w)},
+                               {to.batch(), to.address(gathered)},
+                               OutputOrder(to.batch()),
+                               step.along[kHeight].taps,
+                               step.along[kWidth].taps,
+                               problem.w.shape.r(),
+                               problem.w.shape.s(),
+                               end - begin,
+                               from.desc.strides.d(),
+                               step.fold_factor,
+                               problem.conv.flips_filter()},
+                    call);
   }
 
   /// Fills one stacked tap of a chunk's input, a run of evenly spaced frames at a time.
@@ -145,16 +144,15 @@ class LoweredKernel final : public Kernel {
     Slice to(step.staged(problem));
     to.along(0, run.staged).along(1, step.channels_of(tap, to.desc.shape.c(), problem));
     if (to.desc.empty()) return {};
-    if (run.frames.first < 0) return passes_.clear(to.batch(), to.address(call.args.workspace), queue_of(call));
+    if (run.frames.first < 0) return clear(to.batch(), to.address(call.args.workspace), call);
 
     const Slice from = Slice(problem.x).along(0, run.images).along(2, run.frames);
     const Conversion arrays = conversion(from, call.args.x, to, call.args.workspace);
-    if (!step.transforms(problem)) return passes_.copy(arrays, queue_of(call));
+    if (!step.transforms(problem)) return copy(arrays, call);
     const BoundPrologue prologue =
         BoundPrologue(problem, call.args).from_image(run.images.first, run.images.count > 1 ? 1 : 0);
-    return passes_.run(
-        InputPass{arrays, step.staged_axis(problem, kHeight), step.staged_axis(problem, kWidth), prologue},
-        queue_of(call));
+    return run_pass(InputPass{arrays, step.staged_axis(problem, kHeight), step.staged_axis(problem, kWidth), prologue},
+                    call);
   }
 
   CONVOY_COLD Status launch(const Call& call, const Step& step, const Origin& origin) const {
@@ -185,7 +183,7 @@ class LoweredKernel final : public Kernel {
                                        std::pair(&args.filter_zero_points, call.problem.w.type)}) {
       if (*values == nullptr) continue;
       const Slice from = Slice(flat_array({type, own.step * own.count})).along(4, own);
-      CONVOY_TRY(passes_.copy(conversion(from, *values, Slice(flat_array({type, own.count})), room), queue_of(call)));
+      CONVOY_TRY(copy(conversion(from, *values, Slice(flat_array({type, own.count})), room), call));
       *values = room;
       room = advanced(room, round_up(own.count, 4), DataType::fp32);
     }
@@ -193,8 +191,6 @@ class LoweredKernel final : public Kernel {
   }
 
   Layout layout_;
-  const Passes& passes_;
-  int multiprocessors_;
 };
 
 }  // namespace convoy::detail

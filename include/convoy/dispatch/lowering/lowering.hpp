@@ -37,7 +37,7 @@ class Lowering {
     for (LoweredKernel::Step& step : layout_.steps) CONVOY_TRY(plan(step));
     layout_.memory = {filter_.used(), layout_.kernel_scratch_at + kernel_scratch_};
     layout_.description = description();
-    total_.kernel = make_kernel<LoweredKernel>(std::move(layout_), planner_.passes, request_.device.multiprocessors);
+    total_.kernel = make_kernel<LoweredKernel>(std::move(layout_), planner_.passes, request_.device);
     return total_;
   }
 

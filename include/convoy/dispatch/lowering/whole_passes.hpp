@@ -8,35 +8,22 @@
 #include <string>
 #include <utility>
 
-#include "convoy/core/passes.hpp"
+#include "convoy/dispatch/lowering/composite_kernel.hpp"
 
 namespace convoy::detail {
 
-class KernelWithPass : public Kernel {
+class KernelWithPass : public CompositeKernel {
  public:
   KernelWithPass(std::shared_ptr<const Kernel> kernel, const Passes& passes, const Device& device)
-      : kernel_(std::move(kernel)), passes_(passes), multiprocessors_(device.multiprocessors) {}
+      : CompositeKernel(passes, device), kernel_(std::move(kernel)) {}
 
   CONVOY_COLD Status load(const Device& device) const final {
     CONVOY_TRY(kernel_->load(device));
-    return passes_.load(device);
+    return load_passes(device);
   }
 
  protected:
-  template <class AnyPass>
-  Status run(const AnyPass& pass, const Call& call) const {
-    return passes_.run(pass, queue_of(call));
-  }
-
-  Status copy(const Conversion& job, const Call& call) const { return passes_.copy(job, queue_of(call)); }
-
   std::shared_ptr<const Kernel> kernel_;
-
- private:
-  [[nodiscard]] Queue queue_of(const Call& call) const { return {call.stream, call.threads, multiprocessors_}; }
-
-  const Passes& passes_;
-  int multiprocessors_;
 };
 
 /// A kernel that works on a copy of one operand, which lies at the start of the workspace. `Staged` gives the problem
@@ -97,8 +84,8 @@ class KernelWithPrologue final : public KernelWithCopy<&Problem::x, after_prolog
     const Problem plain = staged(call.problem);
     const Conversion arrays{frames_as_rows(call.problem.x), call.args.x, frames_as_rows(plain.x), call.args.workspace};
     const auto whole = [](std::int64_t extent) { return SpatialAxis{{}, {}, extent, 1, extent}; };
-    CONVOY_TRY(run(InputPass{arrays, whole(arrays.to.shape.h()), whole(arrays.to.shape.w()), {call.problem, call.args}},
-                   call));
+    CONVOY_TRY(run_pass(
+        InputPass{arrays, whole(arrays.to.shape.h()), whole(arrays.to.shape.w()), {call.problem, call.args}}, call));
     Arguments args = behind_copy(call.args);
     args.x = call.args.workspace;
     return kernel_->launch({plain, args, call.stream, call.threads});
@@ -166,7 +153,8 @@ class KernelWithStatistics final : public KernelWithPass {
   CONVOY_COLD Status launch(const Call& call) const override {
     const Arguments& args = call.args;
     CONVOY_TRY(kernel_->launch({without_statistics(call.problem), args, call.stream, call.threads}));
-    return run(StatisticsPass{call.problem.y, args.y, args.statistics, scratch_ > 0 ? args.workspace : nullptr}, call);
+    return run_pass(StatisticsPass{call.problem.y, args.y, args.statistics, scratch_ > 0 ? args.workspace : nullptr},
+                    call);
   }
 
  private:

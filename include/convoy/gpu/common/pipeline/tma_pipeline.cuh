@@ -45,8 +45,11 @@ struct TmaPipeline {
 
   /// A whole consumer warp calls it.
   CONVOY_DEVICE void release(int stage) {
-    if (lane_index() == 0) empty_barriers[stage].arrive();
+    if (lane_index() == 0) release_own_reads(stage);
   }
+
+  /// For an empty barrier that counts threads instead of warps.
+  CONVOY_DEVICE void release_own_reads(int stage) { empty_barriers[stage].arrive(); }
 };
 
 CONVOY_END_PER_FILE

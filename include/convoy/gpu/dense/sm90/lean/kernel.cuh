@@ -118,7 +118,7 @@ class LeanConsumer {
   static CONVOY_DEVICE auto& pipeline() { return lean_barriers().pipeline; }
 
   CONVOY_DEVICE void release(int stage) const {
-    if (kEachLaneReleases<T, Kind>) return pipeline().empty_barriers[stage].arrive();
+    if (kEachLaneReleases<T, Kind>) return pipeline().release_own_reads(stage);
     if (!may_pair(Kind, N) || !s_.is_paired) return pipeline().release(stage);
     if (lane_index() < 2) arrive_at_block(pipeline().empty_barriers[stage].address(), lane_index());
   }
