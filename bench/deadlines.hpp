@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdio>
 #include <cstdlib>
+#include <exception>
 #include <functional>
 #include <future>
 #include <memory>
@@ -28,6 +29,7 @@ struct JobDeadlines {
 
 /// Runs the jobs in order on several threads, and gives no value for those that miss a deadline. Each thread begins at
 /// least one, and at least one is awaited. A late job goes on unwatched, so it must own all that it uses.
+/// What a job throws in time is thrown to the caller.
 template <class Value>
 std::vector<std::optional<Value>> run_side_by_side(std::vector<std::function<Value()>> jobs, std::size_t threads,
                                                    JobDeadlines deadlines) {
@@ -36,6 +38,7 @@ std::vector<std::optional<Value>> run_side_by_side(std::vector<std::function<Val
     std::condition_variable has_changed;
     std::vector<std::function<Value()>> jobs;
     std::vector<std::optional<Value>> values;
+    std::exception_ptr failure;
     std::size_t begun = 0, ended = 0;
   };
   const auto shared = std::make_shared<Shared>();
@@ -44,9 +47,16 @@ std::vector<std::optional<Value>> run_side_by_side(std::vector<std::function<Val
   threads = shared->begun = std::min(threads, shared->jobs.size());
   const auto work = [shared, deadlines](std::size_t job) {
     for (bool has_job = true; has_job;) {
-      Value value = shared->jobs[job]();
+      std::optional<Value> value;
+      std::exception_ptr failure;
+      try {
+        value = shared->jobs[job]();
+      } catch (...) {
+        failure = std::current_exception();
+      }
       const std::scoped_lock lock(shared->mutex);
       shared->values[job] = std::move(value);
+      if (failure) shared->failure = failure;
       ++shared->ended;
       has_job = shared->begun < shared->jobs.size() && Deadline::clock::now() < deadlines.to_begin;
       if (has_job) job = shared->begun++;
@@ -58,6 +68,7 @@ std::vector<std::optional<Value>> run_side_by_side(std::vector<std::function<Val
   std::unique_lock lock(shared->mutex);
   if (!shared->has_changed.wait_until(lock, deadlines.to_end, [&] { return shared->ended == shared->begun; }))
     shared->has_changed.wait(lock, [&] { return shared->ended > 0; });
+  if (shared->failure) std::rethrow_exception(shared->failure);
   return shared->values;
 }
 

@@ -125,19 +125,21 @@ Status carry_out(const Settings& settings) {
   return draw_charts(settings.runs);
 }
 
+Status run_command(const std::vector<std::string>& arguments) try {
+  const Result<Settings> settings = parse_settings(arguments);
+  return settings.ok() ? carry_out(*settings) : detail::invalid(settings.status().message(), "\n", kUsage);
+} catch (const std::exception& error) {
+  return detail::invalid(error.what());
+}
+
 }  // namespace
 }  // namespace convoy::bench
 
-int main(int argc, char** argv) try {
+int main(int argc, char** argv) {
   benchmark::Initialize(&argc, argv, [] { std::fputs(convoy::bench::kUsage, stdout); });
-  const auto settings = convoy::bench::parse_settings({argv + 1, argv + argc});
-  const convoy::Status status = settings.ok() ? convoy::bench::carry_out(*settings) : settings.status();
-  if (!status.ok())
-    std::fprintf(stderr, "convoy_bench: %s\n%s", status.message().c_str(), settings.ok() ? "" : convoy::bench::kUsage);
+  const convoy::Status status = convoy::bench::run_command({argv + 1, argv + argc});
+  if (!status.ok()) std::fprintf(stderr, "convoy_bench: %s\n", status.message().c_str());
   // A thread may still be building one of cuDNN's engines, so no static object may be destroyed.
   std::fflush(nullptr);
   std::_Exit(status.ok() ? EXIT_SUCCESS : EXIT_FAILURE);
-} catch (const std::exception& error) {
-  std::fprintf(stderr, "convoy_bench: %s\n", error.what());
-  return 1;
 }

@@ -1,6 +1,8 @@
 // The benchmark must end even if a call into cuDNN does not.
 #include "bench/deadlines.hpp"
 
+#include <stdexcept>
+
 #include <gtest/gtest.h>
 
 namespace convoy::bench {
@@ -29,6 +31,11 @@ TEST(SideBySide, LeavesAStalledJobBehindButAwaitsOne) {
   const Deadline now = Deadline::clock::now();
   EXPECT_EQ(run_side_by_side(Jobs{stalled, giving(6)}, 2, {now, now}), (Values{std::nullopt, 6}));
   release.set_value(5);
+}
+
+TEST(SideBySide, PassesOnWhatAJobThrows) {
+  const auto failing = []() -> int { throw std::runtime_error("no handle"); };
+  EXPECT_THROW(run_side_by_side(Jobs{giving(5), failing}, 2, {}), std::runtime_error);
 }
 
 void outlive_a_watchdog() {
