@@ -79,5 +79,10 @@ TEST_P(PortableGemm, ALongReductionIsSplitOnlyWithinTheWorkspaceLimit) {
   EXPECT_TRUE(instance.output_is_right());
 }
 
+// One tile, whose reduction is split until it fills the GPU.
+TEST_P(PortableGemm, AFilterAlmostAsLargeAsTheInput) {
+  for (const Layout layout : {NHWC, NCHW}) check(Case({3, 16, 42, 41}, {5, 16, 40, 40}).as(GetParam(), layout));
+}
+
 }  // namespace
 }  // namespace convoy::test

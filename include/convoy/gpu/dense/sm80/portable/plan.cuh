@@ -93,12 +93,14 @@ struct PortableConfig {
     return tiles <= INT32_MAX ? Status{} : unsupported("it has too many tiles");
   }
 
-  /// The kernel that adds the partials knows no groups, phases or zero points.
-  [[nodiscard]] int most_splits(const Problem& problem) const {
+  /// The kernel that adds the partials knows no groups, phases or zero points. A few tiles may split until they
+  /// fill the GPU.
+  [[nodiscard]] int most_splits(const Problem& problem, const Device& device) const {
     const Features features = features_of(problem);
     const bool is_plain =
         !features.has(Feature::groups) && !features.has(Feature::input_zero_point) && !reduction.slices.has_phases();
-    return is_plain ? std::min(k_blocks, OutputPartials::most_splits(problem.y)) : 1;
+    const auto to_fill = static_cast<int>(std::int64_t{shape.resident_blocks} * device.multiprocessors / tiles);
+    return is_plain ? std::min(k_blocks, std::max(OutputPartials::most_splits(problem.y), to_fill)) : 1;
   }
 
   [[nodiscard]] MemoryNeeds memory(const Problem& problem) const {
@@ -163,6 +165,7 @@ struct PortableConfig {
 template <class T>
 CONVOY_COLD Status search_portable(const Request& request, const PortableShape& shape,
                                    Search<PortableConfig<T>>& search) {
+  constexpr int kFinelySearchedSplits = 32;
   const auto& [problem, device, options] = request;
   CONVOY_TRY(check_fits_slices(problem));
   const std::int64_t groups = problem.conv.group_count();
@@ -172,12 +175,14 @@ CONVOY_COLD Status search_portable(const Request& request, const PortableShape& 
     if (reading == InputReading::planes && !can_read_planes) continue;
     PortableConfig<T> config(request, shape, reading);
     CONVOY_TRY(config.check(problem, device));
-    for (int splits = 1; splits <= config.most_splits(problem); ++splits) {
+    const int most_splits = config.most_splits(problem, device);
+    for (int splits = 1; splits <= most_splits; splits += splits < kFinelySearchedSplits ? 1 : splits) {
       config.split_k_blocks = ceil_div(config.k_blocks, splits);
       const MemoryNeeds memory = config.memory(problem);
-      // In training the filter is repacked in each run, which alone would use up the allowance.
-      const std::size_t counted = memory.workspace(options.filter_is_prepared || problem.pass != Pass::forward);
-      if (splits > 1 && counted > workspace_allowance(problem)) break;
+      // The allowance leaves out a repacked filter, which beside a repacked x would use it up.
+      const bool is_modest = memory.scratch <= workspace_allowance(problem) &&
+                             memory.workspace(options.filter_is_prepared) <= workspace_bound(problem);
+      if (splits > 1 && !is_modest) break;
       search.offer(config, config.cost(problem, device));
     }
   }
