@@ -4,6 +4,7 @@
 // library.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "convoy/core/convert.hpp"
@@ -159,10 +160,13 @@ class Reference {
   }
 
   /// What an output sums over: {1, c, t, r, s} of its group, {1, k, t, r, s} of its group, or dy's images and pixels.
+  /// Along an axis with fewer windows than taps, a data gradient counts the windows.
   static Shape3d terms_of(const Problem& problem) {
     const detail::Geometry g = detail::geometry_of(problem);
     if (problem.pass == Pass::backward_filter) return {g.n, 1, problem.y.shape.d(), g.p, g.q};
-    return {1, (problem.pass == Pass::forward ? g.c : g.k) / g.groups, problem.w.shape.t(), g.r, g.s};
+    const detail::SpatialAxis depth = detail::spatial_axis(problem, kDepth);
+    if (problem.pass == Pass::forward) return {1, g.c / g.groups, depth.taps, g.r, g.s};
+    return {1, g.k / g.groups, std::min(depth.taps, depth.outputs), std::min(g.r, g.p), std::min(g.s, g.q)};
   }
 
   [[nodiscard]] std::int64_t count() const {
@@ -203,20 +207,34 @@ class Reference {
     return total;
   }
 
-  /// What one tap adds to a data gradient's element, over a run of the group's outputs.
+  /// Along one axis, a window that reads an input, and the tap with which it does.
+  struct Meeting {
+    std::int64_t window, tap;
+    bool exists;
+  };
+
+  static CONVOY_HOST_DEVICE Meeting meeting(const ConvAxis& axis, std::int64_t windows, std::int64_t taps,
+                                            std::int64_t input, std::int64_t term) {
+    const std::int64_t position = input + axis.pad_before;
+    const std::int64_t window = windows < taps ? term : (position - term * axis.dilation) / axis.stride;
+    const std::int64_t tap = windows < taps ? (position - term * axis.stride) / axis.dilation : term;
+    return {window, tap,
+            window >= 0 && window < windows && tap >= 0 && tap < taps &&
+                window * axis.stride + tap * axis.dilation == position};
+  }
+
+  /// What one term adds to a data gradient's element, over a run of the group's outputs.
   [[nodiscard]] CONVOY_HOST_DEVICE double transposed_products(const Coordinates& at, const Coordinates& term,
                                                               std::int64_t channels) const {
     const std::int64_t inputs = g_.c / g_.groups;
     const std::int64_t k = at.c / inputs * terms_.c + term.c;
-    const std::int64_t front = at.d + depth_.conv.pad_before - term.d * depth_.conv.dilation;
-    const std::int64_t top = at.h + g_.rows.pad_before - term.h * g_.rows.dilation;
-    const std::int64_t left = at.w + g_.columns.pad_before - term.w * g_.columns.dilation;
-    Coordinates window{at.n, k, top / g_.rows.stride, left / g_.columns.stride, front / depth_.conv.stride};
-    if (front < 0 || front % depth_.conv.stride != 0 || window.d >= depth_.outputs) return 0;
-    if (top < 0 || top % g_.rows.stride != 0 || window.h >= g_.p) return 0;
-    if (left < 0 || left % g_.columns.stride != 0 || window.w >= g_.q) return 0;
+    const Meeting d = meeting(depth_.conv, depth_.outputs, depth_.taps, at.d, term.d);
+    const Meeting h = meeting(g_.rows, g_.p, g_.r, at.h, term.h);
+    const Meeting w = meeting(g_.columns, g_.q, g_.s, at.w, term.w);
+    if (!d.exists || !h.exists || !w.exists) return 0;
+    Coordinates window{at.n, k, h.window, w.window, d.window};
     double total = 0;
-    for (Coordinates weight{k, at.c % inputs, term.h, term.w, term.d}; channels-- > 0; ++window.c, ++weight.n)
+    for (Coordinates weight{k, at.c % inputs, h.tap, w.tap, d.tap}; channels-- > 0; ++window.c, ++weight.n)
       total += double{values_(Operand::y, window)} * values_(Operand::w, weight);
     return total;
   }
