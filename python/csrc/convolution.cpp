@@ -80,7 +80,7 @@ Status check_layer(const Tensor& x, const Tensor& w, const Geometry& g) {
 
 convoy::AnyShape output_shape(const Tensor& x, const Tensor& w, const Geometry& g) {
   const convoy::AnyShape input = shape_of(x.sizes()), taps = shape_of(w.sizes());
-  const convoy::AnyConv conv = with_rank(g.conv(), input.rank());
+  const convoy::AnyConv conv = conv_in_rank(g.conv(), input.rank());
   return g.transposed ? conv.transposed_output_shape(input, taps) : conv.output_shape(input, taps);
 }
 
@@ -99,7 +99,7 @@ Status forward(const Tensor& x, const Tensor& w, const Tensor& given_bias, const
   if (shape.elements() <= 0) return unsupported("the output is empty");
   const at::MemoryFormat format = format_of_results(x, w, g);
   y = empty_result(sizes_of(shape), x, format);
-  const Layer layer{with_rank(g.conv(), x.dim() - 2), format != at::MemoryFormat::Contiguous};
+  const Layer layer{conv_in_rank(g.conv(), x.dim() - 2), format != at::MemoryFormat::Contiguous};
   return layer.convolve(g.transposed ? convoy::Pass::backward_data : convoy::Pass::forward, x, w, y, epilogue);
 }
 
@@ -137,7 +137,7 @@ Status backward(const Tensor& dy, const Tensor& x, const Tensor& w, Geometry g, 
   at::DimVector padding_after;
   const Tensor reached = g.transposed ? without_output_padding(dy, g, padding_after) : dy;
   if (g.transposed) g.padding_after = padding_after;
-  const Layer layer{with_rank(g.conv().output_padding(0), x.dim() - 2), format != at::MemoryFormat::Contiguous};
+  const Layer layer{conv_in_rank(g.conv().output_padding(0), x.dim() - 2), format != at::MemoryFormat::Contiguous};
   if (wants_dx)
     CONVOY_TRY(layer.convolve(g.transposed ? convoy::Pass::forward : convoy::Pass::backward_data, reached, w, dx));
   if (!wants_dw) return {};

@@ -104,7 +104,7 @@ struct Geometry {
     return {};
   }
 
-  /// Its outer axes mean nothing for a lower rank, and with_rank() drops them.
+  /// Its outer axes mean nothing for a lower rank, and conv_in_rank() drops them.
   [[nodiscard]] convoy::Conv3d conv() const {
     const auto s = axes(stride), b = axes(padding_before), a = axes(padding_after), d = axes(dilation);
     const auto o = axes(output_padding);
@@ -125,10 +125,6 @@ struct Geometry {
   }
 };
 
-inline convoy::AnyConv with_rank(const convoy::AnyConv& conv, std::int64_t rank) {
-  if (rank == 1) return convoy::Conv1d(conv);
-  if (rank == 2) return convoy::Conv2d(conv);
-  return conv;
-}
+using convoy::detail::conv_in_rank;
 
 }  // namespace convoy_torch

@@ -112,7 +112,7 @@ Status run_formula(const Formula& f, const Tensor& out, const std::optional<Tens
   const bool channels_last = out.stride(1) == 1;
   Problem problem =
       Problem::forward(activations(f.input, channels_last), filter(f.weight, channels_last),
-                       activations(out, channels_last), with_rank(conv, rank), epilogue.desc(), prologue.desc());
+                       activations(out, channels_last), conv_in_rank(conv, rank), epilogue.desc(), prologue.desc());
   if (f.transposed) problem.pass = convoy::Pass::backward_data;
   convoy::Arguments args(epilogue.pointers());
   args.x = f.input.const_data_ptr();

@@ -4,7 +4,6 @@
 #include <initializer_list>
 
 #include "tests/dry_run/paper_gpu.hpp"
-#include "tests/support/conv_in_rank.hpp"
 #include "tests/support/devices.hpp"
 
 namespace convoy::test {
@@ -188,10 +187,10 @@ void corrupt(Dice& dice, Problem& problem) {
     case 1: array.strides[axis] = value; break;
     case 2: array.alignment = static_cast<int>(value); break;
     default:
-      problem.conv =
-          conv_in_rank(dice.pick({conv.stride(value), conv.dilation(value), conv.padding(value), conv.groups(value),
-                                  conv.output_padding(value), conv.upsample(value), conv.pixel_shuffle(value)}),
-                       problem.x.shape.rank());
+      problem.conv = detail::conv_in_rank(
+          dice.pick({conv.stride(value), conv.dilation(value), conv.padding(value), conv.groups(value),
+                     conv.output_padding(value), conv.upsample(value), conv.pixel_shuffle(value)}),
+          problem.x.shape.rank());
   }
 }
 
@@ -217,7 +216,7 @@ DrawnProblem draw_problem(const std::uint8_t* bytes, std::size_t size) {
   Conv3d conv = g.conv().flip_filter(dice.one_in(8));
   if (dice.one_in(16)) conv = conv.padding(dice.pick({Padding::same_upper, Padding::same_lower}));
   if (problem.pass == Pass::forward && dice.one_in(6)) conv = with_resampling(dice, conv, g);
-  problem.conv = conv_in_rank(conv, g.rank);
+  problem.conv = detail::conv_in_rank(conv, g.rank);
   const Layout layout = draw_layout(dice, g.rank);
   const AnyShape w = g.w.with_rank(g.rank);
   AnyShape x = g.x.with_rank(g.rank);

@@ -90,6 +90,30 @@ TEST(DryRun, AStridedDataGradientIsTransposedToPlanesOnlyWhereItMayBe) {
   EXPECT_FALSE(transposes(problem, SIZE_MAX));
 }
 
+double estimated_seconds(const dev::Layer& layer, Pass pass, Layout layout) {
+  const Problem problem = layer.problem(pass, DataType::bf16, layout);
+  const PaperGpu gpu(hopper());
+  EXPECT_TRUE(is_ok(gpu.dry_run(problem).status()));
+  const Kernels kernels = gpu.kernels(problem.x.type);
+  return detail::rank_candidates(kernels.candidates(problem), {problem, hopper(), {}}, kernels.passes(problem.x.type))
+      .front()
+      .estimate.seconds;
+}
+
+TEST(Estimates, TheDataGradientOfAFilterThatSpansAnAxisCostsAboutAsMuchAsTheLayer) {
+  for (const dev::Layer& layer : {dev::Layer{"bands", Shape2d{32, 32, 80, 400}, Shape2d{256, 32, 80, 3}, {}},
+                                  dev::Layer{"whole", Shape2d{128, 512, 7, 7}, Shape2d{4096, 512, 7, 7}, {}}}) {
+    EXPECT_LT(estimated_seconds(layer, Pass::backward_data, NHWC), 3 * estimated_seconds(layer, Pass::forward, NHWC))
+        << layer.name;
+  }
+}
+
+// A gradient penalty's second derivative has this form. In NCHW, x and the filter are both repacked.
+TEST(Estimates, AFewLongSumsAreSplitInEitherLayout) {
+  const dev::Layer layer{"", Shape2d{64, 16, 256, 256}, Shape2d{64, 16, 256, 256}, Conv2d{}.padding(1)};
+  EXPECT_LT(estimated_seconds(layer, Pass::forward, NCHW), 3 * estimated_seconds(layer, Pass::forward, NHWC));
+}
+
 TEST(DryRunIn3d, RandomFusions) {
   for (int seed = 0; seed < scaled_count(200); ++seed) {
     const Case plain = random_case(seed, seed % 7 == 6 ? DataType::e4m3 : kOperandTypes[seed % kOperandTypes.size()]);

@@ -134,6 +134,23 @@ TEST_P(Lowered, AStridedDataGradientReachesPlanesThroughChannelsLast) {
   EXPECT_TRUE(transposed > 0 || GetParam() != "gpu");
 }
 
+TEST_P(Lowered, TheTapsOfAFilterThatSpansAnAxisRunAsPhases) {
+  const Case bands({2, 16, 24, 50}, {32, 16, 24, 3});
+  const Case padded({9, 16, 10, 10}, {32, 16, 11, 12}, 2, 1);
+  const Case frames = volume({2, 16, 12, 12}, 9, {16, 16, 3, 3}, 9, 0);
+  int phased = 0;
+  for (const DataType type : kOperandTypes) {
+    for (const Case& layer : {bands, padded, frames}) {
+      Case c = layer.as(type, type == DataType::bf16 ? NCHW : NHWC).backward_data();
+      c.epilogue.bias = DataType::fp32;
+      c.epilogue.beta = 1;
+      phased += static_cast<int>(explanation(c).find("phases of a stride") != std::string::npos);
+      check_case(machine(), c);
+    }
+  }
+  EXPECT_GT(phased, 0);
+}
+
 TEST_P(Lowered, FoldedWeightsDoNotOverflow) {
   Case c = Case({1, 8, 4, 4}, {8, 8, 3, 3}, 1, 1).as(DataType::fp16, NHWC);
   c.resampling[kHeight].upsampling = c.resampling[kWidth].upsampling = 2;

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "tests/support/conv_in_rank.hpp"
-
 namespace convoy::test {
 namespace {
 
@@ -158,7 +156,7 @@ AnyConv Case::conv() const {
                            .padding_mode(deep.padding_mode, high.padding_mode, wide.padding_mode)
                            .groups(m.groups)
                            .flip_filter(m.flip);
-  return conv_in_rank(conv, rank);
+  return detail::conv_in_rank(conv, rank);
 }
 
 Shape3d Case::y_shape() const {

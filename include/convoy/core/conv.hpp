@@ -278,4 +278,15 @@ using Conv1d = Conv<1>;
 using Conv2d = Conv<2>;
 using Conv3d = Conv<3>;
 
+namespace detail {
+
+/// Keeps the innermost axes.
+constexpr AnyConv conv_in_rank(const AnyConv& conv, std::int64_t rank) {
+  if (rank == 1) return Conv1d(conv);
+  if (rank == 2) return Conv2d(conv);
+  return Conv3d(conv);
+}
+
+}  // namespace detail
+
 }  // namespace convoy

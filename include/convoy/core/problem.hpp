@@ -162,16 +162,20 @@ inline Geometry geometry_of(const Problem& problem) {
           rows.conv, columns.conv};
 }
 
-/// A Conv2d with this movement, and the groups and the flip of `like`.
-inline Conv2d conv_of(const ConvAxis& rows, const ConvAxis& columns, const AnyConv& like) {
-  return Conv2d{}
-      .stride(rows.stride, columns.stride)
-      .dilation(rows.dilation, columns.dilation)
-      .padding_before(rows.pad_before, columns.pad_before)
-      .padding_after(rows.pad_after, columns.pad_after)
-      .output_padding(rows.output_padding, columns.output_padding)
+/// A Conv with this movement, and the groups and the flip of `like`.
+inline Conv3d conv_of(const ConvAxis& depth, const ConvAxis& rows, const ConvAxis& columns, const AnyConv& like) {
+  return Conv3d{}
+      .stride(depth.stride, rows.stride, columns.stride)
+      .dilation(depth.dilation, rows.dilation, columns.dilation)
+      .padding_before(depth.pad_before, rows.pad_before, columns.pad_before)
+      .padding_after(depth.pad_after, rows.pad_after, columns.pad_after)
+      .output_padding(depth.output_padding, rows.output_padding, columns.output_padding)
       .groups(like.group_count())
       .flip_filter(like.flips_filter());
+}
+
+inline Conv2d conv_of(const ConvAxis& rows, const ConvAxis& columns, const AnyConv& like) {
+  return conv_in_rank(conv_of({}, rows, columns, like), 2);
 }
 
 /// Whether this is a data gradient in which neighbouring elements of y belong to different phases of the stride.

@@ -7,6 +7,7 @@
 
 #include "convoy/core/definition.hpp"
 #include "convoy/dispatch/lowering/filter_gradient.hpp"
+#include "convoy/dispatch/lowering/lone_windows.hpp"
 #include "convoy/dispatch/lowering/lowering.hpp"
 #include "convoy/dispatch/lowering/whole_passes.hpp"
 
@@ -20,17 +21,27 @@ class Bridge {
   explicit Bridge(const PartPlanner& planner) : planner_(planner), info_(planner.algorithm.info()) {}
 
   [[nodiscard]] CONVOY_COLD Result<Estimate> estimate(const Request& request) const {
+    Result<Estimate> as_given = with_given_strides(request);
+    if (!KernelWithTapsAsPhases::may_pay(request.problem)) return as_given;
+    Result<Estimate> phased =
+        with_given_strides({KernelWithTapsAsPhases::strided(request.problem), request.device, request.options});
+    if (!beats(phased, as_given)) return as_given;
+    phased->kernel = make_kernel<KernelWithTapsAsPhases>(phased->kernel);
+    return phased;
+  }
+
+ private:
+  static bool beats(const Result<Estimate>& one, const Result<Estimate>& other) {
+    return one.ok() && (!other.ok() || one->seconds < other->seconds);
+  }
+
+  [[nodiscard]] CONVOY_COLD Result<Estimate> with_given_strides(const Request& request) const {
     Result<Estimate> in_place = writing_in_place(request);
     if (info_.role == Role::general || !KernelWithTransposition::may_pay(request.problem)) return in_place;
     Result<Estimate> transposed = with_copy<KernelWithTransposition>(request);
     const bool pays =
         beats(transposed, in_place) && transposed->memory().workspace(false) <= workspace_bound(request.problem);
     return pays ? transposed : in_place;
-  }
-
- private:
-  static bool beats(const Result<Estimate>& one, const Result<Estimate>& other) {
-    return one.ok() && (!other.ok() || one->seconds < other->seconds);
   }
 
   [[nodiscard]] CONVOY_COLD Result<Estimate> writing_in_place(const Request& request) const {
@@ -73,7 +84,7 @@ class Bridge {
     Options left = options;
     left.workspace_limit -= bytes;
     left.dependent_launch = false;
-    Result<Estimate> rest = estimate({WithCopy::staged(problem), device, left});
+    Result<Estimate> rest = with_given_strides({WithCopy::staged(problem), device, left});
     CONVOY_TRY(rest.status());
     CONVOY_TRY(check_workspace_limit(rest->memory(), left));
     rest->seconds += planner_.passes.seconds(1, static_cast<double>(operand.span_bytes() + bytes), device);
@@ -83,7 +94,7 @@ class Bridge {
 
   [[nodiscard]] CONVOY_COLD Result<Estimate> with_statistics_pass(const Request& request) const {
     const auto& [problem, device, options] = request;
-    Result<Estimate> rest = estimate({KernelWithStatistics::without_statistics(problem), device, options});
+    Result<Estimate> rest = with_given_strides({KernelWithStatistics::without_statistics(problem), device, options});
     CONVOY_TRY(rest.status());
     rest->seconds += planner_.passes.seconds(2, static_cast<double>(problem.y.span_bytes()), device);
     rest->kernel = make_kernel<KernelWithStatistics>(rest->kernel, planner_.passes, request);
