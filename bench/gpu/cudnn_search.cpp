@@ -14,6 +14,8 @@ namespace {
 
 constexpr double kTolerance = 0.05;  // Lenient, so that Winograd and FFT may win. It rules out only a wrong result.
 
+constexpr std::chrono::minutes kStall{1};
+
 struct Workspace {
   std::size_t bytes;
   std::shared_ptr<char> memory;
@@ -32,6 +34,22 @@ const Workspace& ample_workspace() {
 
 std::chrono::milliseconds budget_of(const Run& run) {
   return std::chrono::seconds(std::min<std::int64_t>(run.search_seconds, 1'000'000));
+}
+
+/// An engine that launches kernels for each group would give a small layer a graph of up to a million nodes. It goes
+/// round fewer sets, which can only be to its advantage.
+Replay replay_of(const Launch& launch, int sets, bool is_short) {
+  constexpr std::size_t kFewNodes = 8, kMostNodes = 1024;
+  const std::size_t nodes = nodes_of(launch);
+  if (nodes <= kFewNodes) return {sets, launch, is_short};
+  return {std::clamp(static_cast<int>(kMostNodes / nodes), 1, sets), launch,
+          is_short && nodes < kMostNodes / kFewNodes};
+}
+
+/// A launch that hangs takes the GPU with it, so no later layer could be measured.
+Watchdog watchdog_for(const std::string& what, const Problem& problem, std::chrono::milliseconds limit) {
+  return {limit, detail::text("convoy_bench: ", what, " stalls on ", detail::summary_of(problem),
+                              "; measure this layer with --cudnn off")};
 }
 
 /// Builds begin in the first half of the budget, and one that outlasts the budget is left behind. The lone launches and
@@ -67,6 +85,7 @@ std::optional<Contestant> fastest_of(const std::vector<Engine>& engines, const O
   for (std::size_t i = 0; i < built.size(); ++i) {
     if (!built[i].run || built[i].workspace_bytes > ample_workspace().bytes) continue;
     if (!rough.empty() && stops_after(1)) break;
+    const Watchdog watchdog = watchdog_for("a launch of cuDNN's " + engines[i].name, operands.problem(), kStall);
     try {
       time_once([&] { launch_of(i)(0); });
       std::chrono::duration<double> on_host{};
@@ -87,8 +106,9 @@ std::optional<Contestant> fastest_of(const std::vector<Engine>& engines, const O
   double best_seconds = HUGE_VAL;
   for (const auto& [rough_seconds, i] : rough) {
     if (rough_seconds > 1.5 * best_seconds + 50e-6 || (best && stops_after(2))) break;
+    const Watchdog watchdog = watchdog_for("the graph of cuDNN's " + engines[i].name, operands.problem(), kStall);
     try {
-      const Replay replay(operands.sets(), launch_of(i), is_short[i] || rough_seconds < 50e-6);
+      const Replay replay = replay_of(launch_of(i), operands.sets(), is_short[i] || rough_seconds < 50e-6);
       const double seconds = replay.median_seconds(3);
       if (seconds >= best_seconds || operands.error_of(replay) > kTolerance) continue;
       best_seconds = seconds;
@@ -109,9 +129,7 @@ std::optional<Contestant> cudnn_at_its_best(const Operands& operands, const Run&
   std::string key = detail::text(gpu_name(), ", cuDNN ", cudnn_version(), ", ", run.pass, " ", run.dtype, ", ",
                                  detail::summary_of(problem));
   std::string known = remembered_engine(run.engines, key);
-  // A launch that hangs takes the GPU with it, so no later layer could be measured.
-  const Watchdog watchdog(4 * budget_of(run) + std::chrono::minutes(1),
-                          "convoy_bench: cuDNN hangs on " + key + "; measure this layer with --cudnn off");
+  const Watchdog watchdog = watchdog_for("cuDNN's search", problem, 4 * budget_of(run) + kStall);
 
   // A search that is cut short has then tried the heuristics' favourites and the legacy algorithms.
   constexpr std::ptrdiff_t kFavourites = 8;

@@ -59,8 +59,8 @@ double Operands::error_of(const Replay& replay) const {
   check(cudaMemsetAsync(output[0], 0xff, output.pitch * static_cast<std::size_t>(sets_), stream()));
   static_cast<void>(replay.seconds());
   if (problem_.epilogue.statistics) check_statistics(problem_.y, y_[0], arguments(0).statistics);
-  return expected_.worst_error(writes_filter ? static_cast<const ArrayDesc&>(problem_.w) : problem_.y, output[0], sets_,
-                               output.pitch);
+  return expected_.worst_error(writes_filter ? static_cast<const ArrayDesc&>(problem_.w) : problem_.y, output[0],
+                               replay.sets(), output.pitch);
 }
 
 double Operands::normwise_error_of(const Replay& replay) const {

@@ -18,6 +18,20 @@ cudaEvent_t make_event() {
   return event;
 }
 
+std::shared_ptr<CUgraph_st> captured(const std::function<void()>& work) {
+  cudaGraph_t graph = nullptr;
+  check(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeThreadLocal));
+  try {
+    work();
+  } catch (const std::runtime_error&) {
+    if (cudaStreamEndCapture(stream(), &graph) == cudaSuccess) cudaGraphDestroy(graph);
+    static_cast<void>(cudaGetLastError());
+    throw;
+  }
+  check(cudaStreamEndCapture(stream(), &graph));
+  return {graph, cudaGraphDestroy};
+}
+
 }  // namespace
 
 void check(cudaError_t error) {
@@ -58,21 +72,19 @@ double time_once(const std::function<void()>& work) {
   return milliseconds * 1e-3;
 }
 
+std::size_t nodes_of(const Launch& launch) {
+  std::size_t nodes = 0;
+  check(cudaGraphGetNodes(captured([&] { launch(0); }).get(), nullptr, &nodes));
+  return nodes;
+}
+
 Replay::Replay(int sets, const Launch& launch, bool is_short)
-    : launches_(detail::round_up(is_short ? kLeastLaunches : 1, sets)) {
-  cudaGraph_t graph = nullptr;
-  check(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeThreadLocal));
-  try {
+    : sets_(sets), launches_(detail::round_up(is_short ? kLeastLaunches : 1, sets)) {
+  const std::shared_ptr<CUgraph_st> graph = captured([&] {
     for (int i = 0; i < launches_; ++i) launch(i % sets);
-  } catch (const std::runtime_error&) {
-    if (cudaStreamEndCapture(stream(), &graph) == cudaSuccess) cudaGraphDestroy(graph);
-    static_cast<void>(cudaGetLastError());
-    throw;
-  }
-  check(cudaStreamEndCapture(stream(), &graph));
-  const std::shared_ptr<CUgraph_st> owner(graph, cudaGraphDestroy);
+  });
   cudaGraphExec_t executable = nullptr;
-  check(cudaGraphInstantiate(&executable, graph, 0));
+  check(cudaGraphInstantiate(&executable, graph.get(), 0));
   queue_ = [kept = std::shared_ptr<CUgraphExec_st>(executable, cudaGraphExecDestroy)] {
     check(cudaGraphLaunch(kept.get(), stream()));
   };
@@ -81,6 +93,7 @@ Replay::Replay(int sets, const Launch& launch, bool is_short)
 
 Replay Replay::without_graph(int sets, const Launch& launch) {
   Replay replay;
+  replay.sets_ = sets;
   replay.launches_ = detail::round_up(4 * kLeastLaunches, sets);
   replay.queue_ = [sets, launch, launches = replay.launches_] {
     for (int i = 0; i < launches; ++i) launch(i % sets);

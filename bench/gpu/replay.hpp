@@ -31,6 +31,9 @@ using Launch = std::function<void(int set)>;
 /// Seconds for whatever `work` queues.
 double time_once(const std::function<void()>& work);
 
+/// How many kernels and copies one launch puts into a graph.
+std::size_t nodes_of(const Launch& launch);
+
 class Replay {
  public:
   /// Captures launches that go round the sets, and replays them once to warm up.
@@ -40,6 +43,8 @@ class Replay {
   /// Makes the calls themselves on each replay, so their work on the host counts too.
   static Replay without_graph(int sets, const Launch& launch);
 
+  [[nodiscard]] int sets() const { return sets_; }
+
   /// For one launch, averaged over one replay.
   [[nodiscard]] double seconds() const;
   [[nodiscard]] double median_seconds(int replays) const;
@@ -47,7 +52,7 @@ class Replay {
  private:
   Replay() = default;
 
-  int launches_ = 0;
+  int sets_ = 0, launches_ = 0;
   std::function<void()> queue_;
 };
 
