@@ -39,37 +39,38 @@ CONVOY_HOST_DEVICE inline void raise_to(float* largest, std::uint32_t bits) {
 #endif
 }
 
-/// An epilogue with its addresses and its output.
+/// An epilogue with its addresses and its output. What every launch reads lies together at the end, since a GPU kernel
+/// waits about 90 clocks for each 64 bytes of its parameters that it touches.
 struct BoundEpilogue {
-  OutputAccessor y;
   InputAccessor residual_before, residual_after;
-  const void* scale;
-  const void* bias;
   const float* input_scale;  ///< These two are null unless the operands are FP8.
   float* amax;
+  OutputAccessor y;
+  const void* scale;
+  const void* bias;
   std::int64_t channels;         ///< Real ones.
   std::int64_t stored_channels;  ///< With the spare lanes of VECT_C, which are written as real zero.
   float alpha;                   ///< With the input's scale folded in.
   float beta;
-  DataType scale_type, bias_type;
   BoundActivation activation;
+  DataType scale_type, bias_type;
   bool stores_exact_sum;  ///< INT32 output with no epilogue, which a float would round.
 
   BoundEpilogue(const Problem& problem, const Arguments& args)
-      : y(problem.y, args.y),
-        residual_before(accessor(problem.epilogue.residual_before, args.residual_before)),
+      : residual_before(accessor(problem.epilogue.residual_before, args.residual_before)),
         residual_after(accessor(problem.epilogue.residual_after, args.residual_after)),
-        scale(args.scale),
-        bias(args.bias),
         input_scale(convolved_quantization(problem).scale_data),
         amax(args.amax),
+        y(problem.y, args.y),
+        scale(args.scale),
+        bias(args.bias),
         channels(problem.y.shape.c()),
         stored_channels(round_up(channels, problem.y.lanes)),
         alpha(problem.epilogue.alpha * convolved_quantization(problem).scale),
         beta(problem.epilogue.beta),
+        activation(problem.epilogue.bound_activation()),
         scale_type(problem.epilogue.scale.value_or(ChannelValuesDesc{}).type),
         bias_type(problem.epilogue.bias.value_or(ChannelValuesDesc{}).type),
-        activation(problem.epilogue.bound_activation()),
         stores_exact_sum(problem.y.type == DataType::int32 && has_no_epilogue(problem)) {}
 
   [[nodiscard]] CONVOY_HOST_DEVICE float multiplier_of(std::int64_t k) const {

@@ -17,8 +17,8 @@ CONVOY_BEGIN_PER_FILE(gpu)
 
 /// A tensor that the epilogue adds, times a weight.
 struct Addend {
-  InputAccessor z;
   float weight = 0;  ///< 0 if there is none.
+  InputAccessor z;
 };
 
 /// The addends, in the order in which they are added.
@@ -66,7 +66,7 @@ class EpilogueArithmetic : public BoundEpilogue {
     for (int i = 0; i < kAddends; ++i) {
       const TensorDesc* const z = addend_of(problem, i);
       if (z == nullptr) continue;
-      addends_[i] = {{*z, addend_data(args, i)}, i == kOldOutput ? beta : 1};
+      addends_[i] = {i == kOldOutput ? beta : 1, {*z, addend_data(args, i)}};
       addend_bits_ |= 1 << i;
     }
     rectifies_ = can_rectify && activation.is_relu() && addend_bits_ >> kResidualAfter == 0;
@@ -114,7 +114,7 @@ class EpilogueArithmetic : public BoundEpilogue {
       if (amax != nullptr) raise_amax(values, policy);
       divide_for_fp8(values, y.quantization.whole_scale());
     } else if constexpr (std::is_same_v<Out, AnyOutput>) {
-      quantizer_.for_any_type(values);
+      quantizer_.for_any_type(values, y.quantization);
     } else if constexpr (Traits<Out>::kIsInteger) {
       quantizer_.for_bytes(values);
     }

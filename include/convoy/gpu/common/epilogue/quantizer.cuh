@@ -53,7 +53,6 @@ class Quantizer {
       : lift_(lift_for(y.quantization.scale)),
         scale_(y.quantization.scale * lift_),
         reciprocal_(1 / scale_),
-        given_(y.quantization),
         is_int32_(y.type == DataType::int32 && !stores_exact_sum) {}
 
   template <int Count>
@@ -63,15 +62,14 @@ class Quantizer {
 
   /// A floating-point output has a scale of 1. No packer rounds to INT32, so those values become their bits here.
   template <int Count>
-  CONVOY_DEVICE void for_any_type(float (&values)[Count]) const {
+  CONVOY_DEVICE void for_any_type(float (&values)[Count], const Quantization& given) const {
     if (!is_int32_) return for_bytes(values);
     rolled_for_each(values,
-                    [&](float& value, int) { value = __int_as_float(quantize(value, given_, DataType::int32)); });
+                    [&](float& value, int) { value = __int_as_float(quantize(value, given, DataType::int32)); });
   }
 
  private:
   float lift_, scale_, reciprocal_;
-  Quantization given_;
   bool is_int32_;
 };
 

@@ -55,16 +55,18 @@ CONVOY_DEVICE void add_partial(Words<4>& total, const Words<4>& part) {
 template <int Items, class Out = AnyOutput>
 class SubtileEpilogue {
  public:
+  static constexpr int kItem = 4;
+
   SubtileEpilogue(const Problem& problem, const Arguments& args, const ZeroPointCorrection& correction,
                   ItemChannels items = ItemChannels::any, bool can_rectify = false)
-      : e_(problem, args, can_rectify),
-        pixels_(problem),
-        correction_(correction),
-        stores_vectors_(has_vectors(problem.y, problem)),
-        follows_pixels_(problem.y.lanes == kItem || (problem.y.lanes == 1 && e_.y.addressing.channel != 1)),
+      : stores_vectors_(has_vectors(problem.y, problem)),
+        follows_pixels_(problem.y.lanes == kItem || (problem.y.lanes == 1 && addressing_of(problem.y).channel != 1)),
         channel_step_(stores_vectors_ || follows_pixels_ || problem.y.lanes > 1 || items == ItemChannels::consecutive
                           ? 1
-                          : kPixelItems) {
+                          : kPixelItems),
+        pixels_(problem),
+        correction_(correction),
+        e_(problem, args, can_rectify) {
     for (int index = 0; index < kAddends; ++index) {
       const TensorDesc* const z = addend_of(problem, index);
       loads_vectors_[index] = z != nullptr && channel_step_ == 1 && has_vectors(*z, problem);
@@ -110,17 +112,29 @@ class SubtileEpilogue {
     }
   }
 
-  /// Finishes channels k to k + 3 of a pixel with no subtile, for a problem of one group and one phase. The items must
-  /// be consecutive.
+  /// Four channels of a pixel that are finished with no subtile, in a problem of one group and one phase.
+  struct LoneItem {
+    EpilogueTables<1, kItem> tables;
+    int k;
+    bool is_real = false;
+  };
+
+  /// Looks up all that channels k to k + 3 of a pixel need beside their sums. The items must be consecutive.
+  [[nodiscard]] CONVOY_DEVICE LoneItem lone_item(int k, int pixel) const {
+    LoneItem item;
+    item.k = k;
+    item.is_real = pixel < pixels_.count && k < static_cast<int>(e_.stored_channels);
+    fill_pixel(item.tables, 0, pixel, {});
+    load_channel_values(e_, k, item.tables.multiplier, item.tables.bias);
+    return item;
+  }
+
   template <class Acc, class Functor>
-  CONVOY_DEVICE void finish_item(const Words<4>& accumulators, int k, int pixel, const Functor& functor) const {
+  CONVOY_DEVICE void finish_item(const Words<kItem>& accumulators, const LoneItem& item, const Functor& functor) const {
     static_assert(Items == 1);
-    using Tables = EpilogueTables<1, kItem>;
-    if (pixel >= pixels_.count || k >= e_.stored_channels) return;
-    Tables tables;
-    fill_pixel(tables, 0, pixel, {});
-    load_channel_values(e_, k, tables.multiplier, tables.bias);
-    const Batch<Tables> batch{{}, *this, tables, static_cast<int>(e_.stored_channels), {0}, {k}, {0}, {true}};
+    if (!item.is_real) return;
+    const Batch<decltype(item.tables)> batch{{},  *this,    item.tables, static_cast<int>(e_.stored_channels),
+                                             {0}, {item.k}, {0},         {true}};
     finish<Acc>({accumulators}, batch, functor);
   }
 
@@ -161,7 +175,6 @@ class SubtileEpilogue {
   }
 
  private:
-  static constexpr int kItem = 4;
   static constexpr int kPixelItems = kSubtileChannels / kItem;
   using Values = float[Items * kItem];
 
@@ -309,12 +322,12 @@ class SubtileEpilogue {
     });
   }
 
-  EpilogueArithmetic e_;
-  PixelIndex pixels_;
-  ZeroPointCorrection correction_;
   bool stores_vectors_, follows_pixels_;
   bool loads_vectors_[kAddends] = {};
   int channel_step_;  ///< Between an item's channels.
+  PixelIndex pixels_;
+  ZeroPointCorrection correction_;
+  EpilogueArithmetic e_;
 };
 
 CONVOY_END_PER_FILE

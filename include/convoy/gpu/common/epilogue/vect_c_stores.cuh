@@ -42,7 +42,7 @@ class VectCBuffer {
       for (int i = 0; i < N; i += kWarpSize) {
         const auto [n, in_plane] = tile.counted.counted_plane.divide(tile.first_pixel + first + i);
         store(n < tile.counted.images && in_plane < tile.counted.plane,
-              start + n * at.outer + (std::int64_t{in_plane} << at.lane_bits),
+              advance(start, in_plane, 1 << at.lane_bits) + n * at.outer,
               in_order(load_words<4>(place_of(part, first) + i * kChunkBytes)));
       }
     };

@@ -22,7 +22,7 @@ CONVOY_DEVICE unsigned buffer_offset(int element_bytes, unsigned rows, unsigned 
 /// Where a warpgroup's tile lies in the output.
 struct TilePlace {
   const PixelIndex& index;
-  CountedImages counted;  ///< With no images, nothing exists and no global memory is read.
+  CountedImages counted;
   int first_channel, first_pixel;
   Phase phase{};
   bool is_shuffled = false;  ///< Column p of the MMA is pixel p ^ (p / 8 % 4).
@@ -102,8 +102,7 @@ class WgmmaTile {
                             const TilePlace& place, LoadedAddend loaded, const Functor& functor) {
     const Policy<MayLoad, MayWiden> policy{{}, *this, factors, place, loaded, static_cast<int>(epilogue.channels)};
     if constexpr (Traits<T>::kIsInteger) {
-      if (__builtin_expect(correction.sums != nullptr, false) && place.counted.images > 0)
-        correct(accumulators, correction, policy);
+      if (__builtin_expect(correction.sums != nullptr, false)) correct(accumulators, correction, policy);
     }
     epilogue.template apply<T>(accumulators, values_, policy, functor);
   }

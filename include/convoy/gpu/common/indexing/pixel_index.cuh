@@ -26,20 +26,22 @@ struct OutputTile {
 
 struct PixelIndex {
   Divisor columns, rows;
-  int count;
   int row_stride, column_stride, pad_top, pad_left;
+  int count;
   int row_spread = 1, column_spread = 1;  ///< From one of a phase's outputs to the next.
   int height, width;                      ///< Of the output.
   Divisor strips;
 
+  PixelIndex() = default;
+
   explicit PixelIndex(const Geometry& g)
       : columns(g.q),
         rows(g.p),
-        count(static_cast<int>(g.n * g.p * g.q)),
         row_stride(static_cast<int>(g.rows.stride)),
         column_stride(static_cast<int>(g.columns.stride)),
         pad_top(static_cast<int>(g.rows.pad_before)),
         pad_left(static_cast<int>(g.columns.pad_before)),
+        count(static_cast<int>(g.n * g.p * g.q)),
         height(rows.value()),
         width(columns.value()) {}
 

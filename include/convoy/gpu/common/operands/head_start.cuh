@@ -19,28 +19,27 @@ class HeadStart {
   void add(const ArrayDesc& array, const void* data) {
     const std::size_t bytes = array.span_bytes();
     if (data == nullptr || bytes != static_cast<std::size_t>(array.shape.elements() * size_of(array.type))) return;
-    Range& range = ranges_[ranges_[0].lines == 0 ? 0 : 1];
-    range = {static_cast<const char*>(data), static_cast<unsigned>(std::min(bytes, kMostBytes) / kLineBytes)};
+    const int i = lines_[0] == 0 ? 0 : 1;
+    starts_[i] = static_cast<const char*>(data);
+    lines_[i] = static_cast<unsigned>(std::min(bytes, kMostBytes) / kLineBytes);
   }
 
-  /// Each thread of a one-dimensional grid asks for at most one line of each array.
-  CONVOY_DEVICE void take() const {
-    const unsigned line = (threadIdx.x / kWarpSize * gridDim.x + blockIdx.x) * kWarpSize + threadIdx.x % kWarpSize;
+  /// Each thread of a one-dimensional grid asks for at most one line of each array. gridDim lies in a line of the
+  /// constant cache of its own, so a kernel whose parameters hold the count of `blocks` passes that.
+  CONVOY_DEVICE void take(unsigned blocks = gridDim.x) const {
+    const unsigned line = (threadIdx.x / kWarpSize * blocks + blockIdx.x) * kWarpSize + threadIdx.x % kWarpSize;
 #pragma unroll
-    for (const Range& range : ranges_) {
-      if (line < range.lines) prefetch_to_l2(range.first + line * kLineBytes);
+    for (int i = 0; i < kArrays; ++i) {
+      if (line < lines_[i]) prefetch_to_l2(starts_[i] + line * kLineBytes);
     }
   }
 
  private:
   static constexpr unsigned kLineBytes = 128;
+  static constexpr int kArrays = 2;
 
-  struct Range {
-    const char* first = nullptr;
-    unsigned lines = 0;
-  };
-
-  Range ranges_[2];
+  const char* starts_[kArrays] = {};
+  unsigned lines_[kArrays] = {};
 };
 
 CONVOY_END_PER_FILE

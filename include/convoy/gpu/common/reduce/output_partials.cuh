@@ -20,8 +20,10 @@ inline std::size_t workspace_allowance(const Problem& problem) {
 /// through all the images.
 class OutputPartials {
  public:
+  static constexpr int kUsualMostSplits = 32;
+
   /// Larger outputs fill any GPU, and their quads would not be counted in an int.
-  static int most_splits(const TensorDesc& y) { return y.shape.elements() <= (1 << 24) ? 32 : 1; }
+  static int most_splits(const TensorDesc& y) { return y.shape.elements() <= (1 << 24) ? kUsualMostSplits : 1; }
 
   /// The size of one partial.
   static std::size_t bytes(const TensorDesc& y) { return Partials::bytes(1, pixels_of(y) * pixel_quads_of(y)); }

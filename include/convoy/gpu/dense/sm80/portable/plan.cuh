@@ -165,7 +165,6 @@ struct PortableConfig {
 template <class T>
 CONVOY_COLD Status search_portable(const Request& request, const PortableShape& shape,
                                    Search<PortableConfig<T>>& search) {
-  constexpr int kFinelySearchedSplits = 32;
   const auto& [problem, device, options] = request;
   CONVOY_TRY(check_fits_slices(problem));
   const std::int64_t groups = problem.conv.group_count();
@@ -176,7 +175,7 @@ CONVOY_COLD Status search_portable(const Request& request, const PortableShape& 
     PortableConfig<T> config(request, shape, reading);
     CONVOY_TRY(config.check(problem, device));
     const int most_splits = config.most_splits(problem, device);
-    for (int splits = 1; splits <= most_splits; splits += splits < kFinelySearchedSplits ? 1 : splits) {
+    for (int splits = 1; splits <= most_splits; splits += splits < OutputPartials::kUsualMostSplits ? 1 : splits) {
       config.split_k_blocks = ceil_div(config.k_blocks, splits);
       const MemoryNeeds memory = config.memory(problem);
       // The allowance leaves out a repacked filter, which beside a repacked x would use it up.

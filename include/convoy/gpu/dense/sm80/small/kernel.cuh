@@ -37,6 +37,8 @@ struct SmallTile {
   static constexpr int kLanePixels = Pixels / 8;
   static constexpr int kItems = kLanePixels * Channels / 16;  ///< Of a lane, each 4 channels of a pixel.
   static constexpr int kChunksAtOnce = Input == SmallInput::planes ? 1 : 2;
+  /// A warp looks up its first item's address and bias while its first loads are in flight, if it has the registers.
+  static constexpr bool kLooksAhead = Input != SmallInput::planes;
   static_assert(Input != SmallInput::planes || Pixels == kWarpSize);
 };
 
@@ -85,17 +87,19 @@ class SmallMainLoop {
     }
   }
 
-  /// Adds up to Tile::kChunksAtOnce chunks. All their loads are under way before the first MMA.
-  CONVOY_DEVICE void add(Accumulators& accumulators, int first_chunk) const {
+  /// Adds up to Tile::kChunksAtOnce chunks. All their loads are under way during `meanwhile`.
+  template <class Meanwhile>
+  CONVOY_DEVICE void add(Accumulators& accumulators, int first_chunk, Meanwhile meanwhile) const {
     Chunk chunks[Tile::kChunksAtOnce];
 #pragma unroll
     for (int i = 0; i < Tile::kChunksAtOnce; ++i) {
-      if (i == 0 || first_chunk + i < s_.chunks) load(chunks[i], first_chunk + i);
+      if (first_chunk + i < s_.chunks) load(chunks[i], first_chunk + i);
     }
     __syncwarp();
+    meanwhile();
 #pragma unroll
     for (int i = 0; i < Tile::kChunksAtOnce; ++i) {
-      if (i == 0 || first_chunk + i < s_.chunks) multiply(accumulators, chunks[i]);
+      if (first_chunk + i < s_.chunks) multiply(accumulators, chunks[i]);
     }
   }
 
@@ -223,12 +227,22 @@ __global__ void __launch_bounds__(kMostSmallWarps* kWarpSize, 1)
 
   const SmallMainLoop<T, Tile> main_loop(s, epilogue.pixels(), first_channel, first_pixel);
   typename SmallMainLoop<T, Tile>::Accumulators accumulators = {};
+  const auto look_up = [&](int item) {
+    return epilogue.lone_item(first_channel + item / Tile::kLanePixels * 16 + lane % 4 * 4,
+                              first_pixel + lane / 4 * Tile::kLanePixels + item % Tile::kLanePixels);
+  };
+  SubtileEpilogue<1>::LoneItem own;
   dependent_launch_wait();
-  if (split == splits - 1) epilogue.prefetch_channel(first_channel + lane);
+  if (!Tile::kLooksAhead && split == splits - 1) epilogue.prefetch_channel(first_channel + lane);
+  const int first_chunk = split * Tile::kChunksAtOnce;
+  int chunk = first_chunk;
 #pragma unroll 1
-  for (int chunk = split * Tile::kChunksAtOnce; chunk < s.chunks; chunk += splits * Tile::kChunksAtOnce) {
-    main_loop.add(accumulators, chunk);
-  }
+  do {
+    main_loop.add(accumulators, chunk, [&] {
+      if (Tile::kLooksAhead && chunk == first_chunk && split < Tile::kItems) own = look_up(split);
+    });
+    chunk += splits * Tile::kChunksAtOnce;
+  } while (chunk < s.chunks);
 
   auto* const partials = reinterpret_cast<Acc(*)[Tile::kItems][kWarpSize][4]>(shared_memory()) + (warp - split);
 #pragma unroll
@@ -243,8 +257,8 @@ __global__ void __launch_bounds__(kMostSmallWarps* kWarpSize, 1)
     Words<4> total = load_words<4>(partials[0][item][lane]);
 #pragma unroll 4
     for (int other = 1; other < splits; ++other) add_partial<Acc>(total, load_words<4>(partials[other][item][lane]));
-    epilogue.template finish_item<Acc>(total, first_channel + item / Tile::kLanePixels * 16 + lane % 4 * 4,
-                                       first_pixel + lane / 4 * Tile::kLanePixels + item % Tile::kLanePixels, functor);
+    if (!Tile::kLooksAhead || item != split) own = look_up(item);
+    epilogue.template finish_item<Acc>(total, own, functor);
   }
 }
 

@@ -1,7 +1,5 @@
 // The lean Hopper kernel: dense convolution with one group and an aligned output of the input's type. It is a quarter
-// of the general kernel's size, and faster for that. The instruction cache is cold in each launch and an instruction's
-// first use costs about 8 clocks, so each consumer rehearses its epilogue on no tile while the first loads are under
-// way.
+// of the general kernel's size, and faster for that, since the instruction cache is cold in each launch.
 //
 // Warps     0 to 7   One or two consumer warpgroups. Each multiplies, finishes its tile in registers and stores it.
 //           last     The producer, of which one thread issues every TMA load. Four warps copy ragged planes.
@@ -45,7 +43,6 @@ template <class Functor>
 struct LeanEpilogue {
   const EpilogueArithmetic& arithmetic;
   const ZeroPointCorrection& correction;
-  const PixelIndex& pixels;
   const Functor& functor;
   const RaggedPlanes& ragged_y;
 };
@@ -78,24 +75,22 @@ class LeanConsumer {
         buffer_(shared_memory() + s.epilogue_start + index_ * s.epilogue_bytes) {}
 
   CONVOY_DEVICE void run() {
-    TileCorner corner{};
-    for (int next = work_.first_tile;; next += s_.blocks) {
-      const bool is_real = next != work_.first_tile;
-      multiply(is_real ? work_.k_blocks : 0, corner.channel);
+    join();
+    int tile = work_.first_tile;
+    do {
+      const TileCorner whole = s_.corner_of(tile);
+      const TileCorner corner{whole.channel + own_channels_, whole.pixel + own_pixels_};
+      multiply(corner.channel);
       if constexpr (Kind == Lean::split) {
-        finish_own_unit(corner, is_real);
+        finish_own_unit(corner);
       } else {
-        finish_tile(corner, is_real);
+        finish_tile(corner);
       }
       if constexpr (finds_statistics<T>(Kind, N)) {
-        if (s_.statistics.shares > 0 && is_real)
-          statistics_.add(s_, buffer_, corner, warp_, static_cast<int>(e_.channels));
+        if (s_.statistics.shares > 0) statistics_.add(s_, buffer_, corner, warp_, static_cast<int>(e_.channels));
       }
-      if (next >= s_.tiles) break;
-      corner = s_.corner_of(next);
-      corner = {corner.channel + own_channels_, corner.pixel + own_pixels_};
-      if (!is_real) join();
-    }
+      tile += s_.blocks;
+    } while (Kind != Lean::split && tile < s_.tiles);
     await_stores();
   }
 
@@ -109,6 +104,11 @@ class LeanConsumer {
   static constexpr int kQuadBytes = kUnitPartialBytes / kUnitQuads;
 
   CONVOY_DEVICE void meet() const { sync_threads(kConsumerBarrier + index_, kWarpgroupThreads); }
+
+  /// Some tiles have no registers to keep addresses in from one tile to the next, so those are worked out anew.
+  static CONVOY_DEVICE int fresh_lane() {
+    return N > 128 || most_resident_blocks(Kind, N) > 1 ? static_cast<int>(pinned(lane_index())) : lane_index();
+  }
 
   /// Where this consumer's pixels start in a stage.
   [[nodiscard]] CONVOY_DEVICE char* own_stage(int stage) const {
@@ -127,7 +127,7 @@ class LeanConsumer {
     if (stores_by_tma(Kind) && warp_ == 0 && elect_one()) wait_until_stores_have_read<0>();
   }
 
-  /// Waits, between the rehearsal and the first tile, for all that must come before global memory is touched.
+  /// Waits for all that must come before global memory is touched.
   CONVOY_DEVICE void join() {
     if (is_in_cluster<N, Kind>(s_)) wait_for_cluster();
     if (Kind != Lean::split && s_.lead > 0) {
@@ -137,33 +137,32 @@ class LeanConsumer {
     dependent_launch_wait();
   }
 
-  CONVOY_DEVICE void multiply(int k_blocks, int first_channel) {
+  CONVOY_DEVICE void multiply(int first_channel) {
 #pragma unroll
     for (int i = 0; i < N / 2; ++i) accumulators_[i] = 0;
     pin_registers(accumulators_);
-    if (k_blocks > 0)
-      channels_.load(e_, first_channel, warp_, lane_index(), Traits<T>::kIsInteger ? s_.channel_period : 0);
+    channels_.load(e_, first_channel, warp_, lane_index(), Traits<T>::kIsInteger ? s_.channel_period : 0);
     if constexpr (Traits<T>::kIsInteger) {
-      s_.x_is_unsigned ? multiply_by<std::uint8_t>(k_blocks) : multiply_by<T>(k_blocks);
+      s_.x_is_unsigned ? multiply_by<std::uint8_t>() : multiply_by<T>();
     } else if constexpr (!Traits<T>::kIs16Bit) {
-      multiply_by<T>(k_blocks);
+      multiply_by<T>();
     } else if (writes_nchw(Kind) && s_.form == InputForm::planes) {
       if constexpr (writes_nchw(Kind)) {
-        s_.transposes_filter ? multiply_by<BothTransposed<T>>(k_blocks) : multiply_by<Transposed<T>>(k_blocks);
+        s_.transposes_filter ? multiply_by<BothTransposed<T>>() : multiply_by<Transposed<T>>();
       }
     } else {
-      s_.transposes_filter ? multiply_by<FirstTransposed<T>>(k_blocks) : multiply_by<T>(k_blocks);
+      s_.transposes_filter ? multiply_by<FirstTransposed<T>>() : multiply_by<T>();
     }
     factors_ = channels_.factors(e_);
     wait_for_wgmma<0>();
     pin_registers(accumulators_);
-    if (!Traits<T>::kIsFp8 && k_blocks > 0) release(previous_);
+    if (!Traits<T>::kIsFp8) release(previous_);
   }
 
   template <class Operands, int Width = N>
-  CONVOY_DEVICE void multiply_by(int k_blocks) {
+  CONVOY_DEVICE void multiply_by() {
     if constexpr (Width > narrowest_width<T, Functor>(Kind, N)) {
-      if (s_.width < Width) return multiply_by<Operands, Width - kWidthStep>(k_blocks);
+      if (s_.width < Width) return multiply_by<Operands, Width - kWidthStep>();
     }
     constexpr bool kTransposesBoth = std::is_same_v<Operands, BothTransposed<T>>;
     constexpr OperandLayout kFilter = operand_layout(kTransposesBoth || std::is_same_v<Operands, FirstTransposed<T>>);
@@ -177,7 +176,7 @@ class LeanConsumer {
         input.first.moved(start + (sizeof(LeanBarriers) + own_pixels_ * kKBlockBytes) / 16U);
     int in_tap = 0;
 #pragma unroll 1
-    for (int k_block = 0; k_block < k_blocks; ++k_block) {
+    for (int k_block = 0; k_block < work_.k_blocks; ++k_block) {
       in_tap = in_tap + 1 < s_.tap_k_blocks.value() ? in_tap + 1 : 0;
       const int mmas = in_tap == 0 ? s_.last_mmas : kKBlockMmas;
       const std::uint32_t filter = (s_.keeps_filter ? k_block : state_.stage) * s_.tile_channels * (kKBlockBytes / 16);
@@ -224,7 +223,7 @@ class LeanConsumer {
   }
 
   CONVOY_DEVICE void transpose_stage() const {
-    ByteTransposer<N> bytes(own_stage(state_.stage), warp_);
+    ByteTransposer<N> bytes(own_stage(state_.stage), warp_, Kind == Lean::ragged ? fresh_lane() : lane_index());
     bytes.load();
     meet();
     bytes.store();
@@ -247,14 +246,9 @@ class LeanConsumer {
     return own;
   }
 
-  /// The rehearsal's tile has no images.
-  [[nodiscard]] CONVOY_DEVICE TilePlace place_of(TileCorner corner, bool is_real) const {
-    return {epilogue_.pixels,
-            {s_.counted.counted_plane, s_.counted.plane, is_real ? s_.counted.images : 0},
-            corner.channel,
-            corner.pixel,
-            {},
-            Kind == Lean::lanes && s_.form == InputForm::planes};
+  [[nodiscard]] CONVOY_DEVICE TilePlace place_of(TileCorner corner) const {
+    return {s_.pixels,    s_.counted, corner.channel,
+            corner.pixel, {},         Kind == Lean::lanes && s_.form == InputForm::planes};
   }
 
   template <int Pixels>
@@ -289,11 +283,11 @@ class LeanConsumer {
                                                  warp_);
   }
 
-  CONVOY_DEVICE void store(const WgmmaTile<T, kPartPixels>& values, TileCorner corner, bool is_real) const {
+  CONVOY_DEVICE void store(const WgmmaTile<T, kPartPixels>& values, TileCorner corner) const {
     fill_buffer(values);
     async_proxy_fence();
     meet();
-    if (!is_real || warp_ != 0 || !elect_one()) return;
+    if (warp_ != 0 || !elect_one()) return;
     if constexpr (Kind == Lean::planes) {
 #pragma unroll 1
       for (int first = 0; first < N; first += kSubtilePixels) {
@@ -310,15 +304,13 @@ class LeanConsumer {
     commit_stores();
   }
 
-  CONVOY_DEVICE void finish_tile(TileCorner corner, bool is_real) {
-    const int addend_stages = writes_nhwc(Kind) && is_real ? s_.addend_stages : 0;
-    // Some tiles have no registers to keep addresses in from one tile to the next.
-    const int lane =
-        N > 128 || most_resident_blocks(Kind, N) > 1 ? static_cast<int>(pinned(lane_index())) : lane_index();
+  CONVOY_DEVICE void finish_tile(TileCorner corner) {
+    const int addend_stages = writes_nhwc(Kind) ? s_.addend_stages : 0;
+    const int lane = fresh_lane();
 #pragma unroll
     for (int first = 0; first < N; first += kPartPixels) {
       WgmmaTile<T, kPartPixels> values(warp_, lane);
-      const TilePlace place = place_of({corner.channel, corner.pixel + first}, is_real);
+      const TilePlace place = place_of({corner.channel, corner.pixel + first});
       finish(values, accumulators_ + first / 2, place, await_addend(addend_stages, first));
       await_stores();
       if constexpr (Kind != Lean::ragged) meet();
@@ -331,7 +323,7 @@ class LeanConsumer {
       } else if constexpr (Kind == Lean::ragged) {
         store_ragged(values, place);
       } else {
-        store(values, {corner.channel, corner.pixel + first}, is_real);
+        store(values, {corner.channel, corner.pixel + first});
       }
     }
   }
@@ -351,25 +343,22 @@ class LeanConsumer {
     }
   }
 
-  CONVOY_DEVICE void finish_own_unit(TileCorner corner, bool is_real) {
+  CONVOY_DEVICE void finish_own_unit(TileCorner corner) {
     const char* const gathered = buffer_ + s_.buffer_bytes + threadIdx.x % kWarpgroupThreads * sizeof(Words<4>);
     Acc accumulators[kUnitPixels / 2] = {};
-    if (is_real) {
-      send_units(shared_address(gathered));
-      lean_barriers().gathered[index_].wait_for_other_blocks(0);
+    send_units(shared_address(gathered));
+    lean_barriers().gathered[index_].wait_for_other_blocks(0);
 #pragma unroll
-      for (int quad = 0; quad < kSplits * kUnitQuads; ++quad) {
-        const Words<4> words = load_words<4>(gathered + quad * kQuadBytes);
+    for (int quad = 0; quad < kSplits * kUnitQuads; ++quad) {
+      const Words<4> words = load_words<4>(gathered + quad * kQuadBytes);
 #pragma unroll
-        for (int i = 0; i < 4; ++i) accumulators[quad % kUnitQuads * 4 + i] += bit_cast<Acc>(words[i]);
-      }
+      for (int i = 0; i < 4; ++i) accumulators[quad % kUnitQuads * 4 + i] += bit_cast<Acc>(words[i]);
     }
-    const int pixel = is_real ? work_.rank * kUnitPixels : 0;
+    const int pixel = work_.rank * kUnitPixels;
     WgmmaTile<T, kUnitPixels> values(warp_, lane_index());
-    finish(values, accumulators, place_of({corner.channel, corner.pixel + pixel}, is_real),
-           await_addend(is_real ? s_.addend_stages : 0, pixel));
-    __syncwarp();  // The rehearsal reads its addend from the buffer that is written next.
-    store(values, {corner.channel, corner.pixel + pixel}, is_real);
+    finish(values, accumulators, place_of({corner.channel, corner.pixel + pixel}),
+           await_addend(s_.addend_stages, pixel));
+    store(values, {corner.channel, corner.pixel + pixel});
   }
 
   const LeanSchedule& s_;
@@ -409,8 +398,7 @@ CONVOY_DEVICE void set_up_barriers(const LeanSchedule& s, unsigned warp) {
 
 template <class T, int N, Lean Kind, class Functor>
 __global__ void __launch_bounds__(CONVOY_HAS_WARPGROUPS ? lean_threads(Kind) : kWarpSize, most_resident_blocks(Kind, N))
-    lean_kernel([[maybe_unused]] const HeadStart head_start, [[maybe_unused]] const __grid_constant__ PixelIndex pixels,
-                [[maybe_unused]] const __grid_constant__ LeanSchedule s,
+    lean_kernel([[maybe_unused]] const HeadStart head_start, [[maybe_unused]] const __grid_constant__ LeanSchedule s,
                 [[maybe_unused]] const __grid_constant__ EpilogueArithmetic arithmetic,
                 [[maybe_unused]] const __grid_constant__ LeanMaps maps,
                 [[maybe_unused]] const __grid_constant__ ZeroPointCorrection correction,
@@ -425,22 +413,21 @@ __global__ void __launch_bounds__(CONVOY_HAS_WARPGROUPS ? lean_threads(Kind) : k
     if constexpr (stores_by_tma(Kind)) prefetch_map(maps.y);
   }
   set_up_barriers<T, N, Kind>(s, warp);
-  head_start.take();
+  head_start.take(s.blocks);
   __syncthreads();
   // No block may send anything before the others' barriers are there.
   if (is_in_cluster<N, Kind>(s)) arrive_in_cluster_relaxed();
   if (copies_planes(Kind, s.form) && warp >= s.consumers * kWarpgroupWarps) {
     dependent_launch_wait();
-    if constexpr (Kind == Lean::ragged)
-      LeanProducer<T, N, Kind>(s, maps, pixels).copy_planes(ragged.x, warp % kWarpgroupWarps);
+    if constexpr (Kind == Lean::ragged) LeanProducer<T, N, Kind>(s, maps).copy_planes(ragged.x, warp % kWarpgroupWarps);
   } else if (warp == s.consumers * kWarpgroupWarps) {
     if (Kind != Lean::split && is_in_cluster<N, Kind>(s)) wait_for_cluster();
     dependent_launch_wait();
-    if (elect_one()) LeanProducer<T, N, Kind>(s, maps, pixels).run();
+    if (elect_one()) LeanProducer<T, N, Kind>(s, maps).run();
     __syncwarp();
     if constexpr (Kind == Lean::split) wait_for_cluster();
   } else {
-    LeanConsumer<T, N, Kind, Functor>(s, maps, {arithmetic, correction, pixels, functor, ragged.y}, warp).run();
+    LeanConsumer<T, N, Kind, Functor>(s, maps, {arithmetic, correction, functor, ragged.y}, warp).run();
   }
 #endif
 }

@@ -143,8 +143,8 @@ CONVOY_COLD Status search_lean(const Request& request, const LeanVariant& varian
 template <class T, class Functor>
 class LeanPlan final : public DenseKernel<T> {
  public:
-  using Function = void (*)(HeadStart, PixelIndex, LeanSchedule, EpilogueArithmetic, LeanMaps, ZeroPointCorrection,
-                            RaggedOperands, Functor);
+  using Function = void (*)(HeadStart, LeanSchedule, EpilogueArithmetic, LeanMaps, ZeroPointCorrection, RaggedOperands,
+                            Functor);
 
   LeanPlan(Function kernel, const Request& request, const LeanConfig<T>& config)
       : DenseKernel<T>(request, config.operands),
@@ -174,17 +174,16 @@ class LeanPlan final : public DenseKernel<T> {
     CONVOY_TRY(map_operands(maps, flat, window, depth, *at));
     CONVOY_TRY(map_outputs(maps, {flat, call.args}));
     LeanSchedule s = schedule_;
+    s.pixels = PixelIndex(with_frames_as_images(window, depth));
     s.statistics.data = static_cast<Deviations*>(at_byte(call.args.workspace, operands_.memory().scratch));
-    // The rehearsal reads FP8's scales, so it may not run before the kernel that writes them has ended.
-    const bool is_dependent = this->is_dependent() && !Traits<T>::kIsFp8;
     const LaunchShape shape{dim3(static_cast<unsigned>(s.blocks)), lean_threads(kind_, s.form, s.consumers),
                             static_cast<std::size_t>(s.epilogue_start + s.consumers * s.epilogue_bytes),
-                            s.is_paired ? 2 : s.splits, is_dependent};
+                            s.is_paired ? 2 : s.splits, this->is_dependent()};
     const RaggedOperands ragged =
         kind_ == Lean::ragged ? RaggedOperands{{flat.x, call.args.x}, {flat.y, call.args.y}} : RaggedOperands{};
-    CONVOY_TRY(launch_kernel(kernel_, shape, call.stream, this->head_start(call),
-                             PixelIndex(with_frames_as_images(window, depth)), s, {flat, call.args, can_rectify(flat)},
-                             maps, at->correction, ragged, functor_of<Functor>(call.problem)));
+    CONVOY_TRY(launch_kernel(kernel_, shape, call.stream, this->head_start(call), s,
+                             {flat, call.args, can_rectify(flat)}, maps, at->correction, ragged,
+                             functor_of<Functor>(call.problem)));
     if (s.statistics.shares == 0) return {};
     return moments_.launch(s.statistics, {}, s.counted.plane, call.args.statistics, call.stream);
   }

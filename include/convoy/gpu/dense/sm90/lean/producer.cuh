@@ -13,8 +13,7 @@ CONVOY_BEGIN_PER_FILE(gpu::dense)
 template <class T, int N, Lean Kind>
 class LeanProducer {
  public:
-  CONVOY_DEVICE LeanProducer(const LeanSchedule& s, const LeanMaps& maps, const PixelIndex& pixels)
-      : s_(s), work_(s), maps_(maps), pixels_(pixels) {}
+  CONVOY_DEVICE LeanProducer(const LeanSchedule& s, const LeanMaps& maps) : s_(s), work_(s), maps_(maps) {}
 
   /// For the one thread that issues every TMA load.
   CONVOY_DEVICE void run() {
@@ -22,7 +21,11 @@ class LeanProducer {
     int tile = work_.first_tile;
     do {
       const TileCorner corner = s_.corner_of(tile);
-      load_operands(corner, loads_filter);
+      if (may_have_depth(Kind, N) && s_.form == InputForm::windows && s_.frames.has_depth()) {
+        load_operands<3>(corner, loads_filter);
+      } else {
+        load_operands<2>(corner, loads_filter);
+      }
       if constexpr (writes_nhwc(Kind)) load_addend(corner);
       loads_filter = !s_.keeps_filter;
       tile += s_.blocks;
@@ -97,12 +100,15 @@ class LeanProducer {
       if (reads_planes()) return {n, 0, in_plane};
       pixel = n * s_.counted.plane + in_plane;
     }
-    return pixels_.window(pixel);
+    return s_.pixels.window(pixel);
   }
 
+  /// Each rank has its own loop, because a test for depth in every k-block holds up the narrow tiles.
+  template <int Rank>
   CONVOY_DEVICE void load_operands(TileCorner corner, bool loads_filter) {
-    const bool is_matrix = Kind != Lean::planes && s_.form == InputForm::matrix;
-    const int own_half = is_paired() ? static_cast<int>(blockIdx.x % 2) * (s_.width / 2) : 0;
+    const bool is_matrix = Rank == 2 && Kind != Lean::planes && s_.form == InputForm::matrix;
+    const bool multicasts = Rank == 2 && is_paired();
+    const int own_half = multicasts ? static_cast<int>(blockIdx.x % 2) * (s_.width / 2) : 0;
     corner.pixel += own_half;
     PixelPlace places[kMostConsumers * kConsumerBoxes] = {};
     if (!is_matrix) for_each_box([&](int box) { places[box] = place_of(corner.pixel + box * box_pixels()); });
@@ -123,17 +129,17 @@ class LeanProducer {
       const std::uint32_t to = acquire(is_short ? short_bytes : bytes);
       const int c = in_tap.remainder * kKBlockChannels;
       const auto start = [&](int box) { return to + box * box_pixels() * kKBlockBytes; };
-      if (is_paired()) {
+      if (multicasts) {
         const std::uint32_t half = to + own_half * kKBlockBytes;
         is_matrix ? multicast_box(half, x, full(), c, corner.pixel)
                   : multicast_windows(half, x, full(), c, places[0].column, places[0].row, places[0].n,
                                       tap.remainder * s_.columns.dilation, tap.quotient * s_.rows.dilation);
       } else if (is_matrix) {
         for_each_box([&](int box) { load_box(start(box), x, full(), c, corner.pixel + box * box_pixels()); });
-      } else if (reads_planes()) {
+      } else if (Rank == 2 && reads_planes()) {
         for_each_box([&](int box) { load_plane(start(box), c, places[box]); });
       } else {
-        for_each_box([&](int box) { load_window(start(box), x, c, places[box], tap); });
+        for_each_box([&](int box) { load_window<Rank>(start(box), x, c, places[box], tap); });
       }
       if (loads_filter) load_filter(s_.keeps_filter ? k_block : state_.stage, corner.channel, c, tap);
       state_.advance(s_.stages);
@@ -152,10 +158,11 @@ class LeanProducer {
     }
   }
 
+  template <int Rank>
   CONVOY_DEVICE void load_window(std::uint32_t to, const CUtensorMap& x, int c, const PixelPlace& at,
                                  Quotient tap) const {
     const int right = tap.remainder * s_.columns.dilation;
-    if (!may_have_depth(Kind, N) || __builtin_expect(static_cast<long>(!s_.frames.has_depth()), 1) != 0)
+    if (Rank == 2)
       return load_windows(to, x, full(), c, at.column, at.row, at.n, right, tap.quotient * s_.rows.dilation);
     const auto [t, r] = s_.frame_taps.divide(tap.quotient);
     load_tap(to, x, full(), c, at, {right, r * s_.rows.dilation, t * s_.depth_dilation}, s_.frames);
@@ -187,7 +194,6 @@ class LeanProducer {
   const LeanSchedule& s_;
   LeanWork<splits_of(Kind, N)> work_;
   const LeanMaps& maps_;
-  const PixelIndex& pixels_;
   PipelineState state_;
 };
 

@@ -147,14 +147,16 @@ struct LeanSchedule {
   Divisor tap_k_blocks, row_taps;
   LeanTaps rows, columns;  ///< The filter's rows count through all its frames.
   int epilogue_start, epilogue_bytes, buffer_bytes;
-  CountedImages counted;
-  int splits, k_blocks, loaded_addend;
+  int k_blocks;
   int lead;  ///< The k-blocks by which the first consumer starts ahead, so that one multiplies during the other's
              ///< epilogue.
   bool x_is_unsigned;
+  PixelIndex pixels;
+  FrameIndex frames;
 
   // Most of the narrow kernels read none of these.
-  FrameIndex frames;
+  CountedImages counted;
+  int splits, loaded_addend;
   Divisor frame_taps;  ///< The filter's rows in one frame.
   int depth_dilation;
   int width;           ///< A consumer's pixels.

@@ -17,7 +17,7 @@ CONVOY_BEGIN_PER_FILE(gpu::dense)
 template <int N>
 class ByteTransposer {
  public:
-  CONVOY_DEVICE ByteTransposer(char* boxes, int warp) : boxes_(boxes), warp_(warp) {}
+  CONVOY_DEVICE ByteTransposer(char* boxes, int warp, int lane) : boxes_(boxes), warp_(warp), lane_(lane) {}
 
   CONVOY_DEVICE void load() {
     const int taker = row_ / 2;
@@ -31,7 +31,7 @@ class ByteTransposer {
   }
 
   CONVOY_DEVICE void store() const {
-    const std::uint32_t first = (lane_index() % 4 < 2 ? 0x6420 : 0x2064) + 0x1111 * (lane_index() / 16);
+    const std::uint32_t first = (lane_ % 4 < 2 ? 0x6420 : 0x2064) + 0x1111 * (lane_ / 16);
     const std::uint32_t second = first ^ 0x1111;
     const std::uint32_t to =
         shared_address(boxes_) + swizzled_chunk(2 * row_ + (matrix_ % 2 ^ row_ / 4), 2 * warp_ + matrix_ / 2);
@@ -50,8 +50,8 @@ class ByteTransposer {
   static constexpr int kBoxRuns = kSubtilePixels / kRunPixels;
 
   char* boxes_;
-  int warp_;
-  int matrix_ = lane_index() / 8, row_ = lane_index() % 8;  ///< Whose address the lane gives.
+  int warp_, lane_;
+  int matrix_ = lane_ / 8, row_ = lane_ % 8;  ///< Whose address the lane gives.
   Words<4> runs_[kRuns];
 };
 
