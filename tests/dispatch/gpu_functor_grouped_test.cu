@@ -11,5 +11,13 @@ TEST_F(Functors, RunInTheDepthwiseAndGroupedKernels) {
   EXPECT_GE(takers, 2);
 }
 
+TEST_F(Functors, SeeTheirCoordinatesUnderAReversedDepthwiseFilter) {
+  Case depthwise = Case({2, 8, 9, 10}, {8, 1, 3, 3}, 1, 1).as(DataType::fp16, NHWC);
+  depthwise.movement.flip = true;
+  int takers = 0;
+  check_functor<Families<family::Depthwise, family::Grouped>>(depthwise, takers);
+  EXPECT_GE(takers, 4);
+}
+
 }  // namespace
 }  // namespace convoy::test

@@ -269,6 +269,33 @@ TEST_F(Depthwise, PackedPlanesOfAnySizeAndAlignment) {
   EXPECT_GE(taken_by("depthwise_flat", Pass::backward_data), count / 4);
 }
 
+TEST_F(Depthwise, RandomUnrolledLines) {
+  const int count = scaled_count(120);
+  int unstrided = 0;
+  for (int seed = 0; seed < count; ++seed) {
+    Random random(seed);
+    const std::int64_t taps = pick(random, {3, 3, 5}), channels = 4 * uniform(random, 1, pick(random, {3, 45}));
+    Case c = Case({uniform(random, 1, 5), channels, 2 * taps + uniform(random, 0, 12), taps + uniform(random, 0, 12)},
+                  {channels, 1, taps, taps})
+                 .as(kOperandTypes[static_cast<std::size_t>(seed) % kOperandTypes.size()], NHWC);
+    Movement& m = c.movement;
+    if (seed % 3 == 0) m.stride = {uniform(random, 1, 3), taps == 3 ? uniform(random, 1, 2) : 1};
+    unstrided += m.stride[0] * m.stride[1] == 1 ? 1 : 0;
+    m.dilation = {uniform(random, 1, 2), 1};
+    m.pad_before = {uniform(random, 0, taps), uniform(random, 0, taps)};
+    m.pad_after = {uniform(random, 0, taps), uniform(random, 0, taps)};
+    m.flip = seed % 5 < 2;
+    if (is_integer(c.x.type)) c.x.quantization.zero_point = seed % 5;
+    if (seed % 7 < 4) c.epilogue.bias = c.epilogue.scale = DataType::fp32;
+    if (seed % 7 < 3) c.epilogue.activation = seed % 7 == 0 ? Activation::silu : Activation::clamp;
+    if (seed % 7 == 1) c.epilogue.residual_before = c.y;
+    if (seed % 7 == 2) c.epilogue.residual_after = c.y;
+    check(c);
+  }
+  EXPECT_EQ(taken_by("depthwise_unrolled", Pass::forward), count);
+  EXPECT_EQ(taken_by("depthwise_unrolled", Pass::backward_data), unstrided);
+}
+
 TEST_F(Depthwise, FiltersOfOneTap) {
   for (const std::int64_t stride : {1, 2, 3})
     check_in_each_format(Case({3, 24, 19, 22}, {24, 1, 1, 1}, stride, stride - 1));

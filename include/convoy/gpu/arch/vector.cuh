@@ -26,6 +26,13 @@ CONVOY_DEVICE Byte* advance(Byte* from, int steps, int stride) {
   return from + offset;
 }
 
+/// An address from which several others advance(). The compiler would otherwise take its sum apart, and spend two more
+/// instructions on each of them.
+CONVOY_DEVICE const char* as_base(const char* address) {
+  asm("" : "+l"(address));
+  return address;
+}
+
 /// `value`, hidden from the compiler, which then keeps it in a register and does not work it out again in a loop.
 CONVOY_DEVICE std::uint32_t pinned(std::uint32_t value) {
   return __shfl_sync(kAllLanes, value, static_cast<int>(threadIdx.x % kWarpSize));
@@ -102,14 +109,26 @@ CONVOY_DEVICE Words<(Bytes + 3) / 4> load_constant_piece(const void* address) {
   }
 }
 
-/// 16 bytes of global memory, or zeros. It needs no branch, so a run of them is in flight together. Unlike the constant
-/// loads, it sees what the kernel ahead of a dependent launch wrote.
-CONVOY_DEVICE Words<4> load_if(bool condition, const void* address) {
-  Words<4> words{};
-  asm volatile("{\n\t.reg .pred p;\n\tsetp.ne.b32 p, %4, 0;\n\t@p ld.global.v4.b32 {%0, %1, %2, %3}, [%5];\n}"
-               : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3])
-               : "r"(static_cast<int>(condition)), "l"(address));
-  return words;
+/// Words of global memory, or else copies of `otherwise`. It needs no branch, so a run of them is in flight together.
+/// Unlike the constant loads, it sees what the kernel ahead of a dependent launch wrote.
+template <int Count>
+CONVOY_DEVICE Words<Count> load_if(bool condition, const void* address, std::uint32_t otherwise = 0) {
+  Words<Count> w;
+#pragma unroll
+  for (int i = 0; i < Count; ++i) w[i] = otherwise;
+#define CONVOY_LOAD_IF(flag, load, ...)                                                        \
+  asm volatile("{\n\t.reg .pred p;\n\tsetp.ne.b32 p, " flag ", 0;\n\t@p ld.global" load ";\n}" \
+               : __VA_ARGS__                                                                   \
+               : "r"(static_cast<int>(condition)), "l"(address))
+  if constexpr (Count == 4) {
+    CONVOY_LOAD_IF("%4", ".v4.b32 {%0, %1, %2, %3}, [%5]", "+r"(w[0]), "+r"(w[1]), "+r"(w[2]), "+r"(w[3]));
+  } else if constexpr (Count == 2) {
+    CONVOY_LOAD_IF("%2", ".v2.b32 {%0, %1}, [%3]", "+r"(w[0]), "+r"(w[1]));
+  } else {
+    CONVOY_LOAD_IF("%1", ".b32 %0, [%2]", "+r"(w[0]));
+  }
+#undef CONVOY_LOAD_IF
+  return w;
 }
 
 template <int Count>

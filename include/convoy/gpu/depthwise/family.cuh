@@ -10,6 +10,7 @@
 #include "convoy/gpu/depthwise/sliding/plan.cuh"
 #include "convoy/gpu/depthwise/small/plan.cuh"
 #include "convoy/gpu/depthwise/tiled/plan.cuh"
+#include "convoy/gpu/depthwise/unrolled/plan.cuh"
 
 namespace convoy {
 inline namespace {
@@ -32,6 +33,7 @@ struct BasicDepthwise {
       detail::add_methods<depthwise::SmallGradient<T>>(list);
     } else {
       detail::add_methods<depthwise::ShortRows<T, Functor, P>, depthwise::Small<T, Functor, P>>(list);
+      if constexpr (!detail::Traits<T>::kIsFp8) detail::add_methods<depthwise::Unrolled<T, Functor, P>>(list);
       if constexpr (!OnlyNhwc && !detail::Traits<T>::kIsFp8 && std::is_same_v<Functor, detail::NoFunctor>)
         detail::add_methods<depthwise::Flat<T, P>>(list);
     }

@@ -148,7 +148,7 @@ class SmallMainLoop {
         if constexpr (kReadsPlanes) {
           load_planes(chunk.pixels, inside, is_whole(in_tap), pixels_[i] + in_window);
         } else {
-          chunk.pixels[i] = load_if(inside && has_run(in_tap), pixels_[i] + in_window);
+          chunk.pixels[i] = load_if<4>(inside && has_run(in_tap), pixels_[i] + in_window);
         }
       }
     }

@@ -101,7 +101,7 @@ class StageTransform {
       Words<4> vectors[kMostVectors];
 #pragma unroll
       for (int i = 0; i < kMostVectors; ++i)
-        vectors[i] = load_if(i * kFullAlignment < bytes, from + i * kFullAlignment);
+        vectors[i] = load_if<4>(i * kFullAlignment < bytes, from + i * kFullAlignment);
 #pragma unroll
       for (int i = 0; i < kMostVectors; ++i) {
         if (i * kFullAlignment < bytes) store_words(place_of(row, i * kFullAlignment), vectors[i]);
