@@ -285,7 +285,8 @@ TEST_F(Depthwise, RandomUnrolledLines) {
     m.pad_before = {uniform(random, 0, taps), uniform(random, 0, taps)};
     m.pad_after = {uniform(random, 0, taps), uniform(random, 0, taps)};
     m.flip = seed % 5 < 2;
-    if (is_integer(c.x.type)) c.x.quantization.zero_point = seed % 5;
+    if (seed % 8 == 3) c.x.type = DataType::uint8;
+    if (is_integer(c.x.type)) c.x.quantization.zero_point = seed % 5 + (c.x.type == DataType::uint8 ? 121 : 0);
     if (seed % 7 < 4) c.epilogue.bias = c.epilogue.scale = DataType::fp32;
     if (seed % 7 < 3) c.epilogue.activation = seed % 7 == 0 ? Activation::silu : Activation::clamp;
     if (seed % 7 == 1) c.epilogue.residual_before = c.y;

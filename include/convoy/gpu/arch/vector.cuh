@@ -168,6 +168,23 @@ CONVOY_DEVICE void store_if(bool condition, void* address, const T& value) {
 #undef CONVOY_STORE_IF
 }
 
+/// Transposes four vectors of four elements.
+template <int Bytes>
+CONVOY_DEVICE void transpose_quads(const Words<Bytes> (&from)[4], Words<Bytes> (&to)[4]) {
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    if constexpr (Bytes == 1) {
+      const unsigned pairs = i < 2 ? 0x5140 : 0x7362;
+      to[i][0] = __byte_perm(__byte_perm(from[0][0], from[1][0], pairs), __byte_perm(from[2][0], from[3][0], pairs),
+                             i % 2 == 0 ? 0x5410 : 0x7632);
+    } else {
+#pragma unroll
+      for (int j = 0; j < 2; ++j)
+        to[i][j] = __byte_perm(from[2 * j][i / 2], from[2 * j + 1][i / 2], i % 2 == 0 ? 0x5410 : 0x7632);
+    }
+  }
+}
+
 /// Transposes a square held by `Count` lanes that lie `LaneStride` apart: afterwards values[i] of the j-th lane is what
 /// values[j] of the i-th was. The whole warp calls it.
 template <int LaneStride, int Count, class T>

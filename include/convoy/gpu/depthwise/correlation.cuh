@@ -155,14 +155,12 @@ struct Decoder {
   std::uint32_t padding = 0;    ///< A word of real zeros, as stored.
   float offset = 0;
 
-  explicit Decoder(const TensorDesc& x) : Decoder(x.type, x.quantization.zero_point) {}
-
-  CONVOY_HOST_DEVICE Decoder(DataType type, std::int32_t zero_point) {
-    if (!Traits<T>::kIsInteger) return;
-    const bool is_signed = type == DataType::int8;
+  explicit Decoder(const TensorDesc& x) {
+    if (!is_integer(x.type)) return;
+    const bool is_signed = x.type == DataType::int8;
     sign_bits = is_signed ? 0x80808080U : 0;
-    padding = static_cast<std::uint8_t>(zero_point) * 0x01010101U;
-    offset = 0x1p23F + static_cast<float>(zero_point + (is_signed ? 128 : 0));
+    padding = static_cast<std::uint8_t>(x.quantization.zero_point) * 0x01010101U;
+    offset = 0x1p23F + static_cast<float>(x.quantization.zero_point + (is_signed ? 128 : 0));
   }
 
   template <int Count>

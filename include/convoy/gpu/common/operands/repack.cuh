@@ -17,23 +17,6 @@ namespace repack {
 
 inline constexpr int kQuads = 4;  ///< Moved by a thread at once, which spreads the cost of its branches.
 
-/// Transposes four vectors of four elements.
-template <int Bytes>
-CONVOY_DEVICE void transpose(const Words<Bytes> (&from)[4], Words<Bytes> (&to)[4]) {
-#pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    if constexpr (Bytes == 1) {
-      const unsigned pairs = i < 2 ? 0x5140 : 0x7362;
-      to[i][0] = __byte_perm(__byte_perm(from[0][0], from[1][0], pairs), __byte_perm(from[2][0], from[3][0], pairs),
-                             i % 2 == 0 ? 0x5410 : 0x7632);
-    } else {
-#pragma unroll
-      for (int j = 0; j < 2; ++j)
-        to[i][j] = __byte_perm(from[2 * j][i / 2], from[2 * j + 1][i / 2], i % 2 == 0 ? 0x5410 : 0x7632);
-    }
-  }
-}
-
 /// The elements with the bits read(0) to read(3), side by side.
 template <int Bytes, class Read>
 CONVOY_DEVICE Words<Bytes> quad_of(Read read) {
@@ -116,13 +99,13 @@ struct Quads {
       if (c < channels) runs[c] = load_words<Bytes>(address + c * channel_step);
       runs[c] = swizzled(runs[c]);
     }
-    transpose(runs, quads);
+    transpose_quads(runs, quads);
   }
 
   template <int Bytes>
   CONVOY_DEVICE void store_runs(const Words<Bytes> (&quads)[kQuads]) const {
     Words<Bytes> runs[4];
-    transpose(quads, runs);
+    transpose_quads(quads, runs);
 #pragma unroll
     for (int c = 0; c < 4; ++c) {
       if (c == 0 || c < channels) store_words(address + c * channel_step, swizzled(runs[c]));

@@ -10,21 +10,11 @@
 #include <cstdint>
 
 #include "convoy/gpu/depthwise/launch.cuh"
+#include "convoy/gpu/depthwise/unrolled/line.cuh"
 
 CONVOY_BEGIN_PER_FILE(gpu::depthwise)
 
 inline constexpr int kUnrolledThreads = 128;
-
-/// One thread's work, under a filter of Side x Side taps that moves by Stride along the row.
-template <class T, int Side, int Stride>
-struct UnrolledLine {
-  using Element = T;
-  static constexpr int kSide = Side, kStride = Stride, kTaps = Side * Side;
-  static constexpr int kPixels = 4 / Stride;
-  static constexpr int kChannels = Side == 3 || Traits<T>::kBytes == 1 ? 4 : 2;
-  static constexpr int kColumns = (kPixels - 1) * Stride + Side;  ///< Of the input.
-  static constexpr int kPieceBytes = kChannels * Traits<T>::kBytes, kPieceWords = kPieceBytes / 4;
-};
 
 /// Threads count through a band's pieces of channels, then through a run of lines, then the bands, then the runs. Lines
 /// count down the rows first, so a run shares most of its inputs. A band is narrow because each lane's weights lie in
@@ -61,8 +51,8 @@ struct UnrolledParams {
   int row_stride, row_step, first_row, first_column;  ///< The last two are those of the first output's first tap.
   int image_bytes, row_bytes, column_bytes;
   const char* x;
-  Decoder<T> decoder;
-  FilterAccessor filter;
+  const char* w;
+  InputBytes bytes;
   Epilogue epilogue;
 
   UnrolledParams(const UnrolledWalk& walk, const Problem& problem, const Arguments& args)
@@ -90,8 +80,8 @@ struct UnrolledParams {
         row_bytes(static_cast<int>(at.row * Traits<T>::kBytes)),
         column_bytes(static_cast<int>(at.column * Traits<T>::kBytes)),
         x(static_cast<const char*>(args.x)),
-        decoder(problem.x),
-        filter(problem, args),
+        w(static_cast<const char*>(args.w)),
+        bytes(problem.x),
         epilogue(problem, args, {0, 0, direction}) {}
 };
 
@@ -99,7 +89,6 @@ template <class Line, class Functor>
 __global__ void __launch_bounds__(kUnrolledThreads)
     unrolled_kernel(const __grid_constant__ UnrolledParams<Line> p, const Functor functor) {
   using T = typename Line::Element;
-  using Piece = Words<Line::kPieceWords>;
   constexpr int kSide = Line::kSide, kChannels = Line::kChannels, kPixels = Line::kPixels;
   constexpr unsigned kRunLines = UnrolledWalk::kRunLines;
   const auto [slot, piece] = p.band_pieces.divide(static_cast<int>(blockIdx.x * kUnrolledThreads + threadIdx.x));
@@ -110,7 +99,7 @@ __global__ void __launch_bounds__(kUnrolledThreads)
   if (image >= p.images || channel >= p.channels) return;
   const int column = line * kPixels + (p.direction < 0 ? kPixels - 1 : 0);
 
-  Piece inputs[kSide][Line::kColumns];
+  Line operands;
   const int left = column * Line::kStride + p.first_column;
   const char* const start =
       advance(advance(p.x + channel * Traits<T>::kBytes, image, p.image_bytes), left, p.column_bytes);
@@ -122,33 +111,18 @@ __global__ void __launch_bounds__(kUnrolledThreads)
     for (int j = 0; j < Line::kColumns; ++j) {
       const bool is_inside =
           static_cast<unsigned>(input_row) < p.height && static_cast<unsigned>(left + j * p.direction) < p.width;
-      inputs[r][j] = load_if<Line::kPieceWords>(is_inside, advance(first, j * p.direction, p.column_bytes),
-                                                Traits<T>::kIsInteger ? p.decoder.padding : 0);
+      operands.inputs[r][j] = load_if<Line::kPieceWords>(is_inside, advance(first, j * p.direction, p.column_bytes),
+                                                         Traits<T>::kIsInteger ? p.bytes.padding : 0);
     }
   }
-  Piece weights[Line::kTaps];  // The channels' filters, one after the other.
-  const char* const filters =
-      advance(static_cast<const char*>(p.filter.data), channel, Line::kTaps * Traits<T>::kBytes);
+  const char* const filters = advance(p.w, channel, Line::kTaps * Traits<T>::kBytes);
 #pragma unroll
   for (int i = 0; i < Line::kTaps; ++i)
-    weights[i] = load_constant_words<Line::kPieceWords>(filters + i * Line::kPieceBytes);
+    operands.weights[i] = load_constant_words<Line::kPieceWords>(filters + i * Line::kPieceBytes);
   const auto affine = p.epilogue.affine_of(channel);
 
-  float sums[kPixels * kChannels] = {};
-#pragma unroll
-  for (int c = 0; c < kChannels; ++c) {
-    const Decoder<T> filter_decoder(p.filter.type, Traits<T>::kIsInteger ? p.filter.zero_point_of(channel + c) : 0);
-#pragma unroll
-    for (int tap = 0; tap < Line::kTaps; ++tap) {
-      const int index = c * Line::kTaps + tap;
-      const float weight = filter_decoder(weights[index / kChannels], index % kChannels);
-#pragma unroll
-      for (int pixel = 0; pixel < kPixels; ++pixel) {
-        float& sum = sums[pixel * kChannels + c];
-        sum = fmaf(p.decoder(inputs[tap / kSide][pixel * Line::kStride + tap % kSide], c), weight, sum);
-      }
-    }
-  }
+  Accumulator<T> sums[kPixels * kChannels] = {};
+  operands.multiply(sums, p.bytes);
 
   unsigned present = 0;
 #pragma unroll

@@ -10,14 +10,15 @@
 
 CONVOY_BEGIN_PER_FILE(gpu::depthwise)
 
-/// Fitted on an H200, as one thread's instructions beside its products.
+/// Fitted on an H200, as one thread's instructions beside one for each product.
 struct UnrolledCosts {
-  static constexpr double kPerThread = 30, kPerLoad = 9, kPerLoadedByte = 0.37, kPerDecodedByte = 2.4;
+  static constexpr double kPerThread = 49, kPerLoad = 5.9, kPerLoadedByte = 0.87;
 };
 
 template <class T, class Functor, Pass P>
 struct Unrolled : DepthwiseMethod<T, Functor, P> {
   using Config = UnrolledWalk;
+  static constexpr Features kFeatures = Feature::groups | Feature::input_zero_point;
 
   static std::string name() { return "depthwise_unrolled"; }
 
@@ -59,9 +60,8 @@ struct Unrolled : DepthwiseMethod<T, Functor, P> {
     using Costs = UnrolledCosts;
     constexpr int kLoads = Line::kSide * Line::kColumns + Line::kTaps;
     constexpr int kProducts = Line::kPixels * Line::kChannels * Line::kTaps;
-    constexpr double kPerByte = Costs::kPerLoadedByte + (Traits<T>::kIsInteger ? Costs::kPerDecodedByte : 0);
     constexpr double kInstructions =
-        Costs::kPerThread + kProducts + kLoads * (Costs::kPerLoad + kPerByte * Line::kPieceBytes);
+        Costs::kPerThread + kProducts + kLoads * (Costs::kPerLoad + Costs::kPerLoadedByte * Line::kPieceBytes);
     const UnrolledWalk walk(shape, Line::kChannels, Line::kPixels);
     const auto threads = static_cast<double>(walk.threads());
     search.offer(walk, {kLaunchSeconds + seconds_for(request.device, threads * kInstructions, nominal_bytes(problem)),
