@@ -38,10 +38,13 @@ TEST(DryRunIn3d, AlignedChannelsLastNeedsNoWorkspace) {
       if (layer.x.c() % 8 != 0) continue;
       Options options;
       options.filter_is_prepared = true;
-      const Result<Plan> plan = PaperGpu(hopper()).dry_run(layer.problem(Pass::forward, DataType::bf16, NHWC), options);
-      ASSERT_TRUE(is_ok(plan.status()));
-      if (dev::is_compiled_for_hopper()) {
-        EXPECT_EQ(plan->workspace_bytes(), 0) << plan->explain();
+      for (const Pass pass : {Pass::forward, Pass::backward_data}) {
+        if (pass == Pass::backward_data && layer.w.k() % 8 != 0) continue;
+        const Result<Plan> plan = PaperGpu(hopper()).dry_run(layer.problem(pass, DataType::bf16, NHWC), options);
+        ASSERT_TRUE(is_ok(plan.status()));
+        if (dev::is_compiled_for_hopper()) {
+          EXPECT_EQ(plan->workspace_bytes(), 0) << plan->explain();
+        }
       }
     }
   }
