@@ -35,12 +35,12 @@ TEST(DryRunIn3d, AlignedChannelsLastNeedsNoWorkspace) {
   for (const char* table : {"video_vae_3d", "unet_3d"}) {
     const auto layers = dev::read_shape_table(detail::text(CONVOY_SOURCE_DIR "/bench/shapes/", table, ".csv"));
     for (const dev::Layer& layer : *layers) {
-      if (layer.x.c() % 8 != 0) continue;
       Options options;
       options.filter_is_prepared = true;
       for (const Pass pass : {Pass::forward, Pass::backward_data}) {
-        if (pass == Pass::backward_data && layer.w.k() % 8 != 0) continue;
-        const Result<Plan> plan = PaperGpu(hopper()).dry_run(layer.problem(pass, DataType::bf16, NHWC), options);
+        const Problem problem = layer.problem(pass, DataType::bf16, NHWC);
+        if (problem.x.shape.c() % 8 != 0) continue;
+        const Result<Plan> plan = PaperGpu(hopper()).dry_run(problem, options);
         ASSERT_TRUE(is_ok(plan.status()));
         if (dev::is_compiled_for_hopper()) {
           EXPECT_EQ(plan->workspace_bytes(), 0) << plan->explain();
