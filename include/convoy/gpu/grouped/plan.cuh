@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "convoy/core/method.hpp"
+#include "convoy/gpu/common/indexing/phases.cuh"
 #include "convoy/gpu/grouped/cost_model.cuh"
 
 CONVOY_BEGIN_PER_FILE(gpu::grouped)
@@ -100,6 +101,7 @@ class TileSearch {
  public:
   explicit TileSearch(const Request& request)
       : device_(request.device),
+        phases_(Axes(request.problem).phases()),
         memory_clocks_(memory_seconds(request.problem, device_, Fit::kShareOfBandwidth) * device_.clock_hz) {}
 
   /// Completes `config` with each number of stages that fits. extra_clocks(config) is for what follows the main loop,
@@ -119,9 +121,11 @@ class TileSearch {
       const int fit =
           static_cast<int>(device_.shared_memory_per_multiprocessor) / (config.shared_bytes + kReservedBytes);
       const int resident = std::clamp(fit, 1, kMostWarps / config.warps);
-      const int turns = ceil_div(tiles, std::clamp(resident * device_.multiprocessors / config.slabs, 1, most_workers));
+      const int at_once = std::clamp(resident * device_.multiprocessors / config.slabs, 1, most_workers);
+      const int workers = blocks_that_meet_every_phase(at_once, tiles, phases_);
+      const int turns = ceil_div(tiles, workers);
       if (pipeline.stages > turns) return;
-      pipeline.workers = ceil_div(tiles, turns);
+      pipeline.workers = phases_ > 1 ? workers : ceil_div(tiles, turns);
       const double extra = extra_clocks(config);
       const double clocks = extra + cost.clocks(ceil_div(config.blocks(), device_.multiprocessors), resident, turns,
                                                 pipeline.stages, memory_clocks_, best_clocks_ - extra);
@@ -139,6 +143,7 @@ class TileSearch {
 
  private:
   const Device& device_;
+  int phases_;
   double memory_clocks_, best_clocks_ = HUGE_VAL;
   TileConfig best_{};
 };

@@ -43,6 +43,14 @@ inline Geometry forward_form(const Problem& problem) {
           columns.taps, rows.outputs, columns.outputs, g.groups,       rows.conv, columns.conv};
 }
 
+/// How many of `blocks` should take turns at tiles whose phases count fastest. Phases differ in their taps, so each
+/// block has to meet them all in turn, as it does if the two counts share no factor.
+constexpr int blocks_that_meet_every_phase(int blocks, int tiles, int phases) {
+  if (blocks >= tiles) return tiles;
+  while (std::gcd(blocks, phases) > 1) --blocks;
+  return blocks;
+}
+
 /// One phase's taps along an axis. The j-th is tap first_tap + j * tap_step of the filter as it is stored, and meets
 /// place first_offset + j * offset_step of the window.
 struct AxisTaps {

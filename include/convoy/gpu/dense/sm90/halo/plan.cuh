@@ -124,9 +124,8 @@ class HaloConfig {
     s.pixels.columns = Divisor(counted_.q);
     s.counted = {Divisor(counted_plane), i(plane), i(window.n)};
     s.tiles = i(ceil_div(pixels, tile_pixels)) * s.phases.value();
-    s.walkers = std::clamp(device.multiprocessors / s.channel_tiles.value(), 1, s.tiles);
-    // Phases differ in their taps, so each block has to meet them all in turn.
-    while (s.walkers < s.tiles && std::gcd(s.walkers, s.phases.value()) > 1) --s.walkers;
+    s.walkers = blocks_that_meet_every_phase(std::max(device.multiprocessors / s.channel_tiles.value(), 1), s.tiles,
+                                             s.phases.value());
     s.image_tiles = Divisor(ceil_div(counted_plane, tile_pixels));
     return true;
   }
