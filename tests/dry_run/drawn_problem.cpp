@@ -128,7 +128,8 @@ Conv3d with_resampling(Dice& dice, Conv3d conv, DrawnGeometry& g) {
       dice.pick({PaddingMode::zeros, PaddingMode::reflect, PaddingMode::replicate, PaddingMode::circular}));
 }
 
-/// Makes some arrays slices of larger ones, some broadcast, and some aligned only to their element.
+/// Makes some arrays slices of larger ones, some broadcast, and some aligned only to their element or only in their
+/// first image.
 template <class Desc>
 Desc roughen(Dice& dice, Desc desc) {
   if (!dice.one_in(3)) return desc;
@@ -136,6 +137,7 @@ Desc roughen(Dice& dice, Desc desc) {
   const int sliced = dice.below(whole.axes());
   whole[sliced] = saturating_add(whole[sliced], dice.one_in(4) ? dice.positive(33) : dice.positive(6));
   desc.strides = Desc(desc.type, desc.layout, whole).strides;
+  if (dice.one_in(4)) desc.strides[0] = saturating_add(desc.strides[0], dice.positive(3));
   if (dice.one_in(8)) desc.strides[dice.below(whole.axes())] = 0;
   if (dice.one_in(3)) desc.alignment = std::max(size_of(desc.type), dice.pick({1, 4, 8}));
   return desc;

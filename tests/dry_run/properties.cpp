@@ -142,6 +142,16 @@ TEST(DryRun, OutsideTables) {
   }
 }
 
+// The matrix of one image fills the workspace, and only the first image of dy starts where TMA could read it.
+TEST(DryRun, APartOfTheBatchIsOnlyAsAlignedAsItsImages) {
+  const dev::Layer layer{"", {3, 3, 300, 300}, {64, 3, 7, 7}, Conv2d{}.padding(3)};
+  Problem problem = layer.problem(Pass::backward_data, DataType::fp16, NHWC);
+  problem.x.strides[0] += 1;
+  Options options;
+  options.algorithm = "few_channel_unfolded";
+  EXPECT_TRUE(is_ok(PaperGpu(hopper()).dry_run(problem, options).status()));
+}
+
 TEST(Estimates, EveryLayerOfANetworkHasATunedKernel) {
   for (const dev::Layer& layer : layers_of_networks()) {
     for_each_combination([&](Pass pass, DataType type, Layout layout) {

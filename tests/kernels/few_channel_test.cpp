@@ -114,6 +114,11 @@ TEST_F(FewChannel, ALargeMatrixIsUnfoldedInPartsOfTheBatch) {
   check_unfolded(c);
 }
 
+// Each image is a part of its own, and only the first starts at a multiple of 16 bytes.
+TEST_F(FewChannel, SingleImagesAreUnfoldedAtAnyAlignment) {
+  check_unfolded(Case({3, 3, 271, 269}, {3, 3, 7, 7}, 1, 3).as(DataType::fp16, NCHW).backward_data());
+}
+
 TEST_F(FewChannel, UnusualGeometry) {
   Case dilated({1, 2, 70, 90}, {5, 2, 3, 3}, 2, 24);
   dilated.movement.dilation = {24, 21};

@@ -22,8 +22,9 @@ class BatchParts {
     Problem part = whole_;
     if (images_ == whole_.x.shape.n()) return part;
     const auto cut = [&](TensorDesc& t) {
-      t.shape[0] = std::min(t.shape.n(), images_);
+      // The step comes first, because a tensor of one image no longer has a batch stride.
       t.alignment = alignment_of(static_cast<std::uint64_t>(t.alignment | step_bytes(t)));
+      t.shape[0] = std::min(t.shape.n(), images_);
     };
     cut(part.x);
     cut(part.y);
