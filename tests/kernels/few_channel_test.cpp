@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "tests/support/harness.hpp"
+#include "tests/support/gradient_harness.hpp"
 
 namespace convoy::test {
 namespace {
@@ -21,6 +21,13 @@ class FewChannel : public OnGpu {
     Takers takers;
     check_case(gpu(), c, takers, "few_channel_unfolded");
     EXPECT_EQ(takers["few_channel_unfolded"], 1) << c;
+  }
+
+  static void check_unfolded(const GradientCase& c) {
+    if (HasFailure()) return;
+    Takers takers;
+    check_gradient(gpu(), c, takers, "few_channel_unfolded");
+    EXPECT_EQ(takers["few_channel_unfolded"], 1) << c.forward;
   }
 
   static void check_random_cases(DataType type) {
@@ -79,7 +86,7 @@ TEST_F(FewChannel, AlignedResidualsInEveryLayout) {
   }
 }
 
-TEST_F(FewChannel, RandomLayersUnfoldInBothDirections) {
+TEST_F(FewChannel, RandomLayersUnfoldInEveryPass) {
   CaseLimits limits;
   limits.most_inputs = 4;
   limits.most_outputs = 70;
@@ -90,7 +97,9 @@ TEST_F(FewChannel, RandomLayersUnfoldInBothDirections) {
   for (int seed = 0; seed < scaled_count(60); ++seed) {
     const Case c = random_case(seed, kOperandTypes[static_cast<std::size_t>(seed) % kOperandTypes.size()], limits);
     check_unfolded(c);
-    if (!is_integer(c.x.type)) check_unfolded(c.backward_data());
+    if (is_integer(c.x.type)) continue;
+    check_unfolded(c.backward_data());
+    check_unfolded(random_gradient_of(c));
   }
 }
 
@@ -99,6 +108,7 @@ TEST_F(FewChannel, PatchEmbeddingsUnfoldInBothDirections) {
     for (const Layout layout : {NCHW, NHWC}) {
       check_unfolded(layer.as(DataType::fp16, layout));
       check_unfolded(layer.as(DataType::fp16, layout).backward_data());
+      check_unfolded(GradientCase{layer.as(DataType::fp16, layout), DataType::fp32});
     }
   }
 }
@@ -107,6 +117,7 @@ TEST_F(FewChannel, PatchEmbeddingsUnfoldInBothDirections) {
 // first.
 TEST_F(FewChannel, ALargeMatrixIsUnfoldedInPartsOfTheBatch) {
   Case c = Case({6, 3, 161, 159}, {2, 3, 7, 7}, 1, 3).as(DataType::fp32, NHWC);
+  check_unfolded(GradientCase{c, DataType::fp32, true});
   c.epilogue.beta = 0.5F;
   check_unfolded(c.backward_data());
   c = c.backward_data();

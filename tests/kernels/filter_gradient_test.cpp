@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "bench/common/kernels.hpp"
 #include "tests/support/gradient_harness.hpp"
 
 namespace convoy::test {
@@ -210,7 +211,7 @@ TEST_P(DenseFilterGradient, ResNetRunsOnTheseKernelsInBoundedWorkspace) {
       for (const Math math : {Math::strict, Math::standard, Math::tf32}) {
         Options options;
         options.math = math;
-        const Result<Plan> plan = make_plan(problem, gpu().kernels(type), options);
+        const Result<Plan> plan = make_plan(problem, dev::all_gpu_kernels(type), options);
         ASSERT_TRUE(is_ok(plan.status()));
         EXPECT_EQ(std::string(plan->algorithm()).rfind("gradient_", 0), 0U) << layer.name;
         const std::size_t operands = problem.x.span_bytes() + problem.y.span_bytes() + problem.w.span_bytes();

@@ -1,4 +1,4 @@
-// Runs a forward pass or a data gradient on one equal part of the batch at a time, which bounds a kernel's workspace.
+// Runs a pass on one equal part of the batch at a time, which bounds a kernel's workspace.
 #pragma once
 
 #include <algorithm>
@@ -39,6 +39,7 @@ class BatchParts {
       if (t) data = static_cast<const char*>(data) + step_bytes(*t);
     };
     move(args.x, whole_.x);
+    if (whole_.pass == Pass::backward_filter) return move(args.dy, whole_.y);
     move(args.residual_before, whole_.epilogue.residual_before);
     move(args.residual_after, whole_.epilogue.residual_after);
     args.y = static_cast<char*>(args.y) + step_bytes(whole_.y);

@@ -3,10 +3,10 @@
 // the number of splits adds no drift and no wrap. It hands the totals to a Sink, which knows what they mean:
 //
 //   struct Sink {
-//     using Element = T;                                // The operands' type.
-//     int source(int index) const;                      // Which quad of a partial the index-th thread adds up.
-//     Place locate(int index) const;                    // Where its totals go. This runs while the loads are in
-//     flight. void store(const Place&, Totals<T>) const;
+//     using Element = T;               // The operands' type.
+//     int source(int index) const;     // Which quad of a partial the index-th thread adds up.
+//     Place locate(int index) const;   // Where its totals go. This runs while the loads are in flight.
+//     void store(const Place&, Totals<T>) const;
 //   };
 #pragma once
 
@@ -50,7 +50,7 @@ struct Partials {
     return static_cast<int>(std::min(left, kMostBytes) / bytes(1, quads));
   }
 
-  [[nodiscard]] CONVOY_DEVICE Words<kQuad>* of(int split) const { return data + std::int64_t{split} * quads; }
+  [[nodiscard]] CONVOY_HOST_DEVICE Words<kQuad>* of(int split) const { return data + std::int64_t{split} * quads; }
 };
 
 namespace split_k {

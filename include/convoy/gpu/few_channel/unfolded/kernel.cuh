@@ -1,4 +1,4 @@
-// The two copies that turn a first layer into a matrix product. The matrix has a row for each window of the image,
+// The copies that turn a first layer into a matrix product and back. The matrix has a row for each window of the image,
 // which holds the pixels under that window (im2col).
 //
 //   warps           8, all alike
@@ -11,6 +11,7 @@
 
 #include "convoy/gpu/common/epilogue/line_epilogue.cuh"
 #include "convoy/gpu/common/indexing/divisor.cuh"
+#include "convoy/gpu/common/reduce/split_k.cuh"
 
 CONVOY_BEGIN_PER_FILE(gpu::few_channel)
 
@@ -26,6 +27,12 @@ struct WindowOrder {
 
   [[nodiscard]] CONVOY_DEVICE int index_of(int c, int r, int s) const {
     return channels_last ? (r * columns + s) * channels + c : (c * rows + r) * columns + s;
+  }
+
+  /// The weight of filter `k` that meets this element of a row.
+  [[nodiscard]] CONVOY_DEVICE Coordinates weight_at(int k, int index) const {
+    if (channels_last) return {k, index % channels, index / channels / columns, index / channels % columns};
+    return {k, index / columns / rows, index / columns % rows, index % columns};
   }
 };
 
@@ -142,5 +149,31 @@ __global__ void __launch_bounds__(kCopyThreads) fold_kernel(const __grid_constan
                       column, (1U << count) - 1, p.epilogue.address_of(image, channel, row, column)};
   p.epilogue.finish(accumulators, affine, at, NoFunctor{});
 }
+
+/// The sink that takes a filter gradient to dw. A partial is the unfolded filter, followed by the bias as more rows.
+template <class T>
+struct FoldFilter {
+  using Element = T;
+
+  GradientAccessor output;
+  WindowOrder order;
+  Divisor row_quads;
+  int filters;
+
+  [[nodiscard]] CONVOY_DEVICE int source(int index) const { return index; }
+  [[nodiscard]] CONVOY_DEVICE Quotient locate(int index) const { return row_quads.divide(index); }
+
+  CONVOY_DEVICE void store(const Quotient& place, const Totals<T>& totals) const {
+    const int row = place.quotient;
+    float sums[kQuad] = {};
+    change_each(sums, [&](float, int i) { return static_cast<float>(totals.value[i]); });
+    rolled_for_each(sums, [&](float sum, int i) {
+      const int index = place.remainder * kQuad + i;
+      const int bias = (row - filters) * row_quads.value() * kQuad + index;
+      if (row < filters && index < order.count()) output.store(order.weight_at(row, index), sum);
+      if (row >= filters && bias < filters) output.store_bias(bias, sum);
+    });
+  }
+};
 
 CONVOY_END_PER_FILE
