@@ -5,8 +5,7 @@
 
 namespace convoy::test {
 
-/// What a user gets for inputs of one type, with the cuDNN fallback, the portable tiles that Hopper does without, and
-/// the unfolded filter gradient.
+/// What a user gets for inputs of one type, with the cuDNN fallback and the portable tiles that Hopper does without.
 const Kernels& tested_gpu_kernels(DataType input);
 
 /// The kernels that only the tests add. tested_kernels.cu is compiled once for each type.

@@ -31,7 +31,7 @@ struct FewChannel {
   }
 };
 
-/// Patch embeddings and first layers' data gradients, as a matrix product on the kernels of another family.
+/// Patch embeddings and first layers' gradients, as a matrix product on the kernels of another family.
 template <class Inner>
 struct Unfolded {
   template <bool OnlyNhwc, bool Only2d>
@@ -39,9 +39,9 @@ struct Unfolded {
 
   template <Pass P, class T, class Functor>
   static void add_to([[maybe_unused]] Kernels::Algorithms& list) {
-    // A data gradient's product has no epilogue and is stored as floats, so it would need other kernels for these two.
+    // A gradient's product has no epilogue and is stored as floats, so it would need other kernels for these two.
     constexpr bool kFolds = std::is_same_v<Functor, detail::NoFunctor> && !is_quantized(data_type_of<T>);
-    if constexpr (P == Pass::forward || (P == Pass::backward_data && kFolds))
+    if constexpr (P == Pass::forward || kFolds)
       detail::add_algorithms<detail::gpu::few_channel::Unfolded<Inner, T, Functor, P>>(list);
   }
 };
