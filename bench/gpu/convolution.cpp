@@ -1,4 +1,5 @@
 // The contest for one convolution.
+#include <algorithm>
 #include <cmath>
 
 #include "bench/common/kernels.hpp"
@@ -26,9 +27,9 @@ Contestant convoy_side(const std::shared_ptr<const Operands>& operands, const Ru
 
 /// Times each candidate that takes the layer, in the order of their estimates.
 void sweep(const dev::Layer& layer, const std::shared_ptr<const Operands>& operands, const Run& run, double floor) {
-  constexpr int kReplays = 5;
-  constexpr int kMostConfigurations = 32;
-  constexpr double kUnpromisingRatio = 1.5;  // To the estimate of the algorithm's own choice.
+  constexpr int kReplays = 3;
+  constexpr int kMostConfigurations = 256;
+  constexpr double kUnpromisingRatio = 1.5;  // To the best estimate. Each algorithm's own choice runs even so.
   constexpr double kHopelessRatio = 20;  // The general kernel can take seconds, so it runs only where it has a chance.
   const Kernels& kernels = dev::all_gpu_kernels(run.type());
   const Result<Device> device = kernels.backend().describe(0);
@@ -45,7 +46,8 @@ void sweep(const dev::Layer& layer, const std::shared_ptr<const Operands>& opera
       forced.algorithm = detail::text(candidate.name(), "#", index);
       const Result<detail::Estimate> estimate = candidate.algorithm->estimate({problem, *device, forced.options()});
       if (!estimate.ok()) break;
-      if (estimate->seconds > kUnpromisingRatio * candidate.estimate.seconds) continue;
+      if (estimate->seconds > std::max(kUnpromisingRatio * ranking[0].estimate.seconds, candidate.estimate.seconds))
+        continue;
       Contestant side = convoy_side(operands, forced);
       side.algorithm = forced.algorithm;
       append_to_sweep(run, layer, {side, rank, estimate->seconds, side.replay.median_seconds(kReplays), floor});
