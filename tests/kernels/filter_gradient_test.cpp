@@ -131,6 +131,17 @@ TEST_P(DenseFilterGradient, RingsGoRoundAndPartsAreUneven) {
   check_with_bias(typed(Case({1, 8, 170, 110}, {8, 8, 3, 3}, 1, 1)));
 }
 
+// Clusters of each size write dw itself or partials, and the last tile's rows end inside one block's share.
+TEST_P(DenseFilterGradient, EveryConfigurationOnHopper) {
+  if (!device().has_wgmma) GTEST_SKIP() << "it needs Hopper";
+  for (const Case& c :
+       {typed(Case({3, 200, 19, 21}, {139, 200, 1, 1})), typed(Case({2, 40, 20, 29}, {24, 40, 1, 3}, 1, 1)),
+        typed(Case({9, 2 * 72, 8, 15}, {2 * 70, 72, 1, 1}), NCHW)}) {
+    Takers takers = check_gradient_configurations(gpu(), {c, DataType::fp32, c.x_extents[0] == 2}, "gradient_wgmma");
+    EXPECT_GE(takers["gradient_wgmma_128"], GetParam() == DataType::fp32 ? 2 : 15) << c;
+  }
+}
+
 TEST_P(DenseFilterGradient, EveryFilterLayoutTypeAndPlace) {
   for (const FilterLayout layout : {KCRS, KRSC, RSCK}) {
     for (const DataType type : {GetParam(), DataType::fp32}) {
@@ -213,7 +224,8 @@ TEST_P(DenseFilterGradient, ResNetRunsOnTheseKernelsInBoundedWorkspace) {
         options.math = math;
         const Result<Plan> plan = make_plan(problem, dev::all_gpu_kernels(type), options);
         ASSERT_TRUE(is_ok(plan.status()));
-        EXPECT_EQ(std::string(plan->algorithm()).rfind("gradient_", 0), 0U) << layer.name;
+        const std::string name = plan->algorithm();
+        EXPECT_TRUE(name.rfind("gradient_", 0) == 0 || name == "few_channel_unfolded") << layer.name << ' ' << name;
         const std::size_t operands = problem.x.span_bytes() + problem.y.span_bytes() + problem.w.span_bytes();
         EXPECT_LT(plan->workspace_bytes(), operands + 64'000'000) << layer.name << ' ' << plan->algorithm();
       }

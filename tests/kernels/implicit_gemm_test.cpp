@@ -100,6 +100,18 @@ TEST_P(ImplicitGemm, AlignedGroupsAndDataGradients) {
   }
 }
 
+TEST_P(ImplicitGemm, EverySplitOfADeepReduction) {
+  if (!is_hopper()) GTEST_SKIP() << "it needs Hopper";
+  for (const Layout layout : {NHWC, NCHW}) {
+    for (const Case& geometry : {Case({2, 256, 11, 13}, {80, 256, 2, 2}), Case({2, 1024, 10, 16}, {72, 1024, 1, 1})}) {
+      Case c = geometry.as(GetParam(), layout);
+      c.math = Math::tf32;
+      c.epilogue.bias = DataType::fp32;
+      EXPECT_GE(check_configurations(gpu(), c, "gemm_wgmma_1"), 8) << c;
+    }
+  }
+}
+
 TEST_P(ImplicitGemm, OneAlignedAddend) {
   for (int kind = 0; kind < 4; ++kind) {
     const std::int64_t rows = kind == 0 ? 400 : 5;  // The first goes round both buffers.

@@ -152,6 +152,16 @@ TEST_P(LeanGemm, EveryWidthAndEveryLengthOfTheLastKBlock) {
   }
 }
 
+TEST_P(LeanGemm, EveryLengthOfTheLastKBlockOfPlanes) {
+  if (size_of(GetParam()) != 2) GTEST_SKIP() << "only 16-bit planes have short k-blocks";
+  SmallGpu small(SmallGpu::Age::same);
+  for (const std::int64_t channels : {8, 24, 48, 72, 96, 168}) {
+    const Case c = Case({3, channels, 10, 36}, {80, channels, 1, 1}).as(GetParam(), NCHW);
+    EXPECT_GT(check_configurations(small, c, "gemm_wgmma_lean_planes"), 4) << c;
+    EXPECT_GT(check_configurations(small, c.backward_data(), "gemm_wgmma_lean_planes"), 4) << c;
+  }
+}
+
 // These include blocks that share their loads in pairs, with one tile each and with several.
 TEST_P(LeanGemm, EveryConfigurationOnManyBlocks) {
   for (Case c : {Case({2, 80, 9, 31}, {240, 80, 2, 2}), Case({3, 32, 64, 77}, {256, 32, 1, 1})}) {

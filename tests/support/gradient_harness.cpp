@@ -79,7 +79,10 @@ void check_plan(Machine& machine, const Plan& plan, Arguments args, std::vector<
   }
 }
 
-void check_with(Data data, Machine& machine, const GradientCase& c, Takers& takers, const std::string& only) {
+/// `force` turns an algorithm's name and a count into what options.algorithm gets, until that is refused or empty.
+template <class Force>
+void check_with(Data data, Machine& machine, const GradientCase& c, Takers& takers, const std::string& only,
+                Force force) {
   const Case& f = c.forward;
   Random random(f.seed);
   Buffer x(machine, Buffer::Kind::tensor, f.x, f.x_extents);
@@ -109,16 +112,18 @@ void check_with(Data data, Machine& machine, const GradientCase& c, Takers& take
 
   const Kernels& kernels = machine.kernels(f.x.type);
   for (const std::string& name : kernels.names(problem)) {
-    if (name.rfind(only, 0) != 0) continue;
-    SCOPED_TRACE(name);
     Options options;
     options.math = f.math;
-    options.algorithm = name;
-    const Result<Plan> plan = make_plan(problem, kernels, options);
-    if (plan.status().code() == StatusCode::unsupported) continue;
-    ASSERT_TRUE(is_ok(plan.status()));
-    check_plan(machine, *plan, args, gradients);
-    if (data == Data::random) ++takers[name];
+    for (int index = 0; name.rfind(only, 0) == 0 && !::testing::Test::HasFatalFailure(); ++index) {
+      options.algorithm = force(name, index);
+      if (options.algorithm.empty()) break;
+      SCOPED_TRACE(options.algorithm);
+      const Result<Plan> plan = make_plan(problem, kernels, options);
+      if (plan.status().code() == StatusCode::unsupported) break;
+      ASSERT_TRUE(is_ok(plan.status()));
+      check_plan(machine, *plan, args, gradients);
+      ++takers[name];
+    }
   }
 }
 
@@ -138,7 +143,18 @@ GradientCase random_gradient_of(Case forward) {
 void check_gradient(Machine& machine, const GradientCase& c, Takers& takers, const std::string& only) {
   SCOPED_TRACE(::testing::Message() << "filter gradient of " << c.forward << "\n  dbias " << c.bias.has_value()
                                     << " accumulates " << c.accumulates << " alpha " << c.alpha);
-  for (const Data data : {Data::small_integers, Data::random}) check_with(data, machine, c, takers, only);
+  const auto own_choice = [](const std::string& name, int index) { return index == 0 ? name : ""; };
+  Takers counted_below;
+  check_with(Data::small_integers, machine, c, counted_below, only, own_choice);
+  check_with(Data::random, machine, c, takers, only, own_choice);
+}
+
+Takers check_gradient_configurations(Machine& machine, const GradientCase& c, const std::string& only) {
+  SCOPED_TRACE(::testing::Message() << "filter gradient of " << c.forward);
+  Takers takers;
+  check_with(Data::small_integers, machine, c, takers, only,
+             [](const std::string& name, int index) { return detail::text(name, "#", index); });
+  return takers;
 }
 
 }  // namespace convoy::test

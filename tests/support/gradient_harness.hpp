@@ -23,4 +23,7 @@ GradientCase random_gradient_of(Case forward);
 /// Like check_case(): on small integers and on random data, into poison, and again from a graph for the same bits.
 void check_gradient(Machine& machine, const GradientCase& c, Takers& takers, const std::string& only = "");
 
+/// The same on small integers, for every configuration of those algorithms. It counts each one's configurations.
+Takers check_gradient_configurations(Machine& machine, const GradientCase& c, const std::string& only);
+
 }  // namespace convoy::test

@@ -10,30 +10,55 @@
 
 CONVOY_BEGIN_PER_FILE(gpu::dense)
 
+/// The clocks for which the filter's part of one k-block keeps TMA and the L2 cache busy.
+inline double filter_load_clocks(const Problem& problem, const LeanSchedule& s, const LeanInputs& inputs) {
+  const auto& c = cost_constants.lean;
+  const double rows = static_cast<double>(s.tile_channels) / (s.keeps_filter ? s.block_tiles() : 1);
+  if (inputs.has_padded_filter) return rows * c.per_filter_row;
+  const double missing_outputs =
+      1 - static_cast<double>(problem.y.shape.c()) / s.channel_tiles.value() / s.tile_channels;
+  const std::int64_t row_bytes = (s.transposes_filter ? problem.y : problem.x).shape.c() * size_of(problem.x.type);
+  const auto if_uneven = [&](double straddling, double misaligned) {
+    if (row_bytes % kKBlockBytes == 0) return 0.0;
+    return row_bytes % kMmaBytes == 0 ? straddling : misaligned;
+  };
+  if (!s.transposes_filter) {
+    return rows * (c.per_filter_row + c.per_missing_filter_row * missing_outputs +
+                   if_uneven(c.per_straddling_filter_row, c.per_misaligned_filter_row) / s.tap_k_blocks.value());
+  }
+  const double missing_inputs = 1 - 1.0 * inputs.channels / (s.tap_k_blocks.value() * kSubtileChannels);
+  return rows * (c.per_transposed_filter_row + c.per_missing_transposed_row * missing_inputs +
+                 c.per_clipped_transposed_row * missing_outputs +
+                 if_uneven(c.per_straddling_transposed_row, c.per_misaligned_transposed_row));
+}
+
+/// What a pixel of one k-block costs more if its rows do not match the cache's lines, or TMA fills them up with zeros.
+inline double uneven_pixel_clocks(const Problem& problem, const LeanSchedule& s) {
+  const auto& c = cost_constants.lean;
+  const int element_bytes = size_of(problem.x.type);
+  const std::int64_t pixel_bytes = problem.x.shape.c() * element_bytes;
+  if (s.form == InputForm::planes) {
+    const double filled = s.fullness() - static_cast<double>(pixel_bytes) / s.tap_k_blocks.value() / kKBlockBytes;
+    return c.per_filled_plane * filled +
+           (s.counted.plane * element_bytes % kKBlockBytes != 0 ? c.per_straddling_plane : 0);
+  }
+  if (pixel_bytes % kKBlockBytes == 0) return 0;
+  const bool is_filled_up = pixel_bytes < kKBlockBytes && s.last_mmas == kKBlockMmas;
+  const bool has_short_windows = pixel_bytes < kKBlockBytes && s.form == InputForm::windows && !is_filled_up;
+  return (has_short_windows ? c.per_short_window : 0) + c.per_straddling_row / (s.is_paired ? 2 : 1) +
+         (is_filled_up ? c.per_filled_row : 0) +
+         (pixel_bytes % kMmaBytes != 0 ? c.per_misaligned_row * s.fullness() : 0);
+}
+
 /// The clocks for which one k-block's loads keep TMA and the L2 cache busy.
 inline double load_clocks(const Problem& problem, const LeanSchedule& s, const LeanInputs& inputs, bool transposes) {
   const auto& c = cost_constants.lean;
-  const double channel_tiles = s.channel_tiles.value();
-  const double filter_rows = static_cast<double>(s.tile_channels) / (s.keeps_filter ? s.block_tiles() : 1);
-  const double loose_rows = inputs.has_padded_filter ? 0 : filter_rows;
-  const double missing = 1 - static_cast<double>(problem.y.shape.c()) / (channel_tiles * s.tile_channels);
-  const std::int64_t pixel_bytes = problem.x.shape.c() * size_of(problem.x.type);
-  const bool is_filled_up = pixel_bytes < kKBlockBytes && s.last_mmas == kKBlockMmas;
-  const bool has_short_windows = pixel_bytes < kKBlockBytes && s.form == InputForm::windows && !is_filled_up;
-  const bool has_straddling_planes =
-      s.form == InputForm::planes && s.counted.plane * size_of(problem.x.type) % kKBlockBytes != 0;
-  const double per_uneven_pixel = (has_short_windows ? c.per_short_window : 0) +
-                                  c.per_straddling_row / (s.is_paired ? 2 : 1) + (is_filled_up ? c.per_filled_row : 0) +
-                                  (pixel_bytes % kMmaBytes != 0 ? c.per_misaligned_row * s.fullness() : 0);
-  const double per_loose_row = pixel_bytes % kMmaBytes == 0 ? c.per_straddling_filter_row : c.per_misaligned_filter_row;
-  const double uneven = per_loose_row * loose_rows / s.tap_k_blocks.value() +
-                        (s.form == InputForm::planes ? 0 : per_uneven_pixel * s.tile_pixels);
+  const double per_row =
+      s.is_paired ? c.per_paired_pixel : c.per_pixel + c.per_pixel_read_alone / s.channel_tiles.value();
   // Planes of bytes come in rows of half the length.
-  const double pixel_rows = s.fullness() * s.tile_pixels * (transposes ? kKBlockBytes / kSubtilePixels : 1);
-  return filter_rows * c.per_filter_row + loose_rows * c.per_missing_filter_row * missing +
-         pixel_rows * (s.is_paired ? c.per_paired_pixel : c.per_pixel + c.per_pixel_read_alone / channel_tiles) +
-         (pixel_bytes % kKBlockBytes != 0 ? uneven : 0) +
-         (has_straddling_planes ? c.per_straddling_plane * s.tile_pixels : 0);
+  const double rows_each = s.fullness() * (transposes ? kKBlockBytes / kSubtilePixels : 1);
+  return filter_load_clocks(problem, s, inputs) +
+         s.tile_pixels * (rows_each * per_row + uneven_pixel_clocks(problem, s));
 }
 
 /// The clocks from a stage's release until it is full again.

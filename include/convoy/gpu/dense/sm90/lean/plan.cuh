@@ -206,12 +206,11 @@ class LeanPlan final : public DenseKernel<T> {
     const Shape2d& x = operands_.x_shape();
     const cuuint32_t pixels = box_pixels() / (schedule_.is_paired ? 2 : 1);
     if (copies_planes(kind_, schedule_.form)) return {};
-    if (schedule_.form == InputForm::planes) {
-      return kind_ == Lean::lanes ? map_vect_c32(maps.x, problem.x, at.x.data)
-                                  : map_planes(maps.x, problem.x, at.x.data, kSubtilePixels, kKBlockChannels, true);
-    }
+    if (schedule_.form == InputForm::planes && kind_ == Lean::lanes) return map_vect_c32(maps.x, problem.x, at.x.data);
     const auto map = [&](CUtensorMap& to, int mmas) {
       const auto row = static_cast<cuuint32_t>(mmas * Traits<T>::kMmaDepth);
+      if (schedule_.form == InputForm::planes)
+        return map_planes(to, problem.x, at.x.data, kSubtilePixels, mmas * Traits<T>::kMmaDepth, true);
       if (schedule_.form == InputForm::windows)
         return map_windows(to, mapped_pixels(x, at.x, sizeof(T), kIsTf32).in_rows_of(kKBlockBytes), window, row, pixels,
                            depth);

@@ -137,7 +137,7 @@ class LeanProducer {
       } else if (is_matrix) {
         for_each_box([&](int box) { load_box(start(box), x, full(), c, corner.pixel + box * box_pixels()); });
       } else if (Rank == 2 && reads_planes()) {
-        for_each_box([&](int box) { load_plane(start(box), c, places[box]); });
+        for_each_box([&](int box) { load_plane(start(box), x, c, places[box]); });
       } else {
         for_each_box([&](int box) { load_window<Rank>(start(box), x, c, places[box], tap); });
       }
@@ -150,11 +150,11 @@ class LeanProducer {
     } while (++k_block < work_.k_blocks);
   }
 
-  CONVOY_DEVICE void load_plane(std::uint32_t to, int c, const PixelPlace& at) const {
+  CONVOY_DEVICE void load_plane(std::uint32_t to, const CUtensorMap& x, int c, const PixelPlace& at) const {
     if constexpr (Kind == Lean::lanes) {
-      load_box(to, maps_.x, full(), 0, at.column / kRowPixels, c / kMmaBytes, at.n);
+      load_box(to, x, full(), 0, at.column / kRowPixels, c / kMmaBytes, at.n);
     } else {
-      load_box(to, maps_.x, full(), at.column, c, at.n);
+      load_box(to, x, full(), at.column, c, at.n);
     }
   }
 

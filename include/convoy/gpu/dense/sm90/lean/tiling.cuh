@@ -79,7 +79,9 @@ inline LeanSchedule lean_schedule(const Request& request, const Geometry& g, con
   s.tap_k_blocks = Divisor(ceil_div(inputs.channels * size_of(problem.x.type), kKBlockBytes));
   s.k_blocks = i(depth.taps * g.r * g.s) * s.tap_k_blocks.value();
   const int tap_mmas = ceil_div(inputs.channels * size_of(problem.x.type), kMmaBytes);
-  s.last_mmas = s.form == InputForm::planes || !has_short_k_blocks(tile.kind, tile.consumer_pixels)
+  const bool loads_whole_planes =
+      copies_planes(tile.kind, s.form) || transposes_bytes(tile.kind, s.form, size_of(problem.x.type));
+  s.last_mmas = loads_whole_planes || !has_short_k_blocks(tile.kind, tile.consumer_pixels)
                     ? kKBlockMmas
                     : (tap_mmas - 1) % kKBlockMmas + 1;
   s.splits = splits_of(tile.kind, tile.consumer_pixels);

@@ -61,14 +61,21 @@ class HopperPlan {
   }
 
   [[nodiscard]] Work work(const Device& device) const {
+    const auto& c = cost_constants.gradient;
     const double operations = 2.0 * Multiplier::kMmasEach * accumulators() * kSide;
-    const double multiplying = Fit::kSlowdown * mma_clocks(operations, Traits<T>::kType, device) + Fit::kPerKBlock;
+    const double mmas = mma_clocks(operations, Traits<T>::kType, device);
+    const double multiplying =
+        kIsFp32 ? c.fp32_slowdown * mmas + (kIsCompensated ? c.per_compensated_k_block : c.per_tf32_k_block)
+                : c.mma_slowdown * mmas;
     const Tiling& t = s_.tiling;
     const Copying x = copying(s_.x, t.columns);
     const Copying dy = copying(s_.dy, t.rows);
-    const double k_block = slowest_of(std::max(multiplying, Fit::kShortestKBlock), x.tma + dy.tma);
-    const double block = Fit::kPerBlock + Fit::kPerAccumulator * accumulators();
-    return {t.tiles(), t.k_blocks, operations * t.tiles() * t.k_blocks, k_block, k_block, block, 1, x.l2 + dy.l2};
+    const double k_block = slowest_of(std::max(multiplying, c.shortest_k_block), x.tma + dy.tma);
+    Work work{t.tiles(), t.k_blocks, operations * t.tiles() * t.k_blocks,
+              k_block,   k_block,    c.per_block + c.per_accumulator * accumulators()};
+    work.l2_clocks = x.l2 + dy.l2;
+    work.cluster_accumulators = kIsFp32 ? 0 : accumulators();
+    return work;
   }
 
   Status load(const Device& device) const {
@@ -96,7 +103,7 @@ class HopperPlan {
     const int staging = kIsFp32 ? N * fp32::kStagingPitch : kSide * Consumer<T, N>::kStagingPitch;
     s.pipeline_offset = std::max(s.stages * s.stage_bytes + overhang(), consumers * staging * int{sizeof(float)});
     const int threads = kIsFp32 ? kHopperThreads : consumers * kWarpgroupThreads + (s.dy.count + s.x.count) * kWarpSize;
-    const LaunchShape shape{grid, threads, s.pipeline_offset + sizeof(PanelPipeline)};
+    const LaunchShape shape{grid, threads, s.pipeline_offset + sizeof(PanelPipeline), split_k.cluster()};
     return launch_kernel(kernel_, shape, call.stream, maps, s, output);
   }
 
@@ -108,21 +115,6 @@ class HopperPlan {
   /// The three taps in a filter's row see the same pixels of x, shifted. With a stride of 1 they can share one panel
   /// that is a few pixels longer. Each row of dy then gets zeros at its end, to be as long as x's.
   static constexpr int kSharingTaps = 3;
-
-  /// In a multiprocessor's clocks, fitted on an H200.
-  struct Fit {
-    static constexpr double kSlowdown = kIsFp32 ? 1.06 : 1.17;  ///< Against the device's rate.
-    static constexpr double kPerKBlock = kIsFp32 ? by_multiplier<Multiplier>(410, 560, 0) : 0;
-    static constexpr double kShortestKBlock = 214;
-    static constexpr double kPerBlock = 1620;
-    static constexpr double kPerAccumulator = 0.138;
-    static constexpr double kPerRow = 1.4;  ///< For TMA to copy one row of a panel. The next two add to it.
-    static constexpr double kPerShortRow = 0.9;
-    static constexpr double kPerRowAcrossSectors = 3.4;
-    static constexpr double kL2PerRow = 1.54;
-    static constexpr double kL2PerRowAcrossLines = 3.6;
-    static constexpr double kL2PerSharedRow = 5.4;  ///< Its line holds another group's channels too.
-  };
 
   /// The clocks for one k-block of an operand's panels.
   struct Copying {
@@ -206,13 +198,14 @@ class HopperPlan {
 
   /// `extent` is the product's along these panels. Those past it are not loaded.
   [[nodiscard]] Copying copying(const PanelSet& set, int extent) const {
+    const auto& c = cost_constants.gradient;
     constexpr int kSectorElements = 32 / Traits<T>::kBytes;
     const int length = set.form == PanelForm::planes ? s_.image_pixels : set.group_channels;
-    const double row = Fit::kPerRow + (length < kSide ? Fit::kPerShortRow : 0) +
-                       (length % kSectorElements != 0 ? Fit::kPerRowAcrossSectors : 0);
+    const double row = c.per_row + (length < kSide ? c.per_short_row : 0) +
+                       (length % kSectorElements != 0 ? c.per_row_across_sectors : 0);
     const int panels = ceil_div(extent, kSide);
-    double l2 = length % kSide != 0 ? Fit::kL2PerRowAcrossLines : Fit::kL2PerRow;
-    if (g_.groups > 1 && length < kSide) l2 = Fit::kL2PerSharedRow;
+    double l2 = length % kSide != 0 ? c.l2_per_row_across_lines : c.l2_per_row;
+    if (g_.groups > 1 && length < kSide) l2 = c.l2_per_shared_row;
     return {row * set.rows * std::min(set.count, panels), l2 * kSide * panels / ceil_div(panels, set.count)};
   }
 
