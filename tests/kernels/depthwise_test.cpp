@@ -295,6 +295,18 @@ TEST_F(Depthwise, RandomUnrolledLines) {
   }
   EXPECT_EQ(taken_by("depthwise_unrolled", Pass::forward), count);
   EXPECT_EQ(taken_by("depthwise_unrolled", Pass::backward_data), unstrided);
+  EXPECT_GE(taken_by("depthwise_unrolled", Pass::backward_filter), count / 2);
+}
+
+// The last band is partly empty, and a thread has several lines, with and without a second pass.
+TEST_F(Depthwise, EveryBandAndSplitOfTheUnrolledGradient) {
+  for (const DataType type : {DataType::fp32, DataType::fp16, DataType::bf16}) {
+    for (const auto& [taps, stride] : {std::pair{3, 1}, std::pair{3, 2}, std::pair{5, 1}}) {
+      const Case c = Case({21, 148, 17, 21}, {148, 1, taps, taps}, stride, taps / 2).as(type, NHWC);
+      Takers takers = check_gradient_configurations(gpu(), {c, DataType::fp32, stride == 2}, "depthwise_unrolled");
+      EXPECT_GE(takers["depthwise_unrolled"], 7) << c;
+    }
+  }
 }
 
 TEST_F(Depthwise, FiltersOfOneTap) {

@@ -30,7 +30,7 @@ struct BasicDepthwise {
                         depthwise::Tiled<T, Functor, P, kHasDepth>>(list);
     if constexpr (!detail::Traits<T>::kIsFp32) detail::add_methods<depthwise::Banded<T, Functor, P>>(list);
     if constexpr (P == Pass::backward_filter) {
-      detail::add_methods<depthwise::SmallGradient<T>>(list);
+      detail::add_methods<depthwise::SmallGradient<T>, depthwise::UnrolledGradient<T>>(list);
     } else {
       detail::add_methods<depthwise::ShortRows<T, Functor, P>, depthwise::Small<T, Functor, P>>(list);
       if constexpr (!detail::Traits<T>::kIsFp8) detail::add_methods<depthwise::Unrolled<T, Functor, P>>(list);

@@ -39,6 +39,23 @@ class Launcher final : public Kernel {
   LaunchShape shape_;
 };
 
+/// A block adds up its workers in groups of this many, which keeps that chain of additions short.
+inline constexpr int kWorkersInGroup = 8;
+
+/// Adds up one accumulator of each of a block's workers, which lie `step` apart in shared memory.
+CONVOY_DEVICE float sum_over_workers(const float* from, int workers, int step) {
+  float total = 0;
+#pragma unroll 1
+  for (int first = 0; first < workers; first += kWorkersInGroup) {
+    float group = 0;
+#pragma unroll
+    for (int worker = first; worker < first + kWorkersInGroup; ++worker)
+      group += worker < workers ? from[worker * step] : 0;
+    total += group;
+  }
+  return total;
+}
+
 /// Takes a filter gradient's accumulators, and is the sink of its split-K reduction. A partial is laid out as
 /// [tap][filter], and the bias counts as one more tap. With a single split, the first kernel writes the gradient
 /// itself.
@@ -55,6 +72,10 @@ class GradientSink {
 
   static MemoryNeeds memory(const Problem& problem, int splits) {
     return {0, splits > 1 ? Partials::bytes(splits, quads_of(problem)) : 0};
+  }
+
+  static double second_pass_seconds(const MemoryNeeds& memory, const Device& device) {
+    return memory.scratch > 0 ? kLaunchSeconds + static_cast<double>(memory.scratch) / device.bytes_per_second : 0;
   }
 
   static int most_splits(const Request& request) {

@@ -34,6 +34,7 @@ struct Fit {
   static constexpr double kPerMappedPixel = 2.1;
   static constexpr double kPerStoredRun = 4;  ///< Stores to NCHW cost by the run of pixels, however short that is.
   static constexpr double kShareOfBandwidth = 0.8;
+  static constexpr double kScale = 1.1;  ///< The least of thousands of estimates tends to be one that errs low.
   static constexpr double kPerReducedByte = 0.034;  ///< This and the rest are for the end of a filter gradient.
   static constexpr double kPerPartialByte = 0.08;
   static constexpr double kSecondPass = 2800;

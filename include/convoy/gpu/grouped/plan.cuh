@@ -132,7 +132,7 @@ class TileSearch {
       if (clocks >= best_clocks_) continue;
       best_clocks_ = clocks;
       best_ = config;
-      best_.seconds = kLaunchSeconds + clocks / device_.clock_hz;
+      best_.seconds = kLaunchSeconds + Fit::kScale * clocks / device_.clock_hz;
     }
   }
 

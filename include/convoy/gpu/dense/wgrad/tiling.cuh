@@ -14,7 +14,7 @@ inline constexpr int kVectorChannels = kFullAlignment / Traits<T>::kBytes;
 
 struct SplitK {
   int splits = 1;
-  int cluster_bits = 0;  ///< The splits of a cluster add their sums on the chip, and write one partial.
+  int cluster_bits = 0;  ///< The splits of a cluster add up their partials on the chip.
   int run = 1;           ///< The k-blocks between two flushes to the second level of accumulators.
 
   [[nodiscard]] CONVOY_HOST_DEVICE int cluster() const { return 1 << cluster_bits; }

@@ -110,7 +110,7 @@ class BandPlanner {
       const MemoryNeeds memory = kIsGradient ? GradientSink::memory(problem_, t.splits) : MemoryNeeds{};
       const double seconds =
           seconds_for(work, rounds, ceil_div(channel_tiles * t.splits, device.multiprocessors), resident) +
-          (memory.scratch > 0 ? kLaunchSeconds + static_cast<double>(memory.scratch) / device.bytes_per_second : 0);
+          GradientSink::second_pass_seconds(memory, device);
       search_.offer(plan, {kLaunchSeconds + seconds, operations, chain_of(t, rounds), memory});
     }
     return true;

@@ -16,9 +16,6 @@
 
 CONVOY_BEGIN_PER_FILE(gpu::depthwise)
 
-/// A block adds up its workers in groups of this many, which keeps that chain of additions short.
-inline constexpr int kWorkersInGroup = 8;
-
 template <class Window>
 struct SlidingGradientParams {
   using Plan = Walk;
@@ -147,16 +144,8 @@ struct GradientAccumulators {
       const auto [tap, filter] = p.block_filters.divide(i);
       const float* from =
           staged + (tap * kChannels + filter % kChannels) * Params::kStagedPitch + filter / kChannels * vector_step;
-      float total = 0;
-#pragma unroll 1
-      for (int first = 0; first < walk.block_workers; first += kWorkersInGroup) {
-        float group = 0;
-#pragma unroll
-        for (int worker = first; worker < first + kWorkersInGroup; ++worker)
-          group += worker < walk.block_workers ? from[worker * worker_step] : 0;
-        total += group;
-      }
-      p.sink.put(own.split, own.first_vector * kChannels + filter, tap, total);
+      p.sink.put(own.split, own.first_vector * kChannels + filter, tap,
+                 sum_over_workers(from, walk.block_workers, worker_step));
     }
   }
 };

@@ -25,9 +25,10 @@ struct SlidingCosts {
   static constexpr double kTail = 0.25;  ///< The share of a block's time for which the last multiprocessors run alone.
   static constexpr double kTwoWarpsSlowdown = 1.08;  ///< Two warps leave a scheduler idle at times.
   static constexpr double kBytesPerRun = 4, kBytesPerUnalignedRun = 12, kSlowdownPerPlane = 0.01;
-  static constexpr double kPerFlushedValue = 150;   ///< Local memory is slow, so more splits are usually cheaper.
-  static constexpr double kScatteredSlowdown = 10;  ///< A row window writes NHWC one element at a time.
-  static constexpr double kScale = 0.82, kScaleOfRowWindows = 0.67;
+  static constexpr double kPerFlushedValue = 150;       ///< Local memory is slow, so more splits are usually cheaper.
+  static constexpr double kScatteredSlowdown = 10;      ///< A row window writes NHWC one element at a time.
+  static constexpr double kClocksToEndGradient = 5500;  ///< No other work hides the last blocks' sums and stores.
+  static constexpr double kScale = 0.86, kScaleOfRowWindows = 0.67;
 };
 
 /// What the planner has to know of a window and its kernel.
@@ -63,11 +64,15 @@ class WalkPlanner {
     const Walk walk = walk_of(*best);
     const Problem& problem = request_.problem;
     const double scale = window_.channels_last || is_gradient_ ? Costs::kScale : Costs::kScaleOfRowWindows;
-    return Rated{
-        walk,
-        {kLaunchSeconds + seconds_for(request_.device, scale * best->instructions, nominal_bytes(problem)),
-         2.0 * walk.items * vectors_ * walk.strip_steps * products_, chain_of(walk.strip_steps, walk.flush_rounds),
-         is_gradient_ ? GradientSink::memory(problem, walk.splits) : MemoryNeeds{}}};
+    const Device& device = request_.device;
+    const MemoryNeeds memory = is_gradient_ ? GradientSink::memory(problem, walk.splits) : MemoryNeeds{};
+    const double ending =
+        is_gradient_ ? Costs::kClocksToEndGradient / device.clock_hz + GradientSink::second_pass_seconds(memory, device)
+                     : 0;
+    return Rated{walk,
+                 {kLaunchSeconds + seconds_for(device, scale * best->instructions, nominal_bytes(problem)) + ending,
+                  2.0 * walk.items * vectors_ * walk.strip_steps * products_,
+                  chain_of(walk.strip_steps, walk.flush_rounds), memory}};
   }
 
  private:

@@ -201,8 +201,9 @@ class TilePlanner {
         slowdown * exposure(resident) * seconds_for(device, blocks * kTiledThreads * per_thread, bytes);
     config.restarts = problem_.x.type == DataType::fp32 &&
                       (request_.problem.x.shape.rank() == 3 || !search_.limit().admits(chain_of(config.tiling, false)));
-    search_.offer(config, {kLaunchSeconds + seconds, 2 * products, chain_of(config.tiling, config.restarts),
-                           GradientSink::memory(problem_, config.tiling.splits)});
+    const MemoryNeeds memory = GradientSink::memory(problem_, config.tiling.splits);
+    search_.offer(config, {kLaunchSeconds + seconds + GradientSink::second_pass_seconds(memory, device), 2 * products,
+                           chain_of(config.tiling, config.restarts), memory});
   }
 
   static double instructions_to_fill(const Box& box) {

@@ -11,6 +11,7 @@
 
 #include "convoy/gpu/depthwise/launch.cuh"
 #include "convoy/gpu/depthwise/unrolled/line.cuh"
+#include "convoy/gpu/depthwise/unrolled/source.cuh"
 
 CONVOY_BEGIN_PER_FILE(gpu::depthwise)
 
@@ -38,7 +39,6 @@ struct UnrolledWalk {
   }
 };
 
-/// A reversed filter is read as it lies, and the thread walks its inputs and outputs backwards instead.
 template <class Line>
 struct UnrolledParams {
   using Plan = UnrolledWalk;
@@ -46,50 +46,32 @@ struct UnrolledParams {
   using Epilogue = LineEpilogue<T, Line::kPixels, Line::kChannels, Outputs::native>;
 
   Divisor band_pieces, bands, rows, row_lines;
-  int images, channels, direction;
-  unsigned height, width, output_width;
-  int row_stride, row_step, first_row, first_column;  ///< The last two are those of the first output's first tap.
-  int image_bytes, row_bytes, column_bytes;
-  const char* x;
+  int images, channels;
+  unsigned output_width;
+  LineSource source;
   const char* w;
   InputBytes bytes;
   Epilogue epilogue;
 
   UnrolledParams(const UnrolledWalk& walk, const Problem& problem, const Arguments& args)
-      : UnrolledParams(walk, problem, args, addressing_of(problem.x),
-                       problem.conv.flips_filter() != (problem.pass == Pass::backward_data)) {}
-
- private:
-  UnrolledParams(const UnrolledWalk& walk, const Problem& problem, const Arguments& args, const Addressing& at,
-                 bool is_reversed)
       : band_pieces(walk.band_pieces),
         bands(walk.bands),
         rows(walk.rows),
         row_lines(walk.row_lines),
         images(walk.shape.images),
         channels(walk.shape.groups),
-        direction(is_reversed ? -1 : 1),
-        height(static_cast<unsigned>(walk.shape.rows.inputs)),
-        width(static_cast<unsigned>(walk.shape.columns.inputs)),
         output_width(static_cast<unsigned>(walk.shape.columns.outputs)),
-        row_stride(walk.shape.rows.down),
-        row_step(direction * walk.shape.rows.dilation),
-        first_row((is_reversed ? walk.shape.rows.reach() : 0) - walk.shape.rows.pad),
-        first_column((is_reversed ? walk.shape.columns.reach() : 0) - walk.shape.columns.pad),
-        image_bytes(static_cast<int>(at.outer * Traits<T>::kBytes)),
-        row_bytes(static_cast<int>(at.row * Traits<T>::kBytes)),
-        column_bytes(static_cast<int>(at.column * Traits<T>::kBytes)),
-        x(static_cast<const char*>(args.x)),
+        source(walk.shape, {problem.x, args.x}, problem.conv.flips_filter() != (problem.pass == Pass::backward_data)),
         w(static_cast<const char*>(args.w)),
         bytes(problem.x),
-        epilogue(problem, args, {0, 0, direction}) {}
+        epilogue(problem, args, {0, 0, source.direction}) {}
 };
 
 template <class Line, class Functor>
 __global__ void __launch_bounds__(kUnrolledThreads)
     unrolled_kernel(const __grid_constant__ UnrolledParams<Line> p, const Functor functor) {
   using T = typename Line::Element;
-  constexpr int kSide = Line::kSide, kChannels = Line::kChannels, kPixels = Line::kPixels;
+  constexpr int kChannels = Line::kChannels, kPixels = Line::kPixels;
   constexpr unsigned kRunLines = UnrolledWalk::kRunLines;
   const auto [slot, piece] = p.band_pieces.divide(static_cast<int>(blockIdx.x * kUnrolledThreads + threadIdx.x));
   const auto [run, band] = p.bands.divide(static_cast<int>(slot / kRunLines));
@@ -97,24 +79,11 @@ __global__ void __launch_bounds__(kUnrolledThreads)
   const auto [image, line] = p.row_lines.divide(strip);
   const int channel = (band * p.band_pieces.value() + piece) * kChannels;
   if (image >= p.images || channel >= p.channels) return;
-  const int column = line * kPixels + (p.direction < 0 ? kPixels - 1 : 0);
+  const int column = line * kPixels + (p.source.direction < 0 ? kPixels - 1 : 0);
 
   Line operands;
-  const int left = column * Line::kStride + p.first_column;
-  const char* const start =
-      advance(advance(p.x + channel * Traits<T>::kBytes, image, p.image_bytes), left, p.column_bytes);
-#pragma unroll
-  for (int r = 0; r < kSide; ++r) {
-    const int input_row = row * p.row_stride + p.first_row + r * p.row_step;
-    const char* const first = as_base(advance(start, input_row, p.row_bytes));
-#pragma unroll
-    for (int j = 0; j < Line::kColumns; ++j) {
-      const bool is_inside =
-          static_cast<unsigned>(input_row) < p.height && static_cast<unsigned>(left + j * p.direction) < p.width;
-      operands.inputs[r][j] = load_if<Line::kPieceWords>(is_inside, advance(first, j * p.direction, p.column_bytes),
-                                                         Traits<T>::kIsInteger ? p.bytes.padding : 0);
-    }
-  }
+  p.source.template load<Line>(operands.inputs, image, channel, row, column,
+                               Traits<T>::kIsInteger ? p.bytes.padding : 0);
   const char* const filters = advance(p.w, channel, Line::kTaps * Traits<T>::kBytes);
 #pragma unroll
   for (int i = 0; i < Line::kTaps; ++i)
@@ -127,7 +96,7 @@ __global__ void __launch_bounds__(kUnrolledThreads)
   unsigned present = 0;
 #pragma unroll
   for (int pixel = 0; pixel < kPixels; ++pixel)
-    present |= static_cast<unsigned>(column + pixel * p.direction) < p.output_width ? 1U << pixel : 0;
+    present |= static_cast<unsigned>(column + pixel * p.source.direction) < p.output_width ? 1U << pixel : 0;
   p.epilogue.finish(sums, affine,
                     {image, channel, row, column, present, p.epilogue.address_of(image, channel, row, column)},
                     functor);

@@ -27,10 +27,12 @@ struct UnrolledLine {
   static constexpr int kPixels = 4 / Stride;
   static constexpr int kChannels = Side == 3 || Traits<T>::kIsInteger ? 4 : 2;
   static constexpr int kColumns = (kPixels - 1) * Stride + Side;  ///< Of the input.
+  static constexpr int kProducts = kPixels * kChannels * kTaps;
   static constexpr int kPieceBytes = kChannels * Traits<T>::kBytes, kPieceWords = kPieceBytes / 4;
   using Piece = Words<kPieceWords>;
+  using Inputs = Piece[Side][kColumns];
 
-  Piece inputs[Side][kColumns];
+  Inputs inputs;
   Piece weights[kTaps];  ///< The channels' filters, one after the other.
 
   /// The sums have the channels innermost.

@@ -183,8 +183,8 @@ struct HopperSchedule : HopperLayout {
     const bool may_keep_filter = splits == 1 && !slices.has_phases() && blocks % slices.channel_tiles() == 0;
     const bool may_use_subtiles =
         has_subtiles(consumer_pixels, feed) && (splits > 1 || !has_only_split_subtiles(consumer_pixels));
-    return (output.route != Route::subtiles || may_use_subtiles) && stages >= 2 &&
-           tiles < kMostTiles && (splits - 1) * split_k_blocks < most_k_blocks && (splits == 1 || may_split()) &&
+    return (output.route != Route::subtiles || may_use_subtiles) && stages >= 2 && tiles < kMostTiles &&
+           (splits - 1) * split_k_blocks < most_k_blocks && (splits == 1 || may_split()) &&
            (!is_planar(form) || consumer_pixels % kSubtilePixels == 0) &&
            (keeps_filter ? may_keep_filter : form != InputForm::patches);
   }

@@ -74,6 +74,7 @@ class HopperPlan {
     Work work{t.tiles(), t.k_blocks, operations * t.tiles() * t.k_blocks,
               k_block,   k_block,    c.per_block + c.per_accumulator * accumulators()};
     work.l2_clocks = x.l2 + dy.l2;
+    work.stages = s_.stages;
     work.cluster_accumulators = kIsFp32 ? 0 : accumulators();
     return work;
   }
