@@ -61,13 +61,15 @@ class DirectFilterGradient final : public Algorithm {
   }
 
   Result<Estimate> estimate(const Request& request) const override {
+    constexpr double kLatencyClocks = 4400;  // For the first loads, and for the sums over the block.
     // Instructions for each product. A thread also spends a few hundred on every row that it starts.
     const double per_product =
-        50 + 400.0 * GradientShares(request.problem).columns / static_cast<double>(request.problem.y.shape.w());
+        70 + 600.0 * GradientShares(request.problem).columns / static_cast<double>(request.problem.y.shape.w());
     const double operations = nominal_operations(request.problem);
     const auto blocks = static_cast<double>(request.problem.w.shape.elements() + 1);
     const double busy = std::min(1.0, blocks / (4 * request.device.multiprocessors));
-    return Estimate{kLaunchSeconds + per_product * operations / (busy * request.device.fp32_rate), operations,
+    const double issuing = per_product * operations / (busy * request.device.fp32_rate);
+    return Estimate{kLaunchSeconds + kLatencyClocks / request.device.clock_hz + issuing, operations,
                     make_kernel<Loaded>()};
   }
 

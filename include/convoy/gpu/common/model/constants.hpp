@@ -159,6 +159,7 @@ struct CostConstants {
     double per_compensated_k_block = 560;
     double shortest_k_block = 294.7;
     double per_block = 1700;
+    double per_fp32_block = 3200;
     double per_accumulator = 0.2183;
     double per_row = 1.501;  ///< For TMA to copy one row of a panel. The next two add to it.
     double per_short_row = 0.7971;

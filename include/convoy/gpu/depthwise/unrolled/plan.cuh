@@ -17,7 +17,7 @@ CONVOY_BEGIN_PER_FILE(gpu::depthwise)
 /// Fitted on an H200, as one thread's instructions beside one for each product.
 struct UnrolledCosts {
   static constexpr double kPerThread = 49, kPerLoad = 5.9, kPerLoadedByte = 0.87;
-  static constexpr double kPerGradientLine = 49, kPerAccumulator = 8;
+  static constexpr double kPerGradientLine = 49, kPerAccumulator = 8, kScaleOfGradient = 0.84;
   static constexpr double kClocksPerRound = 1500, kClocksToEndGradient = 1200, kClocksPerWorker = 10;  ///< Latencies.
 
   /// For a line's products, its inputs and so many other pieces.
@@ -138,8 +138,9 @@ struct UnrolledGradient : DepthwiseMethod<T, NoFunctor, Pass::backward_filter> {
     const double per_thread = Costs::kPerAccumulator * Params::kAccumulators +
                               walk.rounds * (Costs::kPerGradientLine + Costs::of_line<Line>(Line::kPixels));
     const double scatter = traffic_factor(problem.x, walk.band_pieces.value() * Line::kChannels, Line::kColumns);
-    const double busy = seconds_for(device, per_thread * Config::kThreads * turns * device.multiprocessors,
-                                    scatter * nominal_bytes(problem));
+    const double busy =
+        Costs::kScaleOfGradient * seconds_for(device, per_thread * Config::kThreads * turns * device.multiprocessors,
+                                              scatter * nominal_bytes(problem));
     const double waiting = ceil_div(turns, Params::kResidentBlocks) * Costs::kClocksPerRound * walk.rounds;
     const double ending = Costs::kClocksToEndGradient + Costs::kClocksPerWorker * walk.workers;
     const MemoryNeeds memory = GradientSink::memory(problem, walk.splits);

@@ -72,7 +72,7 @@ class HopperPlan {
     const Copying dy = copying(s_.dy, t.rows);
     const double k_block = slowest_of(std::max(multiplying, c.shortest_k_block), x.tma + dy.tma);
     Work work{t.tiles(), t.k_blocks, operations * t.tiles() * t.k_blocks,
-              k_block,   k_block,    c.per_block + c.per_accumulator * accumulators()};
+              k_block,   k_block,    (kIsFp32 ? c.per_fp32_block : c.per_block) + c.per_accumulator * accumulators()};
     work.l2_clocks = x.l2 + dy.l2;
     work.stages = s_.stages;
     work.cluster_accumulators = kIsFp32 ? 0 : accumulators();
