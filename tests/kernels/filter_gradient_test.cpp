@@ -131,14 +131,13 @@ TEST_P(DenseFilterGradient, RingsGoRoundAndPartsAreUneven) {
   check_with_bias(typed(Case({1, 8, 170, 110}, {8, 8, 3, 3}, 1, 1)));
 }
 
-// These include clusters of each size, and the last tile's rows end inside one block's share.
 TEST_P(DenseFilterGradient, EveryConfigurationOnHopper) {
   if (!device().has_wgmma) GTEST_SKIP() << "it needs Hopper";
   for (const Case& c :
        {typed(Case({3, 200, 19, 21}, {139, 200, 1, 1})), typed(Case({2, 40, 20, 29}, {24, 40, 1, 3}, 1, 1)),
         typed(Case({9, 2 * 72, 8, 15}, {2 * 70, 72, 1, 1}), NCHW)}) {
     Takers takers = check_gradient_configurations(gpu(), {c, DataType::fp32, c.x_extents[0] == 2}, "gradient_wgmma");
-    EXPECT_GE(takers["gradient_wgmma_128"], GetParam() == DataType::fp32 ? 2 : 9) << c;
+    EXPECT_GE(takers["gradient_wgmma_128"], GetParam() == DataType::fp32 ? 2 : 6) << c;
   }
 }
 

@@ -29,7 +29,7 @@ struct BasicHopperDense {
       // With FP32 results to buffer, a wider tile would leave too few stages.
       if constexpr (!Traits::kIsFp32) add<P, T, Functor, Feed::direct, 192>(list);
       // Sums that are too long for the lean kernel need a width in between to fill whole waves.
-      if constexpr (Traits::kIs16Bit && std::is_same_v<Functor, detail::NoFunctor>)
+      if constexpr (Traits::kIs16Bit && P == Pass::forward && std::is_same_v<Functor, detail::NoFunctor>)
         add<P, T, Functor, Feed::direct, 160>(list);
       if constexpr (Traits::kIsFp32) add<P, T, Functor, Feed::compensated, 64, 96, 128>(list);
       if constexpr (Traits::kBytes == 1 && P == Pass::forward && !OnlyNhwc)

@@ -41,6 +41,16 @@ using SubtileTables = EpilogueTables<kSubtilePixels, kSubtileChannels>;
 
 enum class ItemChannels : std::uint8_t { any, consecutive };
 
+/// Adds four accumulators of a split-K partial to their totals, all given as bits.
+template <class Acc>
+CONVOY_DEVICE void add_partial(Words<4>& total, const Words<4>& part) {
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    total[i] = std::is_integral_v<Acc> ? total[i] + part[i]
+                                       : __float_as_uint(__uint_as_float(total[i]) + __uint_as_float(part[i]));
+  }
+}
+
 /// `Items` is how many a thread takes at a time. Each costs about 20 registers.
 template <int Items, class Out = AnyOutput>
 class SubtileEpilogue {

@@ -15,11 +15,6 @@ struct CostConstants {
     double per_misaligned_row = 1.519;      ///< One that is no multiple of 32 lies across sectors too.
     double per_straddling_filter_row = 1.576;
     double per_misaligned_filter_row = 9.465;
-    double per_transposed_filter_row = 2.11;  ///< A data gradient's filter has a row for each channel of dy.
-    double per_missing_transposed_row = 5.304;
-    double per_clipped_transposed_row = 6.07;
-    double per_straddling_transposed_row = 0.5892;
-    double per_misaligned_transposed_row = 2.378;
     double per_filled_row = 1.786;  ///< A narrow kernel has TMA fill a short pixel up to a k-block.
     double per_short_window = 0.2587;
     double per_straddling_plane = 0.4511;
@@ -123,6 +118,7 @@ struct CostConstants {
     double per_padded_byte = 0.03;
     double per_padding_turn = 1400;
     double epilogue_slowdown = 2.016;  ///< The other consumer is often in its own epilogue.
+    double grouped_slowdown = 1.15;    ///< A group's channels share their cache lines with other groups'.
     double per_launch = 2411;          ///< Beyond kLaunchSeconds.
     double share_of_bandwidth = 0.6363;
   } halo;
@@ -153,31 +149,24 @@ struct CostConstants {
   } portable;
 
   struct Gradient {
-    double mma_slowdown = 1.151;
+    double mma_slowdown = 1.17;
     double fp32_slowdown = 1.06;
     double per_tf32_k_block = 410;
     double per_compensated_k_block = 560;
-    double shortest_k_block = 294.7;
-    double per_block = 1700;
-    double per_fp32_block = 3200;
-    double per_accumulator = 0.2183;
-    double per_row = 1.501;  ///< For TMA to copy one row of a panel. The next two add to it.
-    double per_short_row = 0.7971;
-    double per_row_across_sectors = 3.267;
-    double l2_per_row = 2.159;
-    double l2_per_row_across_lines = 3.062;
-    double l2_per_shared_row = 3.201;  ///< Its line holds another group's channels too.
-    double l2_in_waves = 1.066;        ///< Tiles that do not run side by side share fewer of their reads.
-    double l2_in_clusters = 1.592;
-    double l2_drift_per_stage = 0.08357;  ///< So do those that drift apart over a long split.
-    double drifting_k_blocks = 577.1;     ///< A split of this length sees half of that.
-    double share_of_bandwidth = 0.9276;
+    double shortest_k_block = 214;
+    double per_block = 1620;
+    double per_accumulator = 0.138;
+    double per_row = 1.4;  ///< For TMA to copy one row of a panel. The next two add to it.
+    double per_short_row = 0.9;
+    double per_row_across_sectors = 3.4;
+    double l2_per_row = 1.54;
+    double l2_per_row_across_lines = 3.6;
+    double l2_per_shared_row = 5.4;  ///< Its line holds another group's channels too.
+    double l2_in_waves = 1.45;       ///< Tiles that do not run side by side share fewer of their reads.
+    double share_of_bandwidth = 0.9;
     double per_flush = 5000;
-    double per_second_pass = 2745;
-    double per_partial_byte = 0.08896;  ///< To write it and read it back.
-    double per_cluster = 588.9;
-    double per_cluster_block = 26.68;
-    double per_exchanged_accumulator = 0.08947;
+    double per_second_pass = 1850;
+    double per_partial_byte = 0.126;  ///< To write it and read it back.
   } gradient;
 };
 

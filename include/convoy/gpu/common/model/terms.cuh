@@ -21,11 +21,6 @@ inline double mma_clocks(double operations, DataType operand, const Device& devi
   return operations * device.multiprocessors * device.clock_hz / device.tensor_rate(operand);
 }
 
-/// A cluster lies within one part of the chip, so those of over two blocks leave some multiprocessors over in each.
-inline int multiprocessors_in_clusters(int blocks_each, const Device& device) {
-  return blocks_each > 2 ? ceil_div(device.multiprocessors * 10, 11) : device.multiprocessors;
-}
-
 /// Such an activation takes about ten instructions for each output, and a piecewise-linear one next to none.
 inline bool has_smooth_activation(const Problem& problem) {
   return !problem.epilogue.bound_activation().is_piecewise_linear();

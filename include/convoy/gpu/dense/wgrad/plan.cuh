@@ -15,12 +15,10 @@
 #include <cstdint>
 #include <memory>
 #include <string>
-#include <utility>
 
 #include "convoy/core/method.hpp"
 #include "convoy/gpu/common/model/terms.cuh"
 #include "convoy/gpu/common/operands/gradient_operands.cuh"
-#include "convoy/gpu/common/reduce/on_chip.cuh"
 #include "convoy/gpu/common/reduce/second_level.cuh"
 #include "convoy/gpu/dense/wgrad/tiling.cuh"
 
@@ -38,29 +36,21 @@ struct Work {
   double k_block_latency;  ///< The least that one block takes for a k-block.
   double block_clocks;     ///< To fill the pipeline, and to store the accumulators.
   int resident_blocks = 1;
-  double l2_clocks = 0;          ///< For a k-block's traffic, which counts only as an average over all multiprocessors.
-  int stages = 0;                ///< The more there are, the further a block runs ahead of those that share its reads.
-  int cluster_accumulators = 0;  ///< A block's, if the kernel can add them up over a cluster.
+  double l2_clocks = 0;  ///< For a k-block's traffic, which counts only as an average over all multiprocessors.
 
   [[nodiscard]] double seconds(const Request& request, const SplitK& split_k, std::size_t partial_bytes) const {
     const auto& c = cost_constants.gradient;
     const Device& device = request.device;
-    const int cluster = split_k.cluster();
-    const auto blocks =
-        static_cast<double>(ceil_div(tiles * split_k.splits, multiprocessors_in_clusters(cluster, device)));
+    const auto blocks = static_cast<double>(ceil_div(tiles * split_k.splits, device.multiprocessors));
     const double waves = std::ceil(blocks / resident_blocks);
     const auto length = static_cast<double>(ceil_div(k_blocks, split_k.splits));
     const double busy = length * std::max(blocks * k_block_clocks, waves * k_block_latency);
-    const double drift = tiles > 1 ? c.l2_drift_per_stage * stages * length / (length + c.drifting_k_blocks) : 0;
-    const double l2 = (tiles > device.multiprocessors ? c.l2_in_waves : 1) * (cluster > 1 ? c.l2_in_clusters : 1) *
-                      (1 + drift) * l2_clocks * static_cast<double>(tiles * k_blocks) / device.multiprocessors;
+    const double l2 = (tiles > device.multiprocessors ? c.l2_in_waves : 1) * l2_clocks *
+                      static_cast<double>(tiles * k_blocks) / device.multiprocessors;
     const double memory = memory_seconds(request.problem, device, c.share_of_bandwidth) * device.clock_hz;
     const double flushes = length > split_k.run ? std::floor(length / split_k.run) : 0;
-    const double adding =
-        c.per_cluster + c.per_cluster_block * cluster + c.per_exchanged_accumulator * cluster_accumulators;
     const double partials = c.per_partial_byte * static_cast<double>(partial_bytes) / device.multiprocessors;
-    const double clocks = slowest_of(busy, l2, memory) +
-                          waves * (block_clocks + flushes * c.per_flush + (cluster > 1 ? adding : 0)) +
+    const double clocks = slowest_of(busy, l2, memory) + waves * (block_clocks + flushes * c.per_flush) +
                           (partial_bytes > 0 ? c.per_second_pass + partials : 0);
     return kLaunchSeconds + clocks / device.clock_hz;
   }
@@ -83,7 +73,9 @@ struct DenseGradient : Method<typename Plan::Multiplier::Element, NoFunctor, Pas
   static std::string name() { return Plan::name(); }
 
   static Status search(const Request& request, Search<Config>& search) {
+    constexpr int kMostWaves = 4;
     const Problem& problem = request.problem;
+    const int multiprocessors = request.device.multiprocessors;
     CONVOY_TRY(check_fits_family(problem));
     CONVOY_TRY(Plan::check(request));
     const GradientOperands<T> operands = operands_of(request);
@@ -95,22 +87,20 @@ struct DenseGradient : Method<typename Plan::Multiplier::Element, NoFunctor, Pas
     const bool is_scattered = problem.w.strides.c() != 1 && most_partials > 0;
     for (const Plan& plan : Plan::configurations(request, operands)) {
       const Work work = plan.work(request.device);
-      const auto offer = [&](SplitK split_k) {
-        const auto chain_of = [&](int k_blocks) {
-          return plan.accumulation(k_blocks).then_added(kClosingSums + split_k.cluster() - 1);
-        };
-        split_k.run = std::max(longest_run(search.limit(), chain_of), 1);
-        const int partials = split_k.splits > split_k.cluster() || is_scattered ? split_k.splits : 0;
+      const auto chain_of = [&](int k_blocks) { return plan.accumulation(k_blocks).then_added(kClosingSums); };
+      const int run = std::max(longest_run(search.limit(), chain_of), 1);
+      const std::int64_t most_splits = std::clamp<std::int64_t>(most_partials, 1, work.k_blocks);
+      // The best split fills some number of blocks on every multiprocessor, or is shorter to spare the second pass.
+      for (int blocks = kMostWaves * multiprocessors; blocks > 0;
+           blocks = blocks > multiprocessors ? blocks - multiprocessors : blocks / 2) {
+        const auto splits = static_cast<int>(std::clamp<std::int64_t>(blocks / work.tiles, 1, most_splits));
+        const int partials = splits > 1 || is_scattered ? splits : 0;
         const std::size_t bytes = Partials::bytes(partials, quads);
         const MemoryNeeds memory{0, operands.bytes() + bytes};
-        search.offer({plan, split_k, partials, memory.scratch}, {repacking + work.seconds(request, split_k, bytes),
-                                                                 work.operations, chain_of(split_k.run), memory});
-      };
-      for_each_split_count(work, most_partials, request.device, [&](int splits) { offer({splits}); });
-      // A cluster shares fewer reads with its neighbours, which pays only where it spares the second pass.
-      if (work.cluster_accumulators == 0 || is_scattered) continue;
-      const auto largest = std::min<std::int64_t>({work.k_blocks, kLargestCluster, request.device.largest_cluster});
-      for (int bits = 1; 1 << bits <= largest; ++bits) offer({1 << bits, bits});
+        search.offer({plan, {splits, run}, partials, memory.scratch},
+                     {repacking + work.seconds(request, {splits, run}, bytes), work.operations, chain_of(run), memory});
+        if (splits == 1) break;
+      }
     }
     return {};
   }
@@ -132,19 +122,6 @@ struct DenseGradient : Method<typename Plan::Multiplier::Element, NoFunctor, Pas
   }
 
  private:
-  /// The best split gives every multiprocessor the same number of blocks, or is shorter to spare the second pass.
-  template <class Each>
-  static void for_each_split_count(const Work& work, std::int64_t most_partials, const Device& device, Each each) {
-    constexpr int kMostWaves = 4;
-    const int wave = device.multiprocessors;
-    const std::int64_t most = std::clamp<std::int64_t>(most_partials, 1, work.k_blocks);
-    int last = 0;
-    for (int blocks = kMostWaves * wave; last != 1; blocks = blocks > wave ? blocks - wave : blocks / 2) {
-      const auto splits = static_cast<int>(std::clamp<std::int64_t>(blocks / work.tiles, 1, most));
-      if (std::exchange(last, splits) != splits) each(splits);
-    }
-  }
-
   static Status check_fits_family(const Problem& problem) {
     constexpr int kFewestInGroup = 8;  // Under that, repacked operands would be mostly padding.
     const Geometry g = geometry_of(problem);

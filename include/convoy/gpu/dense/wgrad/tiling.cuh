@@ -14,10 +14,7 @@ inline constexpr int kVectorChannels = kFullAlignment / Traits<T>::kBytes;
 
 struct SplitK {
   int splits = 1;
-  int cluster_bits = 0;  ///< The splits of a cluster add up their partials on the chip.
-  int run = 1;           ///< The k-blocks between two flushes to the second level of accumulators.
-
-  [[nodiscard]] CONVOY_HOST_DEVICE int cluster() const { return 1 << cluster_bits; }
+  int run = 1;  ///< The k-blocks between two flushes to the second level of accumulators.
 };
 
 struct TileShape {
@@ -29,7 +26,7 @@ struct TileShape {
 
 /// A block's work.
 struct Tile {
-  int partial, rank, group;     ///< The rank is the block's in its cluster.
+  int split, group;
   int first_row, first_column;  ///< In the group's product.
   int first_k_block, k_blocks;
 };
@@ -81,13 +78,10 @@ struct Tiling {
   }
 
   [[nodiscard]] CONVOY_DEVICE Tile own_tile() const {
-    const int rank = static_cast<int>(blockIdx.x) & (split_k.cluster() - 1);
-    const Quotient inner = inner_tiles.divide(static_cast<int>(blockIdx.x) >> split_k.cluster_bits);
+    const Quotient inner = inner_tiles.divide(static_cast<int>(blockIdx.x));
     const Quotient outer = outer_tiles.divide(inner.quotient);
-    const auto [partial, group] = groups.divide(outer.quotient);
-    const int split = partial * split_k.cluster() + rank;
-    return {partial,
-            rank,
+    const auto [split, group] = groups.divide(outer.quotient);
+    return {split,
             group,
             (rows_first ? inner : outer).remainder * shape.rows,
             (rows_first ? outer : inner).remainder * shape.columns,
@@ -103,7 +97,7 @@ struct Tiling {
 
   template <class T>
   CONVOY_DEVICE void put_bias(const GradientOutput<T>& output, const Tile& tile, int row, float sum) const {
-    if (tile.first_row + row < rows) output.put_bias(tile.partial, tile.group * rows + tile.first_row + row, sum);
+    if (tile.first_row + row < rows) output.put_bias(tile.split, tile.group * rows + tile.first_row + row, sum);
   }
 
   /// Passes on what a warp has staged in shared memory: `count` rows of `Columns` sums, `Pitch` apart, which begin at
@@ -117,7 +111,7 @@ struct Tiling {
     const int own_column = lane_index() % (Columns / kQuad) * kQuad;
     const auto [tap, c] = tap_columns.divide(tile.first_column + first + own_column);
     const int existing = min(count, rows - tile.first_row - row);
-    output.put(tile.partial, {tile.group * rows + tile.first_row + row + own_row, tap * taps_each + which, c},
+    output.put(tile.split, {tile.group * rows + tile.first_row + row + own_row, tap * taps_each + which, c},
                (existing - own_row + kRowsAtOnce - 1) / kRowsAtOnce, kRowsAtOnce,
                [&](int i) { return load_words<kQuad>(staged + (own_row + i * kRowsAtOnce) * Pitch + own_column); });
   }

@@ -28,7 +28,7 @@ struct SlidingCosts {
   static constexpr double kPerFlushedValue = 150;       ///< Local memory is slow, so more splits are usually cheaper.
   static constexpr double kScatteredSlowdown = 10;      ///< A row window writes NHWC one element at a time.
   static constexpr double kClocksToEndGradient = 5500;  ///< No other work hides the last blocks' sums and stores.
-  static constexpr double kScale = 0.86, kScaleOfRowWindows = 0.67;
+  static constexpr double kScale = 0.82, kScaleOfRowWindows = 0.67;
 };
 
 /// What the planner has to know of a window and its kernel.

@@ -8,6 +8,7 @@
 #include <string>
 #include <utility>
 
+#include "convoy/gpu/common/model/terms.cuh"
 #include "convoy/gpu/depthwise/small/plan.cuh"
 #include "convoy/gpu/depthwise/unrolled/gradient_kernel.cuh"
 #include "convoy/gpu/depthwise/unrolled/kernel.cuh"
@@ -138,9 +139,10 @@ struct UnrolledGradient : DepthwiseMethod<T, NoFunctor, Pass::backward_filter> {
     const double per_thread = Costs::kPerAccumulator * Params::kAccumulators +
                               walk.rounds * (Costs::kPerGradientLine + Costs::of_line<Line>(Line::kPixels));
     const double scatter = traffic_factor(problem.x, walk.band_pieces.value() * Line::kChannels, Line::kColumns);
+    const double instructions = per_thread * Config::kThreads * turns * device.multiprocessors;
     const double busy =
-        Costs::kScaleOfGradient * seconds_for(device, per_thread * Config::kThreads * turns * device.multiprocessors,
-                                              scatter * nominal_bytes(problem));
+        std::max(Costs::kScaleOfGradient * seconds_for(device, instructions, scatter * nominal_bytes(problem)),
+                 memory_seconds(problem, device, 1));
     const double waiting = ceil_div(turns, Params::kResidentBlocks) * Costs::kClocksPerRound * walk.rounds;
     const double ending = Costs::kClocksToEndGradient + Costs::kClocksPerWorker * walk.workers;
     const MemoryNeeds memory = GradientSink::memory(problem, walk.splits);

@@ -15,7 +15,6 @@
 
 #include "convoy/gpu/arch/mma.cuh"
 #include "convoy/gpu/common/epilogue/subtile_stores.cuh"
-#include "convoy/gpu/common/reduce/on_chip.cuh"
 #include "convoy/gpu/dense/operands.cuh"
 
 CONVOY_BEGIN_PER_FILE(gpu::dense)

@@ -19,6 +19,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "convoy/gpu/arch/cluster.cuh"
 #include "convoy/gpu/common/epilogue/thread_stores.cuh"
 #include "convoy/gpu/common/operands/head_start.cuh"
 #include "convoy/gpu/common/reduce/second_level.cuh"
@@ -345,8 +346,7 @@ class Consumer {
   static CONVOY_DEVICE int member() { return static_cast<int>(threadIdx.x % kWarpgroupThreads); }
   [[nodiscard]] CONVOY_DEVICE int barrier() const { return kConsumerBarrier + index_; }
 
-  /// Only for the route through subtiles.
-  [[nodiscard]] CONVOY_DEVICE bool is_split() const { return has_only_split_subtiles(N) || s_.splits > 1; }
+  [[nodiscard]] CONVOY_DEVICE bool is_split() const { return N <= kMostSplitPixels && s_.splits > 1; }
   [[nodiscard]] CONVOY_DEVICE SubtileTables& tables() const {
     return *reinterpret_cast<SubtileTables*>(epilogue_memory_ + kSubtileBytes);
   }
@@ -403,8 +403,7 @@ class Consumer {
         sync_threads(barrier(), kWarpgroupThreads);
       }
       const auto read = [&](int word) {
-        return is_split() ? sum_over_cluster<kLargestCluster>(subtile + word, s_.splits)
-                          : load_words<4>(subtile + word);
+        return is_split() ? sum_over_cluster(subtile + word) : load_words<4>(subtile + word);
       };
       epilogue.template drain<Acc>(tables(), own, member(), read, functor);
       if (is_split()) {
@@ -414,6 +413,16 @@ class Consumer {
         sync_threads(barrier(), kWarpgroupThreads);
       }
     }
+  }
+
+  [[nodiscard]] CONVOY_DEVICE Words<4> sum_over_cluster(const Acc* own) const {
+    Words<4> parts[kMostSplits];
+#pragma unroll
+    for (int rank = 0; rank < kMostSplits; ++rank)
+      parts[rank] = rank < s_.splits ? load_from_cluster(own, rank) : Words<4>{};
+#pragma unroll
+    for (int rank = 1; rank < kMostSplits; ++rank) add_partial<Acc>(parts[0], parts[rank]);
+    return parts[0];
   }
 
   const HopperSchedule& s_;
@@ -484,10 +493,18 @@ __global__ void __launch_bounds__(CONVOY_HAS_WARPGROUPS ? hopper_threads(F) : kW
   const int warp =
       __shfl_sync(kAllLanes, static_cast<int>(threadIdx.x / kWarpSize), 0);  // The shuffle shows it to be uniform.
   const HopperWork work(schedule);
+  // Both split-K barriers expect one arrival from every thread in the cluster, not only from the consumers.
+  const auto join_split_k_barriers = [&] {
+    __syncwarp();
+    for (int barrier = 0; schedule.splits > 1 && barrier < 2; ++barrier) {
+      arrive_in_cluster_relaxed();
+      wait_for_cluster();
+    }
+  };
   if (warp < kWarpgroupWarps) {
     if constexpr (moves_registers(N, F)) lower_registers_to<40>();
     run_tma_warps<T, F>(work, maps, epilogue.pixels(), shared, warp);
-    if (schedule.splits > 1) join_cluster_sum();
+    join_split_k_barriers();
     return;
   }
   set_up_barriers<F>(shared, schedule, warp - kWarpgroupWarps);
@@ -497,7 +514,7 @@ __global__ void __launch_bounds__(CONVOY_HAS_WARPGROUPS ? hopper_threads(F) : kW
   } else if constexpr (F != Feed::direct) {
     lower_registers_to<56>();
     Converter<F>(work).run(shared, warp % kWarpgroupWarps);
-    if (schedule.splits > 1) join_cluster_sum();
+    join_split_k_barriers();
   }
 #endif
 }

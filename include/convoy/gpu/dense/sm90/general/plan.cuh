@@ -70,7 +70,8 @@ inline double epilogue_clocks(const Problem& problem, const HopperSchedule& s) {
 inline double hopper_seconds(const Problem& problem, const HopperSchedule& s, bool has_padded_filter,
                              const Device& device) {
   const auto& c = cost_constants.hopper;
-  const int at_once = multiprocessors_in_clusters(s.splits, device);
+  // Larger clusters leave some multiprocessors over in each part of the chip.
+  const int at_once = s.splits > 2 ? ceil_div(device.multiprocessors * 10, 11) : device.multiprocessors;
   const double k_blocks = std::ceil(mean_k_blocks(problem, s) / s.splits);
   const bool reuses_stages =
       s.form != InputForm::patches && s.stages < k_blocks * ceil_div(s.tiles * s.splits, s.blocks);
@@ -155,9 +156,10 @@ class HopperSearch {
       if (arrangement == Arrangement::one_consumer && moves_registers(width_, feed_)) break;
       const HopperSchedule kept(problem_, layout, {width_, 1, arrangement, feed_, true}, device);
       if (kept.is_valid() && (kept.tiles > kept.blocks || form == InputForm::patches)) offer(operands, kept);
-      for (int splits = 1; splits <= std::min(kLargestCluster, device.largest_cluster); splits *= 2) {
+      for (int splits = 1; splits <= (width_ <= kMostSplitPixels ? std::min(kMostSplits, device.largest_cluster) : 1);
+           splits *= 2) {
         const HopperSchedule schedule(problem_, layout, {width_, splits, arrangement, feed_, false}, device);
-        if (!schedule.is_valid()) continue;
+        if (!schedule.is_valid()) break;
         offer(operands, schedule);
         // Once the GPU is full, a split serves only to shorten a sum that has no second level.
         const bool is_too_long = !has_second_level(width_, feed_) && schedule.split_k_blocks > kRunKBlocks;

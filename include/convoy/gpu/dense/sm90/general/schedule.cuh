@@ -8,7 +8,6 @@
 #include "convoy/gpu/common/epilogue/output_route.cuh"
 #include "convoy/gpu/common/indexing/slices.cuh"
 #include "convoy/gpu/common/pipeline/tma_pipeline.cuh"
-#include "convoy/gpu/common/reduce/on_chip.cuh"
 #include "convoy/gpu/dense/sm90/tile.cuh"
 
 CONVOY_BEGIN_PER_FILE(gpu::dense)
@@ -83,6 +82,8 @@ struct HopperLayout {
 
 inline constexpr int kBlockPixels = kWarpSize;  ///< Planes of words come in boxes that one warp can transpose.
 inline constexpr int kMostStages = 16;
+inline constexpr int kMostSplits = 8;                        ///< The largest portable cluster.
+inline constexpr int kMostSplitPixels = 2 * kSubtilePixels;  ///< A block then finishes one subtile at most.
 
 /// After so many k-blocks, FP32 accumulators move to their second level.
 inline constexpr int kRunKBlocks = 256;
@@ -108,12 +109,7 @@ CONVOY_HOST_DEVICE constexpr bool moves_registers(int consumer_pixels, Feed feed
 
 /// Subtiles and split-K are half of the kernel's code and gain little from more widths, so some widths leave them out.
 CONVOY_HOST_DEVICE constexpr bool has_subtiles(int consumer_pixels, Feed feed) {
-  return feed != Feed::direct || consumer_pixels % kSubtilePixels == 0;
-}
-
-/// Without a split, the accumulators of later subtiles would wait in registers that the first one needs.
-CONVOY_HOST_DEVICE constexpr bool has_only_split_subtiles(int consumer_pixels) {
-  return consumer_pixels > 2 * kSubtilePixels;
+  return feed != Feed::direct || consumer_pixels == 64 || consumer_pixels == 128;
 }
 
 struct HopperTile {
@@ -181,11 +177,9 @@ struct HopperSchedule : HopperLayout {
 
   [[nodiscard]] bool is_valid() const {
     const bool may_keep_filter = splits == 1 && !slices.has_phases() && blocks % slices.channel_tiles() == 0;
-    const bool may_use_subtiles =
-        has_subtiles(consumer_pixels, feed) && (splits > 1 || !has_only_split_subtiles(consumer_pixels));
-    return (output.route != Route::subtiles || may_use_subtiles) && stages >= 2 && tiles < kMostTiles &&
-           (splits - 1) * split_k_blocks < most_k_blocks && (splits == 1 || may_split()) &&
-           (!is_planar(form) || consumer_pixels % kSubtilePixels == 0) &&
+    return (output.route != Route::subtiles || has_subtiles(consumer_pixels, feed)) && stages >= 2 &&
+           tiles < kMostTiles && (splits - 1) * split_k_blocks < most_k_blocks &&
+           (splits == 1 || !slices.has_phases()) && (!is_planar(form) || consumer_pixels % kSubtilePixels == 0) &&
            (keeps_filter ? may_keep_filter : form != InputForm::patches);
   }
 
@@ -208,13 +202,6 @@ struct HopperSchedule : HopperLayout {
   }
 
  private:
-  /// Each block of a cluster finishes one subtile at most, which must lie in one box of planes.
-  [[nodiscard]] bool may_split() const {
-    const int own_pixels = consumer_pixels / splits;
-    return !slices.has_phases() && own_pixels <= kSubtilePixels &&
-           (!is_planar(form) || kSubtilePixels % own_pixels == 0);
-  }
-
   void count_tiles(std::int64_t counted_pixels, const Device& device) {
     consumers = arrangement == Arrangement::one_consumer ? 1 : kMostConsumers;
     tile_channels = kSubtileChannels * (arrangement == Arrangement::same_pixels ? kMostConsumers : 1);

@@ -196,7 +196,8 @@ class HaloConfig {
 
     const int waves = ceil_div(blocks(), device.multiprocessors);
     const double imbalance = s.phases.value() > 1 ? 1 : 0;
-    const double clocks = waves * ((ceil_div(s.tiles, s.walkers) + imbalance) * tile + c.per_launch);
+    const double slowdown = problem.conv.group_count() > 1 ? c.grouped_slowdown : 1;
+    const double clocks = slowdown * waves * ((ceil_div(s.tiles, s.walkers) + imbalance) * tile + c.per_launch);
     return (features_.has(Feature::statistics) ? 2 : 1) * kLaunchSeconds +
            slowest_of(clocks / device.clock_hz, memory_seconds(problem, device, c.share_of_bandwidth));
   }

@@ -15,21 +15,11 @@ inline double filter_load_clocks(const Problem& problem, const LeanSchedule& s, 
   const auto& c = cost_constants.lean;
   const double rows = static_cast<double>(s.tile_channels) / (s.keeps_filter ? s.block_tiles() : 1);
   if (inputs.has_padded_filter) return rows * c.per_filter_row;
-  const double missing_outputs =
-      1 - static_cast<double>(problem.y.shape.c()) / s.channel_tiles.value() / s.tile_channels;
-  const std::int64_t row_bytes = (s.transposes_filter ? problem.y : problem.x).shape.c() * size_of(problem.x.type);
-  const auto if_uneven = [&](double straddling, double misaligned) {
-    if (row_bytes % kKBlockBytes == 0) return 0.0;
-    return row_bytes % kMmaBytes == 0 ? straddling : misaligned;
-  };
-  if (!s.transposes_filter) {
-    return rows * (c.per_filter_row + c.per_missing_filter_row * missing_outputs +
-                   if_uneven(c.per_straddling_filter_row, c.per_misaligned_filter_row) / s.tap_k_blocks.value());
-  }
-  const double missing_inputs = 1 - 1.0 * inputs.channels / (s.tap_k_blocks.value() * kSubtileChannels);
-  return rows * (c.per_transposed_filter_row + c.per_missing_transposed_row * missing_inputs +
-                 c.per_clipped_transposed_row * missing_outputs +
-                 if_uneven(c.per_straddling_transposed_row, c.per_misaligned_transposed_row));
+  const double missing = 1 - static_cast<double>(problem.y.shape.c()) / s.channel_tiles.value() / s.tile_channels;
+  const std::int64_t row_bytes = problem.x.shape.c() * size_of(problem.x.type);
+  const double per_uneven_row = row_bytes % kMmaBytes == 0 ? c.per_straddling_filter_row : c.per_misaligned_filter_row;
+  return rows * (c.per_filter_row + c.per_missing_filter_row * missing +
+                 (row_bytes % kKBlockBytes != 0 ? per_uneven_row / s.tap_k_blocks.value() : 0));
 }
 
 /// What a pixel of one k-block costs more if its rows do not match the cache's lines, or TMA fills them up with zeros.

@@ -7,8 +7,6 @@
 //                  Named barrier 1: the consumers are done with the stages.
 //   Shared memory  the stages, each with dy's panels and then x's, which in the end stage the accumulators; the
 //   barriers.
-//
-// The blocks of a cluster split one tile's pixels, and each then adds up and stores a share of every warp's rows.
 #pragma once
 
 #include <cstdint>
@@ -16,7 +14,6 @@
 
 #include "convoy/gpu/arch/matrix_io.cuh"
 #include "convoy/gpu/arch/named_barriers.cuh"
-#include "convoy/gpu/common/reduce/on_chip.cuh"
 #include "convoy/gpu/common/reduce/second_level.cuh"
 #include "convoy/gpu/dense/wgrad/sm90/panels.cuh"
 
@@ -26,7 +23,7 @@ CONVOY_BEGIN_PER_FILE(gpu::dense::wgrad)
 template <class T, int N>
 class Consumer {
  public:
-  static constexpr int kStagingPitch = N + 8;  ///< Keeps a fragment's rows in different banks, and holds the bias.
+  static constexpr int kStagingPitch = N + 8;  ///< Keeps a fragment's rows in different banks.
 
   CONVOY_DEVICE Consumer(const PanelSchedule& s, const GradientOutput<T>& output, const Tile& tile, int warp)
       : s_(s),
@@ -55,42 +52,21 @@ class Consumer {
   }
 
   CONVOY_DEVICE void store() {
-    const SplitK& split_k = s_.tiling.split_k;
-    const int rows = kWarpRows >> split_k.cluster_bits;
-    float* const staged = reinterpret_cast<float*>(shared_memory()) + warp_ * kWarpRows * kStagingPitch;
-    float* const own = staged + tile_.rank * rows * kStagingPitch;
-    stage_sums(staged);
-    if (split_k.cluster() > 1) {
-      arrive_in_cluster();
-      wait_for_cluster();
-      add_partials(own);
-      arrive_in_cluster_relaxed();
+    const int lane = lane_index();
+    float* const staged = reinterpret_cast<float*>(shared_memory()) + warp_ * 16 * kStagingPitch;
+    float* const own = staged + lane / 4 * kStagingPitch + lane % 4 * 2;
+#pragma unroll
+    for (int i = 0; i < N / 2; i += 2) {
+      *reinterpret_cast<float2*>(own + i % 4 * 4 * kStagingPitch + i / 4 * 8) = {accumulators_[i],
+                                                                                 accumulators_[i + 1]};
     }
     __syncwarp();
-    const int first_row = dy_panel_ * kSide + warp_ % 4 * kWarpRows + tile_.rank * rows;
+    const int first_row = dy_panel_ * kSide + warp_ % 4 * 16;
 #pragma unroll 1
     for (int i = 0; i < N / kSide; ++i) {
       const int tap = s_.shares_panels ? i : 0;
-      s_.tiling.put<kSide, kStagingPitch>(output_, tile_, own + i * kSide, first_row, rows,
+      s_.tiling.put<kSide, kStagingPitch>(output_, tile_, staged + i * kSide, first_row, 16,
                                           (x_panel_ + i - tap) * kSide, s_.shares_panels ? N / kSide : 1, tap);
-    }
-    if (const int row = lane_index(); adds_bias_ && row < rows) {
-      s_.tiling.put_bias(output_, tile_, first_row + row, own[row * kStagingPitch + N]);
-    }
-    if (split_k.cluster() > 1) wait_for_cluster();
-  }
-
- private:
-  static constexpr int kSide = kPanelSide<T>;
-  static constexpr int kWarpRows = 16;
-
-  CONVOY_DEVICE void stage_sums(float* staged) {
-    const int lane = lane_index();
-    float* const row = staged + lane / 4 * kStagingPitch;
-#pragma unroll
-    for (int i = 0; i < N / 2; i += 2) {
-      *reinterpret_cast<float2*>(row + i % 4 * 4 * kStagingPitch + i / 4 * 8 + lane % 4 * 2) = {accumulators_[i],
-                                                                                                accumulators_[i + 1]};
     }
     if (!adds_bias_) return;
 #pragma unroll
@@ -98,30 +74,12 @@ class Consumer {
       sum += __shfl_xor_sync(kAllLanes, sum, 1);
       sum += __shfl_xor_sync(kAllLanes, sum, 2);
     }
-    if (lane % 4 < 2) row[lane % 4 * 8 * kStagingPitch + N] = lane % 4 == 0 ? bias_[0] : bias_[1];
+    const int row = first_row + lane / 4 + 8 * (lane % 4);
+    if (lane % 4 < 2) s_.tiling.put_bias(output_, tile_, row, lane % 4 == 0 ? bias_[0] : bias_[1]);
   }
 
-  /// Replaces this block's rows with their sums over the cluster. Its size is made a constant, so that all the loads
-  /// are in flight at once.
-  template <int Blocks = 2>
-  CONVOY_DEVICE void add_partials(float* own) const {
-    if constexpr (Blocks < kLargestCluster) {
-      if (s_.tiling.split_k.cluster() > Blocks) return add_partials<2 * Blocks>(own);
-    }
-    constexpr int kQuads = kWarpRows / Blocks * kStagingPitch / kQuad;
-    constexpr int kTurns = ceil_div(kQuads, kWarpSize);
-    const int lane = lane_index();
-    Words<kQuad> sums[kTurns];
-#pragma unroll
-    for (int i = 0; i < kTurns; ++i) {
-      sums[i] = sum_over_cluster<Blocks>(own + kQuad * min(i * kWarpSize + lane, kQuads - 1));
-    }
-    __syncwarp();
-#pragma unroll
-    for (int i = 0; i < kTurns; ++i) {
-      if (i * kWarpSize + lane < kQuads) store_words(own + kQuad * (i * kWarpSize + lane), sums[i]);
-    }
-  }
+ private:
+  static constexpr int kSide = kPanelSide<T>;
 
   template <class Operands>
   CONVOY_DEVICE void multiply_run(PanelPipeline& pipeline, int k_blocks) {
@@ -181,25 +139,6 @@ class Consumer {
   float accumulators_[N / 2] = {};
 };
 
-/// One thread loads the same panel of every k-block. dy's panels count first.
-template <class T>
-CONVOY_DEVICE void produce(const PanelSchedule& s, const PanelMaps& maps, const Tile& tile, PanelPipeline& pipeline,
-                           int panel) {
-  const bool of_x = panel >= s.dy.count;
-  const PanelLoader<T> loader(s, maps, tile, of_x, of_x ? panel - s.dy.count : panel);
-  // A narrow k-block's MMAs take no longer than these instructions, so the form is tested outside the loop.
-  const auto load_all = [&](PanelForm form) {
-    PipelineState at;
-#pragma unroll 1
-    for (int i = 0; i < tile.k_blocks; ++i, at.advance(s.stages))
-      loader.load(form, tile.first_k_block + i, pipeline, at);
-  };
-  if (!loader.exists()) return;
-  if (loader.form() == PanelForm::matrix) return load_all(PanelForm::matrix);
-  if (loader.form() == PanelForm::windows) return load_all(PanelForm::windows);
-  load_all(PanelForm::planes);
-}
-
 template <class T, int N>
 __global__ void __launch_bounds__(CONVOY_HAS_WARPGROUPS ? kHopperThreads : kWarpSize, 1)
     hopper_kernel([[maybe_unused]] const __grid_constant__ PanelMaps maps,
@@ -215,9 +154,21 @@ __global__ void __launch_bounds__(CONVOY_HAS_WARPGROUPS ? kHopperThreads : kWarp
     consumer.multiply(pipeline);
     sync_threads(1, consumer_warps * kWarpSize);
     consumer.store();
-  } else {
-    if (elect_one()) produce<T>(s, maps, tile, pipeline, warp - consumer_warps);
-    if (s.tiling.split_k.cluster() > 1) join_cluster_sum();
+  } else if (elect_one()) {
+    const int panel = warp - consumer_warps;
+    const bool of_x = panel >= s.dy.count;
+    const PanelLoader<T> loader(s, maps, tile, of_x, of_x ? panel - s.dy.count : panel);
+    // A narrow k-block's MMAs take no longer than these instructions, so the form is tested outside the loop.
+    const auto load_all = [&](PanelForm form) {
+      PipelineState at;
+#pragma unroll 1
+      for (int i = 0; i < tile.k_blocks; ++i, at.advance(s.stages))
+        loader.load(form, tile.first_k_block + i, pipeline, at);
+    };
+    if (!loader.exists()) return;
+    if (loader.form() == PanelForm::matrix) return load_all(PanelForm::matrix);
+    if (loader.form() == PanelForm::windows) return load_all(PanelForm::windows);
+    load_all(PanelForm::planes);
   }
 #endif
 }

@@ -71,12 +71,8 @@ class HopperPlan {
     const Copying x = copying(s_.x, t.columns);
     const Copying dy = copying(s_.dy, t.rows);
     const double k_block = slowest_of(std::max(multiplying, c.shortest_k_block), x.tma + dy.tma);
-    Work work{t.tiles(), t.k_blocks, operations * t.tiles() * t.k_blocks,
-              k_block,   k_block,    (kIsFp32 ? c.per_fp32_block : c.per_block) + c.per_accumulator * accumulators()};
-    work.l2_clocks = x.l2 + dy.l2;
-    work.stages = s_.stages;
-    work.cluster_accumulators = kIsFp32 ? 0 : accumulators();
-    return work;
+    const double block = c.per_block + c.per_accumulator * accumulators();
+    return {t.tiles(), t.k_blocks, operations * t.tiles() * t.k_blocks, k_block, k_block, block, 1, x.l2 + dy.l2};
   }
 
   Status load(const Device& device) const {
@@ -104,7 +100,7 @@ class HopperPlan {
     const int staging = kIsFp32 ? N * fp32::kStagingPitch : kSide * Consumer<T, N>::kStagingPitch;
     s.pipeline_offset = std::max(s.stages * s.stage_bytes + overhang(), consumers * staging * int{sizeof(float)});
     const int threads = kIsFp32 ? kHopperThreads : consumers * kWarpgroupThreads + (s.dy.count + s.x.count) * kWarpSize;
-    const LaunchShape shape{grid, threads, s.pipeline_offset + sizeof(PanelPipeline), split_k.cluster()};
+    const LaunchShape shape{grid, threads, s.pipeline_offset + sizeof(PanelPipeline)};
     return launch_kernel(kernel_, shape, call.stream, maps, s, output);
   }
 
