@@ -38,6 +38,11 @@ def where(rows: list[Row], wanted: Row) -> list[Row]:
     return [row for row in rows if all(re.fullmatch(pattern, row[column]) for column, pattern in wanted.items())]
 
 
+def searched_in_full(rows: list[Row]) -> list[Row]:
+    """A search that was cut short may have missed cuDNN's best engine, which would flatter convoy."""
+    return [row for row in rows if "cut short" not in row["cudnn_engine"]]
+
+
 def distinct(rows: list[Row], column: str) -> list[str]:
     return list(dict.fromkeys(row[column] for row in rows))
 
@@ -108,8 +113,7 @@ def other_layers() -> str:
 
 
 def census() -> str:
-    """A search that was cut short may have missed cuDNN's best engine, so its layer does not count."""
-    measured = [row for row in read("census.csv") if "cut short" not in row["cudnn_engine"]]
+    measured = searched_in_full(read("census.csv"))
     table = []
     for name, one, own in dict.fromkeys((row["table"], row["pass"], row["format"]) for row in measured):
         rows = where(measured, {"table": name, "pass": one})
@@ -193,7 +197,7 @@ def fp8() -> str:
     for name in distinct(measured, "table"):
         narrow, wide = (where(measured, {"table": name, "dtype": types}) for types in ("fp8", "fp16|bf16"))
         gain = cell(ratios(wide, "convoy_us", narrow, "convoy_us"))
-        table.append([f"`{name}`", gain, speed_up(narrow, "FP8 NHWC"), share_of_floor(narrow)])
+        table.append([f"`{name}`", gain, speed_up(searched_in_full(narrow), "FP8 NHWC"), share_of_floor(narrow)])
     return markdown(["FP8 NHWC", "Over convoy's 16 bits", "Over cuDNN's FP8", "Share of the floor's speed"], table)
 
 
