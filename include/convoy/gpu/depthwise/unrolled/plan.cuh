@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "convoy/gpu/common/model/terms.cuh"
+#include "convoy/gpu/common/reduce/second_level.cuh"
 #include "convoy/gpu/depthwise/small/plan.cuh"
 #include "convoy/gpu/depthwise/unrolled/gradient_kernel.cuh"
 #include "convoy/gpu/depthwise/unrolled/kernel.cuh"
