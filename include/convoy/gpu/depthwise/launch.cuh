@@ -6,6 +6,7 @@
 
 #include "convoy/core/method.hpp"
 #include "convoy/gpu/common/indexing/frames.cuh"
+#include "convoy/gpu/common/reduce/second_level.cuh"
 #include "convoy/gpu/common/reduce/split_k.cuh"
 #include "convoy/gpu/depthwise/correlation.cuh"
 
@@ -54,6 +55,12 @@ CONVOY_DEVICE float sum_over_workers(const float* from, int workers, int step) {
     total += group;
   }
   return total;
+}
+
+/// The chain of additions for one worker's `products`, and then sum_over_workers() and the second pass.
+inline Accumulation chain_over_workers(std::int64_t products, int workers) {
+  return Accumulation::on_ordinary_cores(products).then_added(kWorkersInGroup + ceil_div(workers, kWorkersInGroup) +
+                                                              kClosingSums);
 }
 
 /// Takes a filter gradient's accumulators, and is the sink of its split-K reduction. A partial is laid out as

@@ -94,8 +94,7 @@ class WalkPlanner {
 
   [[nodiscard]] Accumulation chain_of(int steps, int rounds) const {
     if (!is_gradient_) return Accumulation::on_ordinary_cores(window_.weights).then_added(window_.merge);
-    return Accumulation::on_ordinary_cores(std::int64_t{steps} * rounds * window_.columns)
-        .then_added(kWorkersInGroup + kSlidingThreads / kWorkersInGroup + kClosingSums);
+    return chain_over_workers(std::int64_t{steps} * rounds * window_.columns, kSlidingThreads);
   }
 
   [[nodiscard]] bool may_have(int vectors) const {

@@ -14,22 +14,13 @@ CONVOY_BEGIN_PER_FILE(gpu::depthwise)
 
 /// Threads count through a band's pieces of channels and then through the workers, which take neighbouring lines. Lines
 /// count down the rows first, so that the L1 cache serves the inputs that workers share.
-struct UnrolledGradientWalk {
+struct UnrolledGradientWalk : BandsOfLines {
   static constexpr int kThreads = 256;
 
-  Correlation shape;
-  Divisor bands, band_pieces, rows, row_lines;
-  int workers, lines;
+  int workers = kThreads / band_pieces.value();
   int rounds = 1, splits = 1;
 
-  UnrolledGradientWalk(const Correlation& correlation, int piece_channels, int line_pixels, int most_band_pieces)
-      : shape(correlation),
-        bands(ceil_div(shape.groups, piece_channels * most_band_pieces)),
-        band_pieces(ceil_div(shape.groups, piece_channels * bands.value())),
-        rows(shape.rows.outputs),
-        row_lines(ceil_div(shape.columns.outputs, line_pixels)),
-        workers(kThreads / band_pieces.value()),
-        lines(shape.images * row_lines.value() * rows.value()) {}
+  using BandsOfLines::BandsOfLines;
 
   void split(int most_splits) {
     rounds = ceil_div(ceil_div(lines, workers), most_splits);

@@ -20,22 +20,14 @@ inline constexpr int kUnrolledThreads = 128;
 /// Threads count through a band's pieces of channels, then through a run of lines, then the bands, then the runs. Lines
 /// count down the rows first, so a run shares most of its inputs. A band is narrow because each lane's weights lie in
 /// another cache line.
-struct UnrolledWalk {
+struct UnrolledWalk : BandsOfLines {
   static constexpr int kMostBandPieces = 16, kRunLines = 32;
 
-  Correlation shape;
-  Divisor bands, band_pieces, rows, row_lines;
-
   UnrolledWalk(const Correlation& correlation, int piece_channels, int line_pixels)
-      : shape(correlation),
-        bands(ceil_div(shape.groups, piece_channels * kMostBandPieces)),
-        band_pieces(ceil_div(shape.groups, piece_channels * bands.value())),
-        rows(shape.rows.outputs),
-        row_lines(ceil_div(shape.columns.outputs, line_pixels)) {}
+      : BandsOfLines(correlation, piece_channels, line_pixels, kMostBandPieces) {}
 
   [[nodiscard]] std::int64_t threads() const {
-    const std::int64_t lines = std::int64_t{shape.images} * row_lines.value() * rows.value();
-    return round_up(lines, kRunLines) * bands.value() * band_pieces.value();
+    return round_up(std::int64_t{lines}, kRunLines) * bands.value() * band_pieces.value();
   }
 };
 

@@ -9,7 +9,6 @@
 #include <utility>
 
 #include "convoy/gpu/common/model/terms.cuh"
-#include "convoy/gpu/common/reduce/second_level.cuh"
 #include "convoy/gpu/depthwise/small/plan.cuh"
 #include "convoy/gpu/depthwise/unrolled/gradient_kernel.cuh"
 #include "convoy/gpu/depthwise/unrolled/kernel.cuh"
@@ -150,9 +149,7 @@ struct UnrolledGradient : DepthwiseMethod<T, NoFunctor, Pass::backward_filter> {
     return {kLaunchSeconds + std::hypot(busy, waiting / device.clock_hz) + ending / device.clock_hz +
                 GradientSink::second_pass_seconds(memory, device),
             2.0 * walk.blocks() * Config::kThreads * walk.rounds * Line::kProducts,
-            Accumulation::on_ordinary_cores(std::int64_t{walk.rounds} * Line::kPixels)
-                .then_added(kWorkersInGroup + ceil_div(walk.workers, kWorkersInGroup) + kClosingSums),
-            memory};
+            chain_over_workers(std::int64_t{walk.rounds} * Line::kPixels, walk.workers), memory};
   }
 };
 

@@ -1,4 +1,4 @@
-// Loads the inputs under a line of outputs, for the unrolled kernels.
+// The lines of outputs that the unrolled kernels work on, and the inputs under each.
 #pragma once
 
 #include <cstdint>
@@ -6,6 +6,21 @@
 #include "convoy/gpu/depthwise/correlation.cuh"
 
 CONVOY_BEGIN_PER_FILE(gpu::depthwise)
+
+/// The output, cut into lines of pixels and into bands that have the same number of pieces of channels.
+struct BandsOfLines {
+  Correlation shape;
+  Divisor bands, band_pieces, rows, row_lines;
+  int lines;
+
+  BandsOfLines(const Correlation& correlation, int piece_channels, int line_pixels, int most_band_pieces)
+      : shape(correlation),
+        bands(ceil_div(shape.groups, piece_channels * most_band_pieces)),
+        band_pieces(ceil_div(shape.groups, piece_channels * bands.value())),
+        rows(shape.rows.outputs),
+        row_lines(ceil_div(shape.columns.outputs, line_pixels)),
+        lines(shape.images * row_lines.value() * rows.value()) {}
+};
 
 /// The pixels of an NHWC tensor that spans few enough bytes for offsets to be ints.
 struct PixelGrid {
