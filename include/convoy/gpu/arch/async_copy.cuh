@@ -11,6 +11,11 @@ CONVOY_DEVICE std::uint32_t shared_address(const void* pointer) {
   return static_cast<std::uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
+template <class T = char>
+CONVOY_DEVICE T* at_shared(std::uint32_t address) {
+  return static_cast<T*>(__cvta_shared_to_generic(address));
+}
+
 /// Whether the L1 cache should keep the bytes. It always keeps those of a copy of less than 16.
 enum class Reuse : std::uint8_t { unlikely, likely };
 
@@ -58,6 +63,8 @@ CONVOY_DEVICE void wait_for_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 #endif
 }
+
+inline constexpr int kCacheLineBytes = 128;
 
 CONVOY_DEVICE void prefetch_to_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 

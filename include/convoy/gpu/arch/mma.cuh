@@ -9,6 +9,7 @@
 #include <type_traits>
 
 #include "convoy/core/device.hpp"
+#include "convoy/core/status.hpp"
 #include "convoy/gpu/arch/fp8.cuh"
 
 CONVOY_BEGIN_PER_FILE(gpu)
@@ -27,10 +28,40 @@ inline double mma_rate(const Device& device, double peak) {
   return is_wide ? kMmaShareOfPeak * peak : peak;
 }
 
+inline Status check_has_tensor_cores(const Device& device, DataType operand) {
+  if (device.tensor_rate(operand) > 0) return {};
+  return unsupported("this GPU, as compiled for, has no tensor cores for ", operand);
+}
+
 #define CONVOY_MMA(instruction, sum)                                                 \
   asm(instruction " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
       : sum(top_left), sum(top_right), sum(bottom_left), sum(bottom_right)           \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
+
+#define CONVOY_SHALLOW_MMA(instruction, sum)                               \
+  asm(instruction " {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"   \
+      : sum(top_left), sum(top_right), sum(bottom_left), sum(bottom_right) \
+      : "r"(a[0]), "r"(a[1]), "r"(b))
+
+/// Half as deep, with the first half of each fragment, for 16-bit types and INT8. Turing's for INT8 is half as tall
+/// too.
+template <class T, class Sum>
+CONVOY_DEVICE void shallow_mma([[maybe_unused]] const Words<2>& a, [[maybe_unused]] std::uint32_t b,
+                               [[maybe_unused]] Sum& top_left, [[maybe_unused]] Sum& top_right,
+                               [[maybe_unused]] Sum& bottom_left, [[maybe_unused]] Sum& bottom_right) {
+  if constexpr (CONVOY_ARCH >= 750 && std::is_same_v<T, Half>) {
+    CONVOY_SHALLOW_MMA("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32", "+f");
+  } else if constexpr (CONVOY_ARCH >= 800 && std::is_same_v<T, BFloat16>) {
+    CONVOY_SHALLOW_MMA("mma.sync.aligned.m16n8k8.row.col.f32.bf16.bf16.f32", "+f");
+  } else if constexpr (CONVOY_ARCH >= 800 && std::is_same_v<T, std::int8_t>) {
+    CONVOY_SHALLOW_MMA("mma.sync.aligned.m16n8k16.row.col.s32.s8.s8.s32", "+r");
+  } else if constexpr (CONVOY_ARCH >= 750 && std::is_same_v<T, std::int8_t>) {
+    asm("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0, %1}, {%4}, {%6}, {%0, %1};\n\t"
+        "mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%2, %3}, {%5}, {%6}, {%2, %3};"
+        : "+r"(top_left), "+r"(top_right), "+r"(bottom_left), "+r"(bottom_right)
+        : "r"(a[0]), "r"(a[1]), "r"(b));
+  }
+}
 
 /// The instruction itself, for a type that is not FP8.
 template <class T, class Sum>
@@ -47,20 +78,10 @@ CONVOY_DEVICE void plain_mma([[maybe_unused]] const Words<4>& a, [[maybe_unused]
   } else {
     CONVOY_MMA("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32", "+r");
   }
-#elif CONVOY_ARCH >= 750  // Turing's instructions are half as deep, and for INT8 half as tall.
+#else  // Turing has only the shallow instructions.
 #pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    if constexpr (std::is_same_v<T, Half>) {
-      asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-          : "+f"(top_left), "+f"(top_right), "+f"(bottom_left), "+f"(bottom_right)
-          : "r"(a[2 * half]), "r"(a[2 * half + 1]), "r"(b[half]));
-    } else if constexpr (std::is_same_v<T, std::int8_t>) {
-      asm("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0, %1}, {%4}, {%6}, {%0, %1};\n\t"
-          "mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%2, %3}, {%5}, {%6}, {%2, %3};"
-          : "+r"(top_left), "+r"(top_right), "+r"(bottom_left), "+r"(bottom_right)
-          : "r"(a[2 * half]), "r"(a[2 * half + 1]), "r"(b[half]));
-    }
-  }
+  for (int half = 0; half < 2; ++half)
+    shallow_mma<T>({{a[2 * half], a[2 * half + 1]}}, b[half], top_left, top_right, bottom_left, bottom_right);
 #endif
 }
 
@@ -88,6 +109,7 @@ CONVOY_DEVICE void fp8_mma(const Words<4>& a, const Words<2>& b, float (&sums)[4
 }
 
 #undef CONVOY_MMA
+#undef CONVOY_SHALLOW_MMA
 
 /// T is B's type, with float for TF32. A has that of the filter which goes with it.
 template <class T, class Sum>

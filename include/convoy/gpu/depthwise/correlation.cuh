@@ -147,6 +147,15 @@ inline Status check_fits_family(const Problem& problem) {
   return {};
 }
 
+/// For a kernel that reads neighbouring filters as one run of weights, in pieces of `bytes`.
+inline Status check_has_packed_filter(const Problem& problem, int bytes) {
+  const AnyShape& shape = problem.w.shape;
+  const Addressing w = addressing_of(problem.w);
+  if (w.outer == shape.r() * shape.s() && w.row == shape.s() && w.column == 1 && problem.w.alignment >= bytes)
+    return {};
+  return unsupported("the filter is not packed and aligned to ", bytes, " bytes");
+}
+
 /// Turns stored inputs into floats. A byte goes into the low bits of 2^23, from which one subtraction takes both that
 /// and the zero point. Products of bytes are exact in FP32, and multiply-adds are faster there than in INT32.
 template <class T>
@@ -187,6 +196,18 @@ struct Decoder {
   CONVOY_DEVICE void store_zero(char* to) const { *reinterpret_cast<T*>(to) = element_of<T>(Words<1>{{padding}}, 0); }
 };
 
+/// How an integer input is brought to the signed bytes that dp4a and the tensor cores multiply.
+struct InputBytes {
+  std::uint32_t flip;     ///< Turns UINT8 into INT8 with 128 less.
+  std::uint32_t padding;  ///< A word of real zeros, as stored.
+  int zero_point;         ///< After the flip.
+
+  explicit InputBytes(const TensorDesc& x)
+      : flip(x.type == DataType::uint8 ? 0x80808080U : 0),
+        padding(static_cast<std::uint8_t>(x.quantization.zero_point) * 0x01010101U),
+        zero_point(x.quantization.zero_point - (flip != 0 ? 128 : 0)) {}
+};
+
 /// How many products of this problem's bytes add up exactly in a float whose whole numbers end at `most`.
 inline int exact_products(const Problem& problem, int most = 1 << 24) {
   const bool x_is_centred = problem.x.type == DataType::int8 && problem.x.quantization.zero_point == 0;
@@ -209,7 +230,7 @@ class FilterReader {
     w_.addressing.column = -w_.addressing.column;
   }
 
-  [[nodiscard]] const FilterAccessor& accessor() const { return w_; }
+  [[nodiscard]] CONVOY_HOST_DEVICE const FilterAccessor& accessor() const { return w_; }
 
   [[nodiscard]] CONVOY_DEVICE Accumulator<T> weight(int k, int r, int s) const {
     return load_factor<T>(w_.data, w_.offset({k, 0, r, s}), w_.type, Traits<T>::kIsInteger ? w_.zero_point_of(k) : 0);

@@ -97,6 +97,16 @@ class GradientSink {
     reinterpret_cast<float*>(partials.of(split))[tap * filters_.value() + filter] = total;
   }
 
+  /// The whole block calls it to put total_of(tap, filter) for each tap of `filters` that count from `first`.
+  template <class TotalOf>
+  CONVOY_DEVICE void put_each(int split, int first, const Divisor& filters, TotalOf total_of) const {
+#pragma unroll 1
+    for (int i = thread_index(); i < (taps_ + (has_bias() ? 1 : 0)) * filters.value(); i += block_threads()) {
+      const auto [tap, filter] = filters.divide(i);
+      if (first + filter < filters_.value()) put(split, first + filter, tap, total_of(tap, filter));
+    }
+  }
+
   [[nodiscard]] static CONVOY_DEVICE int source(int quad) { return quad; }
   [[nodiscard]] static CONVOY_DEVICE int locate(int quad) { return quad * kQuad; }
 

@@ -230,13 +230,12 @@ class PatchLoader {
 /// row. `each_run(row, ask)` calls ask(first, last_byte) for each run of bytes that the row has.
 template <class EachRun>
 CONVOY_DEVICE void prefetch_rows(int top, int end, int member, EachRun each_run) {
-  constexpr int kLineBytes = 128;
   constexpr int kRowMembers = 4;
   for (int row = top + member / kRowMembers; row < end; row += kTeamThreads / kRowMembers) {
     each_run(row, [&](const void* first, int last_byte) {
 #pragma unroll 1
-      for (int byte = member % kRowMembers * kLineBytes; byte < last_byte + kLineBytes;
-           byte += kRowMembers * kLineBytes)
+      for (int byte = member % kRowMembers * kCacheLineBytes; byte < last_byte + kCacheLineBytes;
+           byte += kRowMembers * kCacheLineBytes)
         prefetch_to_l2(static_cast<const char*>(first) + min(byte, last_byte));
     });
   }

@@ -8,6 +8,7 @@
 
 #include "convoy/core/method.hpp"
 #include "convoy/gpu/common/indexing/phases.cuh"
+#include "convoy/gpu/common/model/terms.cuh"
 #include "convoy/gpu/grouped/cost_model.cuh"
 
 CONVOY_BEGIN_PER_FILE(gpu::grouped)
@@ -108,7 +109,6 @@ class TileSearch {
   /// and is least with one worker.
   template <class Extra>
   void offer(TileConfig config, const TileCost& cost, int most_workers, Extra extra_clocks) {
-    constexpr int kReservedBytes = 1024;
     const int least_bytes = config.shared_bytes;
     const double share = static_cast<double>(config.tiles) * config.slabs / device_.multiprocessors;
     if (config.tiles > (1 << 30) || cost.must_exceed(best_clocks_ - extra_clocks(config), share, memory_clocks_))
@@ -118,9 +118,8 @@ class TileSearch {
     for (pipeline.stages = 1; pipeline.stages <= kMostStages; ++pipeline.stages) {
       config.shared_bytes = std::max(pipeline.offset + pipeline.stages * pipeline.stage_bytes, least_bytes);
       if (static_cast<std::size_t>(config.shared_bytes) > device_.shared_memory_per_block) return;
-      const int fit =
-          static_cast<int>(device_.shared_memory_per_multiprocessor) / (config.shared_bytes + kReservedBytes);
-      const int resident = std::clamp(fit, 1, kMostWarps / config.warps);
+      const int resident =
+          resident_blocks(device_, static_cast<std::size_t>(config.shared_bytes), kMostWarps / config.warps);
       const int at_once = std::clamp(resident * device_.multiprocessors / config.slabs, 1, most_workers);
       const int workers = blocks_that_meet_every_phase(at_once, tiles, phases_);
       const int turns = ceil_div(tiles, workers);

@@ -103,14 +103,13 @@ class PixelTile : public StorePolicy {
 
   /// Asks L2 for the addends, long before they are needed.
   CONVOY_DEVICE void prefetch() const {
-    constexpr int kLineBytes = 128;
 #pragma unroll 1
     for (int index = 0; index < kAddends; ++index) {
       if (!route_.loads_vectors[index]) continue;
       const InputAccessor& z = e_.addend(index).z;
       const LaneOffsets offsets = offsets_in(z);
 #pragma unroll 1
-      for (int byte = 0; byte < order_.channels * size_of(z.type); byte += kLineBytes) {
+      for (int byte = 0; byte < order_.channels * size_of(z.type); byte += kCacheLineBytes) {
         if (offsets.low != kAbsent) prefetch_to_l2(static_cast<const char*>(z.data) + offsets.low + byte);
         if (offsets.high != kAbsent) prefetch_to_l2(static_cast<const char*>(z.data) + offsets.high + byte);
       }

@@ -2,7 +2,9 @@
 // one GPU, and these carry them over to another by the rates in its description.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
+#include <cstddef>
 
 #include "convoy/core/counts.hpp"
 #include "convoy/gpu/common/model/constants.hpp"
@@ -19,6 +21,13 @@ double slowest_of(Times... times) {
 /// The clocks that one multiprocessor's tensor cores need for so many operations, at their peak rate.
 inline double mma_clocks(double operations, DataType operand, const Device& device) {
   return operations * device.multiprocessors * device.clock_hz / device.tensor_rate(operand);
+}
+
+/// The blocks that share a multiprocessor, if their registers allow `most`.
+inline int resident_blocks(const Device& device, std::size_t shared_bytes, int most) {
+  constexpr std::size_t kReservedBytes = 1024;
+  return std::clamp(static_cast<int>(device.shared_memory_per_multiprocessor / (shared_bytes + kReservedBytes)), 1,
+                    most);
 }
 
 /// Such an activation takes about ten instructions for each output, and a piecewise-linear one next to none.

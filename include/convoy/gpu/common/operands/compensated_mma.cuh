@@ -99,8 +99,7 @@ Status check_tensor_cores(const Request& request) {
   } else if (Traits<T>::kIsFp32 && !allows(request.options.math, Math::tf32)) {
     return unsupported("the math mode forbids TF32");
   }
-  if (request.device.tensor_rate(data_type_of<T>) > 0) return {};
-  return unsupported("this GPU, as compiled for, has no tensor cores for ", data_type_of<T>);
+  return check_has_tensor_cores(request.device, data_type_of<T>);
 }
 
 CONVOY_END_PER_FILE

@@ -21,7 +21,7 @@ class HeadStart {
     if (data == nullptr || bytes != static_cast<std::size_t>(array.shape.elements() * size_of(array.type))) return;
     const int i = lines_[0] == 0 ? 0 : 1;
     starts_[i] = static_cast<const char*>(data);
-    lines_[i] = static_cast<unsigned>(std::min(bytes, kMostBytes) / kLineBytes);
+    lines_[i] = static_cast<unsigned>(std::min(bytes, kMostBytes) / kCacheLineBytes);
   }
 
   /// Each thread of a one-dimensional grid asks for at most one line of each array. gridDim lies in a line of the
@@ -30,12 +30,11 @@ class HeadStart {
     const unsigned line = (threadIdx.x / kWarpSize * blocks + blockIdx.x) * kWarpSize + threadIdx.x % kWarpSize;
 #pragma unroll
     for (int i = 0; i < kArrays; ++i) {
-      if (line < lines_[i]) prefetch_to_l2(starts_[i] + line * kLineBytes);
+      if (line < lines_[i]) prefetch_to_l2(starts_[i] + line * kCacheLineBytes);
     }
   }
 
  private:
-  static constexpr unsigned kLineBytes = 128;
   static constexpr int kArrays = 2;
 
   const char* starts_[kArrays] = {};

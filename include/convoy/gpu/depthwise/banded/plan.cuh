@@ -9,6 +9,7 @@
 #include <string>
 #include <type_traits>
 
+#include "convoy/gpu/common/model/terms.cuh"
 #include "convoy/gpu/depthwise/banded/gradient_kernel.cuh"
 #include "convoy/gpu/depthwise/banded/kernel.cuh"
 
@@ -96,8 +97,7 @@ class BandPlanner {
         saturating_mul(ceil_div(shape_.images, t.images), std::int64_t{t.row_tiles.value()} * t.column_tiles.value());
     if (shared > device.shared_memory_per_block || places > (1 << 30)) return false;
 
-    const int resident =
-        std::clamp(static_cast<int>(device.shared_memory_per_multiprocessor / (shared + 1024)), 1, kMostBandBlocks);
+    const int resident = resident_blocks(device, shared, kMostBandBlocks);
     const BandWork work = work_of(plan);
     const int most_splits = kIsGradient ? GradientSink::most_splits(request_) : INT32_MAX;
     t.channel_tiles = Divisor(channel_tiles);
@@ -202,9 +202,7 @@ struct Banded : DepthwiseMethod<T, Functor, P, Unit::tensor_cores> {
   static Status search(const Request& request, Search<Config>& search) {
     const Problem& problem = request.problem;
     CONVOY_TRY(check_fits_family(problem));
-    if (request.device.tensor_rate(data_type_of<PlaneElement<T>>) == 0) {
-      return unsupported("this GPU, as compiled for, has no tensor cores for ", data_type_of<PlaneElement<T>>);
-    }
+    CONVOY_TRY(check_has_tensor_cores(request.device, data_type_of<PlaneElement<T>>));
     const Correlation shape(problem);
     const Addressing y = shape.addressing_for(problem.y);
     if (!PlaneSource<T>::can_read(problem.x, shape) || (y.row | y.column) > INT32_MAX / 4) {

@@ -8,6 +8,7 @@
 #include <memory>
 #include <string>
 
+#include "convoy/gpu/common/model/terms.cuh"
 #include "convoy/gpu/depthwise/flat/kernel.cuh"
 #include "convoy/gpu/depthwise/launch.cuh"
 
@@ -68,8 +69,7 @@ inline void offer_flat_tile(const Request& request, FlatPlan plan, int most_rows
       Costs::kPerThread + Costs::kPerOutput * outputs +
       (plan.is_1d() ? outputs * (Costs::kPerLineOutput + Costs::kPerLineTap * taps)
                     : Costs::kPerWeight * taps + (plan.strip_rows + (rows.taps - 1.0) / rows.down) * per_step);
-  const int resident = std::clamp(static_cast<int>(device.shared_memory_per_multiprocessor / (shared + 1024)), 1,
-                                  4 * kMostFlatThreads / threads);
+  const int resident = resident_blocks(device, shared, 4 * kMostFlatThreads / threads);
   const int turns = ceil_div(blocks, device.multiprocessors);
   const double busy =
       seconds_for(device, per_thread * threads * turns * device.multiprocessors, nominal_bytes(request.problem));

@@ -137,16 +137,13 @@ struct GradientAccumulators {
     }
     __syncthreads();
     const Walk& walk = p.walk;
-    const int count = (Window::kWeights + (p.sink.has_bias() ? 1 : 0)) * p.block_filters.value();
     const int vector_step = Window::kChannelsLast ? 1 : walk.block_workers;
     const int worker_step = Window::kChannelsLast ? walk.block_vectors : 1;
-    for (int i = thread_index(); i < count; i += kSlidingThreads) {
-      const auto [tap, filter] = p.block_filters.divide(i);
+    p.sink.put_each(own.split, own.first_vector * kChannels, p.block_filters, [&](int tap, int filter) {
       const float* from =
           staged + (tap * kChannels + filter % kChannels) * Params::kStagedPitch + filter / kChannels * vector_step;
-      p.sink.put(own.split, own.first_vector * kChannels + filter, tap,
-                 sum_over_workers(from, walk.block_workers, worker_step));
-    }
+      return sum_over_workers(from, walk.block_workers, worker_step);
+    });
   }
 };
 

@@ -278,8 +278,7 @@ class RowSource {
  private:
   template <int Piece>
   static CONVOY_DEVICE char* entry(const Stage& stage, int offset) {
-    return static_cast<char*>(__cvta_shared_to_generic(stage.address[Window::bytes(Piece) / 8])) + offset +
-           bytes_of<Window>(Piece) * kSlidingThreads;
+    return at_shared(stage.address[Window::bytes(Piece) / 8]) + offset + bytes_of<Window>(Piece) * kSlidingThreads;
   }
 
   /// Puts each filter's input channel in that filter's place.

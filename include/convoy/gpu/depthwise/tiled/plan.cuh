@@ -11,6 +11,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "convoy/gpu/common/model/terms.cuh"
 #include "convoy/gpu/depthwise/tiled/gradient_kernel.cuh"
 #include "convoy/gpu/depthwise/tiled/kernel.cuh"
 
@@ -179,9 +180,7 @@ class TilePlanner {
     if (places > (1 << 30)) return;
     t.places = static_cast<int>(places);
 
-    const int resident =
-        std::clamp(static_cast<int>(device.shared_memory_per_multiprocessor / static_cast<std::size_t>(shared + 1024)),
-                   1, kMostResidentBlocks);
+    const int resident = resident_blocks(device, static_cast<std::size_t>(shared), kMostResidentBlocks);
     TiledConfig config{t, is_turned_, static_cast<std::size_t>(shared)};
     const double per_thread = is_gradient_ ? share_out_gradient(config, resident) : instructions_for_outputs(config);
     if (config.blocks > INT32_MAX || places / config.tiling.splits * config.tiling.job_turns > (1 << 30)) return;

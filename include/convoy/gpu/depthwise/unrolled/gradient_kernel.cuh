@@ -114,14 +114,11 @@ __global__ void __launch_bounds__(UnrolledGradientWalk::kThreads, UnrolledGradie
 #pragma unroll
   for (int i = 0; i < Params::kAccumulators; ++i) staged[i * Params::kStagedPitch + threadIdx.x] = sums[i];
   __syncthreads();
-  const int count = (Line::kTaps + (p.sink.has_bias() ? 1 : 0)) * p.band_filters.value();
-#pragma unroll 1
-  for (int i = thread_index(); i < count; i += UnrolledGradientWalk::kThreads) {
-    const auto [tap, filter] = p.band_filters.divide(i);
+  p.sink.put_each(split, first_filter, p.band_filters, [&](int tap, int filter) {
     const float* const from =
         staged + (tap * kChannels + filter % kChannels) * Params::kStagedPitch + filter / kChannels;
-    p.sink.put(split, first_filter + filter, tap, sum_over_workers(from, p.workers, p.band_pieces.value()));
-  }
+    return sum_over_workers(from, p.workers, p.band_pieces.value());
+  });
 }
 
 CONVOY_END_PER_FILE

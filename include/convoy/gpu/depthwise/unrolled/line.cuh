@@ -4,20 +4,9 @@
 #include <cstdint>
 
 #include "convoy/gpu/common/epilogue/pack.cuh"
+#include "convoy/gpu/depthwise/correlation.cuh"
 
 CONVOY_BEGIN_PER_FILE(gpu::depthwise)
-
-/// How an integer input is brought to the signed bytes that dp4a multiplies.
-struct InputBytes {
-  std::uint32_t flip;     ///< Turns UINT8 into INT8 with 128 less.
-  std::uint32_t padding;  ///< A word of real zeros, as stored.
-  int zero_point;         ///< After the flip.
-
-  explicit InputBytes(const TensorDesc& x)
-      : flip(x.type == DataType::uint8 ? 0x80808080U : 0),
-        padding(static_cast<std::uint8_t>(x.quantization.zero_point) * 0x01010101U),
-        zero_point(x.quantization.zero_point - (flip != 0 ? 128 : 0)) {}
-};
 
 /// A few channels of a few pixels along a row, under a filter of Side x Side taps that moves by Stride.
 template <class T, int Side, int Stride>

@@ -72,9 +72,7 @@ struct Unrolled : DepthwiseMethod<T, Functor, P> {
     if (!has_pieces(problem.x, true, Line::kPieceBytes) || !UnrolledParams<Line>::Epilogue::takes(problem, {0, 0, 1}))
       return unsupported("x, y and the addends are not of one kind, in aligned pieces of ", Line::kChannels,
                          " channels");
-    const Addressing w = addressing_of(problem.w);
-    if (w.outer != Line::kTaps || w.row != Line::kSide || w.column != 1 || problem.w.alignment < Line::kPieceBytes)
-      return unsupported("the filter is not packed and aligned to ", Line::kPieceBytes, " bytes");
+    CONVOY_TRY(check_has_packed_filter(problem, Line::kPieceBytes));
 
     constexpr double kInstructions = UnrolledCosts::kPerThread + UnrolledCosts::of_line<Line>(Line::kTaps);
     const UnrolledWalk walk(shape, Line::kChannels, Line::kPixels);

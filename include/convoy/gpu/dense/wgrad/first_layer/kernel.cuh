@@ -71,11 +71,6 @@ CONVOY_DEVICE int held(int value) { return static_cast<int>(pinned(value)); }
 
 CONVOY_DEVICE int held_address(int offset) { return held(static_cast<int>(shared_address(shared_memory())) + offset); }
 
-template <class T>
-CONVOY_DEVICE T* at_shared(int address) {
-  return static_cast<T*>(__cvta_shared_to_generic(static_cast<std::uint32_t>(address)));
-}
-
 /// A thread's share of a patch: one place in every few rows. It waits in registers while the last k-block is
 /// multiplied.
 template <class Multiplier>
