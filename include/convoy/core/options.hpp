@@ -47,7 +47,7 @@ struct Options {
   TuningCache* tuning_cache = nullptr;
 
   /// Permits a kernel to be launched while the one before it on the stream still runs. It waits for that one before it
-  /// touches memory. Kernels and GPUs that cannot do so ignore it.
+  /// reads or writes memory. Kernels and GPUs that cannot do so ignore it.
   bool dependent_launch = false;
 };
 

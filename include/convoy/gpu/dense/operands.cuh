@@ -169,12 +169,13 @@ class Operands {
                          reinterpret_cast<std::int32_t*>(static_cast<char*>(packed) + w_.packed_bytes()));
   }
 
-  /// A copy of x needs no head start, because it is in L2 already.
-  [[nodiscard]] HeadStart head_start(const Call& call) const {
+  /// x needs no head start if it has just been written, as a copy or by the kernel that a dependent launch overlaps.
+  /// The filter may be asked for even that early, because L2 is where all writes meet: nothing in it goes stale.
+  [[nodiscard]] HeadStart head_start(const Call& call, bool is_dependent) const {
     HeadStart start;
     const Geometry g = geometry_of(call.problem);
     const bool skips_inputs = call.problem.pass == Pass::forward && (g.r < g.rows.stride || g.s < g.columns.stride);
-    if (!skips_inputs && x_.packed_bytes() == 0) start.add(call.problem.x, call.args.x);
+    if (!skips_inputs && !is_dependent && x_.packed_bytes() == 0) start.add(call.problem.x, call.args.x);
     start.add(w_.desc(), call.args.w);
     return start;
   }
@@ -227,10 +228,7 @@ class DenseKernel : public Kernel {
 
   [[nodiscard]] bool is_dependent() const { return is_dependent_; }
 
-  /// A dependent launch may touch no memory that early.
-  [[nodiscard]] HeadStart head_start(const Call& call) const {
-    return is_dependent_ ? HeadStart{} : operands_.head_start(call);
-  }
+  [[nodiscard]] HeadStart head_start(const Call& call) const { return operands_.head_start(call, is_dependent_); }
 
   Operands<T> operands_;
 
