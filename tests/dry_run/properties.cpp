@@ -2,7 +2,6 @@
 #include <cmath>
 #include <cstdlib>
 #include <filesystem>
-#include <set>
 
 #include "bench/common/kernels.hpp"
 #include "tests/dry_run/drawn_problem.hpp"
@@ -165,23 +164,17 @@ TEST(Estimates, EveryLayerOfANetworkHasATunedKernel) {
   }
 }
 
-// No layer may join the exceptions, and one that is mended must leave.
-TEST(Estimates, ANarrowerTypeIsSlowerOnlyOnKnownLayers) {
+TEST(Estimates, ANarrowerTypeTakesAtMostATenthLonger) {
   if (!dev::is_compiled_for_hopper()) GTEST_SKIP() << kNotForHopper;
-  const std::set<std::string> known{"convnext_c768 forward int8 nhwc"};
-  std::set<std::string> slower;
   for (const dev::Layer& layer : layers_of_networks()) {
     for_each_combination([&](Pass pass, DataType type, Layout layout) {
       const auto seconds = [&](DataType of) {
         return best_on_hopper(layer.problem(pass, of, layout)).estimate.seconds;
       };
       const double ratio = seconds(type) / seconds(is_integer(type) ? DataType::fp16 : DataType::fp32);
-      const std::string label = detail::text(layer.name, " ", pass, " ", type, " ", layout);
-      if (ratio > 1.1) slower.insert(label);
-      EXPECT_LE(ratio, 1.5) << label;
+      EXPECT_LE(ratio, 1.1) << detail::text(layer.name, " ", pass, " ", type, " ", layout);
     });
   }
-  EXPECT_EQ(slower, known);
 }
 
 // A GeForce card's TF32 rate is its FP32 rate, so three products on its tensor cores lose to one on the ordinary ones.

@@ -48,6 +48,17 @@ Case random_common_case(int seed, DataType type) {
   return c;
 }
 
+/// Keeps y and the residuals of x's own kind, which the kernels for common layers need.
+void vary_flip_bytes_and_epilogue(Case& c, int seed) {
+  c.movement.flip = seed % 5 < 2;
+  if (is_integer(c.x.type) && seed / 4 % 2 == 0) c.x.type = DataType::uint8;
+  if (is_integer(c.x.type)) c.x.quantization.zero_point = seed % 5 + (c.x.type == DataType::uint8 ? 121 : 0);
+  if (seed % 7 < 4) c.epilogue.bias = c.epilogue.scale = DataType::fp32;
+  if (seed % 7 < 3) c.epilogue.activation = seed % 7 == 0 ? Activation::silu : Activation::clamp;
+  if (seed % 7 == 1) c.epilogue.residual_before = c.y;
+  if (seed % 7 == 2) c.epilogue.residual_after = c.y;
+}
+
 /// Each of the first channels has one NaN or infinity: in a corner, at an edge, or in the middle.
 Array ones_with_non_finite_edges(const Index& extents) {
   Array x(extents, 1);
@@ -238,6 +249,8 @@ TEST_F(Depthwise, ANonFiniteInputReachesOnlyTheOutputsAndTapsThatMeetIt) {
                      "depthwise");
       EXPECT_EQ(takers["depthwise_banded"], has_tensor_cores(DataType::fp16) ? 3 : 0);
       EXPECT_GE(takers["depthwise_sliding"], layout == NHWC ? 2 : 0);
+      const bool has_diagonal = layout == NHWC && shape.w_extents[2] > 3 && has_tensor_cores(DataType::fp16);
+      EXPECT_GE(takers["depthwise_diagonal"], has_diagonal ? 2 : 0);
     }
   }
 }
@@ -284,13 +297,7 @@ TEST_F(Depthwise, RandomUnrolledLines) {
     m.dilation = {uniform(random, 1, 2), 1};
     m.pad_before = {uniform(random, 0, taps), uniform(random, 0, taps)};
     m.pad_after = {uniform(random, 0, taps), uniform(random, 0, taps)};
-    m.flip = seed % 5 < 2;
-    if (seed % 8 == 3) c.x.type = DataType::uint8;
-    if (is_integer(c.x.type)) c.x.quantization.zero_point = seed % 5 + (c.x.type == DataType::uint8 ? 121 : 0);
-    if (seed % 7 < 4) c.epilogue.bias = c.epilogue.scale = DataType::fp32;
-    if (seed % 7 < 3) c.epilogue.activation = seed % 7 == 0 ? Activation::silu : Activation::clamp;
-    if (seed % 7 == 1) c.epilogue.residual_before = c.y;
-    if (seed % 7 == 2) c.epilogue.residual_after = c.y;
+    vary_flip_bytes_and_epilogue(c, seed);
     check(c);
   }
   EXPECT_EQ(taken_by("depthwise_unrolled", Pass::forward), count);
@@ -305,6 +312,49 @@ TEST_F(Depthwise, EveryBandAndSplitOfTheUnrolledGradient) {
       const Case c = Case({21, 148, 17, 21}, {148, 1, taps, taps}, stride, taps / 2).as(type, NHWC);
       Takers takers = check_gradient_configurations(gpu(), {c, DataType::fp32, stride == 2}, "depthwise_unrolled");
       EXPECT_GE(takers["depthwise_unrolled"], 7) << c;
+    }
+  }
+}
+
+TEST_F(Depthwise, RandomDiagonalMmas) {
+  if (!has_tensor_cores(DataType::bf16)) GTEST_SKIP() << "the GPU has no tensor cores for every type";
+  const int count = scaled_count(120);
+  int unstrided = 0, floating = 0;
+  for (int seed = 0; seed < count; ++seed) {
+    Random random(seed);
+    const std::int64_t taps = pick(random, {5, 7}), stride = pick(random, {1, 1, 2});
+    const std::int64_t channels = 4 * uniform(random, 1, pick(random, {5, 40}));
+    const DataType type = std::array{DataType::fp16, DataType::bf16, DataType::int8}.at(seed % 3);
+    Case c = Case({uniform(random, 1, 5), channels, uniform(random, 1, 24), uniform(random, 1, pick(random, {9, 50}))},
+                  {channels, 1, taps, taps}, stride, taps / 2)
+                 .as(type, type == DataType::int8 && channels % 32 == 0 ? NCHW_VECT_C32 : NHWC);
+    c.w.filter_layout = KRSC;
+    Movement& m = c.movement;
+    if (seed % 2 == 0 && std::min(c.x_extents[2], c.x_extents[3]) >= taps) {
+      m.pad_before = {uniform(random, 0, taps + 1), uniform(random, 0, taps + 1)};
+      m.pad_after = {uniform(random, 0, taps + 1), uniform(random, 0, taps + 1)};
+    }
+    vary_flip_bytes_and_epilogue(c, seed);
+    unstrided += stride == 1 ? 1 : 0;
+    floating += is_integer(type) ? 0 : 1;
+    check(c);
+  }
+  EXPECT_EQ(taken_by("depthwise_diagonal", Pass::forward), count);
+  EXPECT_EQ(taken_by("depthwise_diagonal", Pass::backward_data), unstrided);
+  EXPECT_EQ(taken_by("depthwise_diagonal", Pass::backward_filter), floating);
+}
+
+// The last band and the last tile are partly empty. In the first layer there are many strips, and in the second a block
+// has several items.
+TEST_F(Depthwise, EveryBlockAndStripOfTheDiagonalKernels) {
+  for (const Index& x : {Index{3, 88, 37, 21}, Index{171, 264, 3, 9}}) {
+    for (const auto& [taps, stride] : {std::pair{5, 2}, std::pair{7, 1}}) {
+      const Case c = Case(x, {x[1], 1, taps, taps}, stride, taps / 2).as(DataType::fp16, NHWC);
+      if (!has_tensor_cores(c.x.type)) GTEST_SKIP() << "the GPU has no tensor cores";
+      EXPECT_GE(check_configurations(gpu(), c, "depthwise_diagonal"), 4) << c;
+      EXPECT_GE(check_configurations(gpu(), c.as(DataType::int8, NHWC), "depthwise_diagonal"), 4) << c;
+      Takers takers = check_gradient_configurations(gpu(), {c, DataType::fp32, stride == 2}, "depthwise_diagonal");
+      EXPECT_GE(takers["depthwise_diagonal"], 4) << c;
     }
   }
 }

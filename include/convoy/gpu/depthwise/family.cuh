@@ -5,6 +5,7 @@
 
 #include "convoy/gpu/common/families.cuh"
 #include "convoy/gpu/depthwise/banded/plan.cuh"
+#include "convoy/gpu/depthwise/diagonal/plan.cuh"
 #include "convoy/gpu/depthwise/flat/plan.cuh"
 #include "convoy/gpu/depthwise/short_rows/plan.cuh"
 #include "convoy/gpu/depthwise/sliding/plan.cuh"
@@ -29,6 +30,8 @@ struct BasicDepthwise {
     detail::add_methods<depthwise::Sliding<T, Functor, P, kHasDepth && detail::Traits<T>::kBytes != 1, OnlyNhwc>,
                         depthwise::Tiled<T, Functor, P, kHasDepth>>(list);
     if constexpr (!detail::Traits<T>::kIsFp32) detail::add_methods<depthwise::Banded<T, Functor, P>>(list);
+    if constexpr (!detail::Traits<T>::kIsFp32 && !detail::Traits<T>::kIsFp8)
+      detail::add_methods<depthwise::Diagonal<T, Functor, P>>(list);
     if constexpr (P == Pass::backward_filter) {
       detail::add_methods<depthwise::SmallGradient<T>, depthwise::UnrolledGradient<T>>(list);
     } else {

@@ -1,6 +1,6 @@
-// The constants of the dense kernels' cost models, fitted on an H100 and an H200. Unless its name says otherwise, each
-// counts a multiprocessor's clocks. All are positive. convoy_fit prints this file anew from a sweep on any other card,
-// and relies on its form: nothing but doubles, each with its value on a line of its own.
+// The constants of the dense and the diagonal kernels' cost models, fitted on an H100 and an H200. Unless its name says
+// otherwise, each counts a multiprocessor's clocks. All are positive. convoy_fit prints this file anew from a sweep on
+// any other card, and relies on its form: nothing but doubles, each with its value on a line of its own.
 #pragma once
 
 namespace convoy::detail {
@@ -168,6 +168,21 @@ struct CostConstants {
     double per_second_pass = 1850;
     double per_partial_byte = 0.126;  ///< To write it and read it back.
   } gradient;
+
+  struct Diagonal {
+    double per_step = 88.9;  ///< This and the next three are for each warp.
+    double per_finished_row = 6.7;
+    double per_item = 77.4;
+    double mma_slowdown = 0.906;
+    double per_cache_line = 1.54;       ///< A copy in flight holds a whole line of L1, however little of it it wants.
+    double finished_row_latency = 130;  ///< This and the next two are for a block that runs alone.
+    double barrier_latency_per_warp = 96.4;
+    double mma_latency = 5.68;  ///< In multiples of the clocks that the MMAs take at their full rate.
+    double per_block = 1140;
+    double per_gradient_tap = 119;
+    double share_of_bandwidth = 0.92;
+    double split_lines = 0.174;  ///< What memory loses to blocks that each take a part of the same cache lines.
+  } diagonal;
 };
 
 /// Only convoy_fit changes it.

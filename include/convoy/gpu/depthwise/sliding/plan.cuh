@@ -19,7 +19,7 @@ CONVOY_BEGIN_PER_FILE(gpu::depthwise)
 /// Fitted on an H200. Those per something are one thread's instructions.
 struct SlidingCosts {
   static constexpr double kPerStep = 100, kPerProduct = 1.2, kPerItem = 200;
-  static constexpr double kPerSkippedByte = 5.5;  ///< With a stride, a step decodes more inputs than it has outputs.
+  static constexpr double kPerSkippedInput = 5.5;  ///< With a stride, a step loads more inputs than it has outputs.
   static constexpr double kPerBlock = 600, kPerBlockAndProduct = 3;  ///< They stand for the latency at its two ends.
   static constexpr double kWarmUpShare = 0.8, kWarmUpShareInPadding = 0.4;
   static constexpr double kTail = 0.25;  ///< The share of a block's time for which the last multiprocessors run alone.
@@ -114,15 +114,16 @@ class WalkPlanner {
   [[nodiscard]] Strips strips_of(int steps) const {
     const int count = ceil_div(steps_, steps);
     const double warm_up = (count > 1 ? Costs::kWarmUpShare : Costs::kWarmUpShareInPadding) * window_.warm_up;
-    const bool decodes_bytes = window_.channels_last && is_integer(request_.problem.x.type);
+    // Skipped inputs show where they are bytes to decode, or come in the many short pieces of a wide filter.
+    const bool loads_slowly = window_.channels_last && (is_integer(request_.problem.x.type) || window_.warm_up > 1);
     const int skipped = window_.channels * window_.columns * (window_.down * window_.down - 1);
-    const double decoding = decodes_bytes ? Costs::kPerSkippedByte * skipped : 0;
+    const double loading = loads_slowly ? Costs::kPerSkippedInput * skipped : 0;
     return {steps, count,
             is_gradient_ ? longest_run(limit_, [&](int rounds) { return chain_of(steps, rounds); }) : INT32_MAX,
             saturating_mul(std::int64_t{tiles_} * column_phases_,
                            saturating_mul(std::int64_t{count} * shape_.rows.dilation,
                                           std::int64_t{shape_.images} * shape_.frames.outputs)),
-            Costs::kPerItem + (steps + warm_up) * (Costs::kPerStep + Costs::kPerProduct * products_ + decoding)};
+            Costs::kPerItem + (steps + warm_up) * (Costs::kPerStep + Costs::kPerProduct * products_ + loading)};
   }
 
   void try_waves(const Strips& strips, int vectors, std::optional<Choice>& best) const {
