@@ -49,18 +49,20 @@ template <class T, class Sum>
 CONVOY_DEVICE void shallow_mma([[maybe_unused]] const Words<2>& a, [[maybe_unused]] std::uint32_t b,
                                [[maybe_unused]] Sum& top_left, [[maybe_unused]] Sum& top_right,
                                [[maybe_unused]] Sum& bottom_left, [[maybe_unused]] Sum& bottom_right) {
-  if constexpr (CONVOY_ARCH >= 750 && std::is_same_v<T, Half>) {
+#if CONVOY_ARCH >= 750
+  if constexpr (std::is_same_v<T, Half>) {
     CONVOY_SHALLOW_MMA("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32", "+f");
   } else if constexpr (CONVOY_ARCH >= 800 && std::is_same_v<T, BFloat16>) {
     CONVOY_SHALLOW_MMA("mma.sync.aligned.m16n8k8.row.col.f32.bf16.bf16.f32", "+f");
   } else if constexpr (CONVOY_ARCH >= 800 && std::is_same_v<T, std::int8_t>) {
     CONVOY_SHALLOW_MMA("mma.sync.aligned.m16n8k16.row.col.s32.s8.s8.s32", "+r");
-  } else if constexpr (CONVOY_ARCH >= 750 && std::is_same_v<T, std::int8_t>) {
+  } else if constexpr (std::is_same_v<T, std::int8_t>) {
     asm("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0, %1}, {%4}, {%6}, {%0, %1};\n\t"
         "mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%2, %3}, {%5}, {%6}, {%2, %3};"
         : "+r"(top_left), "+r"(top_right), "+r"(bottom_left), "+r"(bottom_right)
         : "r"(a[0]), "r"(a[1]), "r"(b));
   }
+#endif
 }
 
 /// The instruction itself, for a type that is not FP8.

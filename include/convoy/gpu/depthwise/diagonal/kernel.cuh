@@ -219,7 +219,7 @@ class DiagonalOutput {
     bool has_nan = false;
 #pragma unroll
     for (int i = 0; i < 2 * kRows; ++i) has_nan |= isnan(sums[i / 2 * kChunkChannels + i % 2]);
-    if (__builtin_expect(!has_nan, true)) return;
+    if (__builtin_expect(has_nan ? 1 : 0, 0) == 0) return;
     const Correlation& shape = p_.walk.shape;
     rolled_for_each(sums, [&](float& sum, int i) {
       if (!isnan(sum)) return;
