@@ -79,12 +79,12 @@ class DiagonalGradients {
   }
 
   /// Writes the chunk's totals for each of a line's pixels. The bias counts as one more tap.
-  CONVOY_DEVICE void write(float* chunk, int pixel_pitch, int tap_pitch) {
+  // NOLINTNEXTLINE(readability-non-const-parameter): clang-tidy misses stores whose index depends on the template.
+  CONVOY_DEVICE void write(float* to, int pixel_pitch, int tap_pitch) {
     const int g = lane_index() / 4, t = lane_index() % 4, channel = g % kChunkChannels;
-    float* const to = chunk + channel;
     bias_ += __shfl_xor_sync(kAllLanes, bias_, 1);
     bias_ += __shfl_xor_sync(kAllLanes, bias_, 2);
-    if (t == 0) to[Window::kTaps * tap_pitch + g / kChunkChannels * pixel_pitch] = bias_;
+    if (t == 0) to[Window::kTaps * tap_pitch + g / kChunkChannels * pixel_pitch + channel] = bias_;
 #pragma unroll
     for (int pair = 0; pair < Window::kPairs; ++pair) {
       const int s = Window::filter_column(2 * pair + g / kChunkChannels, t / 2);
@@ -92,7 +92,7 @@ class DiagonalGradients {
 #pragma unroll
       for (int r = 0; r < Window::kSide; ++r) {
         const float left = sums_[r][pair / 2][pair % 2 * 2], right = sums_[r][pair / 2][pair % 2 * 2 + 1];
-        to[(r * Window::kSide + s) * tap_pitch + t / 2 * pixel_pitch] = channel % 2 == 0 ? left : right;
+        to[(r * Window::kSide + s) * tap_pitch + t / 2 * pixel_pitch + channel] = channel % 2 == 0 ? left : right;
       }
     }
   }
